@@ -1,0 +1,1 @@
+//! Evidence formats and their checks, with no I/O.

@@ -1,0 +1,1 @@
+//! A monitor that reads whole transparency logs and publishes signed reports.
