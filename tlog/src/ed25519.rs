@@ -1,0 +1,32 @@
+//! Ed25519 under the rules that every implementation can agree on: a canonical public key that is not of small
+//! order, S below the group order, and the cofactorless equation.
+
+use ed25519_dalek::{Signature, Verifier, VerifyingKey};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PublicKey(VerifyingKey);
+
+impl PublicKey {
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let key = VerifyingKey::try_from(bytes).ok()?;
+        (is_reduced(key.as_bytes()) && !key.is_weak()).then_some(Self(key))
+    }
+
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        self.0.as_bytes()
+    }
+
+    pub fn as_dalek(&self) -> &VerifyingKey {
+        &self.0
+    }
+
+    pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+        Signature::from_slice(signature).is_ok_and(|signature| self.0.verify(message, &signature).is_ok())
+    }
+}
+
+/// Whether y is below 2^255 - 19. The other way to be non-canonical, a negative zero x, has small order.
+fn is_reduced(point: &[u8; 32]) -> bool {
+    let [low, middle @ .., high] = point;
+    *low < 0xed || high & 0x7f != 0x7f || middle.iter().any(|&byte| byte != 0xff)
+}

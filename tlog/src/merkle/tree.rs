@@ -1,0 +1,51 @@
+//! A whole tree in memory, for small logs such as the demo's.
+
+use std::ops::Range;
+
+use super::{Path, leaf_hash, root};
+use crate::tile::{self, Tile};
+use crate::{Checkpoint, Hash};
+
+#[derive(Debug, Clone, Default)]
+pub struct Tree {
+    pub leaves: Vec<Hash>,
+}
+
+impl Tree {
+    pub fn push(&mut self, data: &[u8]) {
+        self.leaves.push(leaf_hash(data));
+    }
+
+    pub fn size(&self) -> u64 {
+        self.leaves.len() as u64
+    }
+
+    pub fn root(&self) -> Hash {
+        root(&self.leaves)
+    }
+
+    pub fn checkpoint(&self, origin: &str) -> Checkpoint {
+        Checkpoint { origin: origin.into(), size: self.size(), root: self.root() }
+    }
+
+    /// `None` past the last leaf, as for the other methods.
+    pub fn hash(&self, range: Range<u64>) -> Option<Hash> {
+        self.leaves.get(range.start.try_into().ok()?..range.end.try_into().ok()?).map(root)
+    }
+
+    pub fn proof(&self, path: &Path) -> Option<Vec<Hash>> {
+        path.nodes().into_iter().map(|node| self.hash(node)).collect()
+    }
+
+    pub fn tile(&self, tile: Tile) -> Option<Vec<u8>> {
+        let step = tile::WIDTH.checked_pow(tile.level.into())?;
+        let hash = |at: u64| self.hash(at.checked_mul(step)?..at.checked_add(1)?.checked_mul(step)?);
+        Some(tile::to_bytes(&tile.span().map(hash).collect::<Option<Vec<_>>>()?))
+    }
+}
+
+impl<T: AsRef<[u8]>> FromIterator<T> for Tree {
+    fn from_iter<I: IntoIterator<Item = T>>(entries: I) -> Self {
+        Self { leaves: entries.into_iter().map(|entry| leaf_hash(entry.as_ref())).collect() }
+    }
+}
