@@ -1,1 +1,2 @@
 //! Evidence formats and their checks, with no I/O.
+pub mod statement;

@@ -1,0 +1,115 @@
+//! The monitor's signed statement: everything that it vouches for or holds against one log.
+//! `docs/formats.md` describes it for other implementers.
+
+use onlooker_tlog::{Fork, Hash};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub const FORMAT: &str = "onlooker.monitor.statement.v1";
+/// Its name in a monitor's public folder.
+pub const FILE_NAME: &str = "statement.json";
+pub const MAX_BYTES: usize = 64 << 20;
+
+/// Times are Unix seconds. Readers ignore members that they do not know.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub format: String,
+    /// As in `--kind`.
+    pub kind: String,
+    /// The log's origin, or what names it in a kind that has none.
+    pub origin: String,
+    pub watched_since: u64,
+    /// When the statement was signed. Findings are current as of then.
+    pub time: u64,
+    /// When the last poll that read everything began. Freshness is judged by this.
+    pub checked_at: Option<u64>,
+    /// False if only hashes were read.
+    pub records_checked: bool,
+    pub rules_checked: Vec<String>,
+    /// The log's own tree first, then its registries.
+    pub trees: Vec<Tree>,
+    /// Oldest first.
+    pub findings: Vec<Finding>,
+    /// How many more there are than the list's cap allows.
+    pub findings_omitted: u64,
+    /// Set when the operator retired the log. Nothing is checked after it.
+    pub end: Option<End>,
+    /// The seq of a Tracekit log's `log.closed` record.
+    pub closed_at_seq: Option<u64>,
+    /// What a kind of log with no Merkle tree vouches for.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub details: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tree {
+    pub origin: String,
+    /// Where its `checkpoint` and `tile/` are in the public folder: empty, or ending in a slash.
+    pub path: String,
+    /// Entries before this one were not read.
+    pub from: u64,
+    /// The entries up to here were checked, and their hash tiles are published.
+    pub size: u64,
+    pub root: Hash,
+    /// The newest note proved to extend that tree, with the pinned cosignatures seen on it.
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Warning,
+    /// Fails every bundle of the log.
+    Conflict,
+    /// A conflict that the operator accepted, on the record.
+    Acknowledged,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// The same for the same fault, in every statement.
+    pub id: String,
+    pub rule: String,
+    pub detail: String,
+    pub standing: Standing,
+    /// Whether it can never be acknowledged.
+    pub proof: bool,
+    pub first_seen: u64,
+    /// When it became a conflict or, for a warning, when it will.
+    pub conflict_at: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<Fork>,
+    /// Other evidence, such as the seq and hash of a record.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub evidence: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acknowledgement: Option<Acknowledgement>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    pub time: u64,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    pub time: u64,
+    pub reason: String,
+}
+
+impl Statement {
+    pub fn tree(&self, origin: &str) -> Option<&Tree> {
+        self.trees.iter().find(|tree| tree.origin == origin)
+    }
+
+    pub fn findings_that_are(&self, standing: Standing) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(move |finding| finding.standing == standing)
+    }
+
+    /// Whether the watch ended with the whole of a closed log checked, so that the statement never goes stale.
+    pub fn is_final(&self) -> bool {
+        let whole = |tree: &Tree| self.closed_at_seq.is_some_and(|seq| seq < tree.size);
+        self.end.is_some() && self.trees.first().is_some_and(whole)
+    }
+}
