@@ -1,0 +1,141 @@
+//! Strict JSON, and its canonical form (JCS, RFC 8785).
+//!
+//! Strict means that every language hashes the text alike: UTF-8, no duplicate key, no lone surrogate, no number
+//! that a double cannot hold, and at most 128 levels. One scanner checks all of that while it writes the canonical
+//! form, and [`Json`] then reads either text in place, so a record needs no tree of values.
+
+mod scan;
+mod view;
+
+use serde_json::Value;
+
+pub use view::Json;
+
+pub const MAX_DEPTH: usize = 128;
+pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+
+/// Why a text is not strict JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("invalid_utf8: the text is not UTF-8")]
+    InvalidUtf8,
+    #[error("syntax: not one JSON text")]
+    Syntax,
+    #[error("duplicate_key: an object has a key twice")]
+    DuplicateKey,
+    #[error("non_finite: a number is not finite")]
+    NonFinite,
+    #[error("int_range: an integer is past 2^53 - 1")]
+    IntRange,
+    #[error("lone_surrogate: a string has half a UTF-16 pair")]
+    LoneSurrogate,
+    #[error("depth: nested more than {MAX_DEPTH} deep")]
+    Depth,
+    #[error("too_long: the text is past 512 MiB")]
+    TooLong,
+}
+
+/// A fault and where it was found. It quotes nothing of the text, so it is safe to log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{fault} (byte {offset})")]
+pub struct Error {
+    pub fault: Fault,
+    pub offset: usize,
+}
+
+/// The canonical form of a strict JSON text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Canonical(Vec<u8>);
+
+impl Canonical {
+    pub fn parse(text: &[u8]) -> Result<Self, Error> {
+        scan::canonicalize(text).map(Self)
+    }
+
+    /// Like [`Canonical::parse`], and also gives the text as it was spelt, where `1.0` is still not `1`.
+    pub fn parse_with_source(text: &[u8]) -> Result<(Self, Json<'_>), Error> {
+        Ok((Self::parse(text)?, Json::new(text.trim_ascii())))
+    }
+
+    pub fn json(&self) -> Json<'_> {
+        Json::new(&self.0)
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Checks that `text` is strict JSON, and reads it in place.
+pub fn view(text: &[u8]) -> Result<Json<'_>, Error> {
+    Canonical::parse_with_source(text).map(|(_, source)| source)
+}
+
+/// Parses strict JSON. An integer token stays an integer and any other number a float.
+pub fn parse(text: &[u8]) -> Result<Value, Error> {
+    view(text).map(Json::to_value)
+}
+
+/// The JCS bytes of a value. As in JCS, an integer past 2^53 is rounded to a double.
+pub fn canonical(value: &Value) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_value(value, &mut out);
+    out
+}
+
+fn write_value(value: &Value, out: &mut Vec<u8>) {
+    match value {
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::Bool(true) => out.extend_from_slice(b"true"),
+        Value::Bool(false) => out.extend_from_slice(b"false"),
+        Value::Number(number) => write_number(number.as_f64().unwrap_or_default(), out),
+        Value::String(text) => write_string(text, out),
+        Value::Array(items) => {
+            out.push(b'[');
+            for (index, item) in items.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                write_value(item, out);
+            }
+            out.push(b']');
+        }
+        Value::Object(members) => {
+            let mut members: Vec<_> = members.iter().collect();
+            members.sort_by(|(a, _), (b, _)| a.encode_utf16().cmp(b.encode_utf16()));
+            out.push(b'{');
+            for (index, (key, member)) in members.into_iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                write_string(key, out);
+                out.push(b':');
+                write_value(member, out);
+            }
+            out.push(b'}');
+        }
+    }
+}
+
+fn write_number(finite: f64, out: &mut Vec<u8>) {
+    out.extend_from_slice(ryu_js::Buffer::new().format_finite(finite).as_bytes());
+}
+
+fn write_string(text: &str, out: &mut Vec<u8>) {
+    out.push(b'"');
+    text.chars().for_each(|character| write_char(character, out));
+    out.push(b'"');
+}
+
+fn write_char(character: char, out: &mut Vec<u8>) {
+    match character {
+        '"' => out.extend_from_slice(b"\\\""),
+        '\\' => out.extend_from_slice(b"\\\\"),
+        '\u{8}' => out.extend_from_slice(b"\\b"),
+        '\u{c}' => out.extend_from_slice(b"\\f"),
+        '\n' => out.extend_from_slice(b"\\n"),
+        '\r' => out.extend_from_slice(b"\\r"),
+        '\t' => out.extend_from_slice(b"\\t"),
+        ..' ' => out.extend_from_slice(format!("\\u{:04x}", u32::from(character)).as_bytes()),
+        _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+    }
+}
+
+#[cfg(test)]
+mod tests;
