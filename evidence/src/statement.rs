@@ -1,14 +1,18 @@
 //! The monitor's signed statement: everything that it vouches for or holds against one log.
 //! `docs/formats.md` describes it for other implementers.
 
-use onlooker_tlog::{Fork, Hash};
+use onlooker_tlog::{Fork, Hash, Signer, VerifierKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::envelope::{Envelope, OpenError};
 
 pub const FORMAT: &str = "onlooker.monitor.statement.v1";
 /// Its name in a monitor's public folder.
 pub const FILE_NAME: &str = "statement.json";
 pub const MAX_BYTES: usize = 64 << 20;
+pub const ENVELOPE: Envelope =
+    Envelope { name: "statement", context: "onlooker monitor statement v1\n", format: FORMAT };
 
 /// Times are Unix seconds. Readers ignore members that they do not know.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -99,6 +103,14 @@ pub struct End {
 }
 
 impl Statement {
+    pub fn sign(&self, signer: &Signer) -> Vec<u8> {
+        ENVELOPE.sign(serde_json::json!(self), signer)
+    }
+
+    pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
+        Ok(serde_json::from_value(ENVELOPE.open(document, key)?)?)
+    }
+
     pub fn tree(&self, origin: &str) -> Option<&Tree> {
         self.trees.iter().find(|tree| tree.origin == origin)
     }

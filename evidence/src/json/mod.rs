@@ -57,6 +57,11 @@ impl Canonical {
         Ok((Self::parse(text)?, Json::new(text.trim_ascii())))
     }
 
+    /// Keeps a value read from a canonical text, which is canonical too.
+    pub(crate) fn of_part(part: Json<'_>) -> Self {
+        Self(part.as_bytes().to_vec())
+    }
+
     pub fn json(&self) -> Json<'_> {
         Json::new(&self.0)
     }

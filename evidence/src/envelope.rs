@@ -1,0 +1,70 @@
+//! A signed JSON document: `{<name>: <body>, "sig": <base64>}`.
+//!
+//! The signature is Ed25519 over a context line and the body's JCS form, so one made for one kind of document never
+//! verifies as another.
+
+use onlooker_tlog::encoding::{from_base64, to_base64};
+use onlooker_tlog::{Signer, VerifierKey};
+use serde_json::{Value, json};
+
+use crate::json::{self, Canonical, MAX_SAFE_INTEGER};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Envelope {
+    pub name: &'static str,
+    /// With its newline.
+    pub context: &'static str,
+    /// What the body's `format` must be.
+    pub format: &'static str,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("not strict JSON: {0}")]
+    Json(#[from] json::Error),
+    #[error("not a signed {0}")]
+    Shape(&'static str),
+    #[error("not signed by this key")]
+    Signature,
+    #[error("its format is not {0}")]
+    Format(&'static str),
+    #[error("signed, but malformed: {0}")]
+    Body(#[from] serde_json::Error),
+}
+
+impl Envelope {
+    pub fn sign(&self, mut body: Value, signer: &Signer) -> Vec<u8> {
+        round_large_integers(&mut body);
+        let signature = signer.sign(&self.message(&json::canonical(&body)));
+        format!("{:#}\n", json!({ self.name: body, "sig": to_base64(signature) })).into_bytes()
+    }
+
+    /// The body, if `key` signed it. No tree is built for a document that it did not sign.
+    pub fn open(&self, document: &[u8], key: &VerifierKey) -> Result<Value, OpenError> {
+        let document = Canonical::parse(document)?;
+        let [body, signature] = document.json().exactly([self.name, "sig"]).ok_or(OpenError::Shape(self.name))?;
+        let signature = signature.unquoted().and_then(from_base64).unwrap_or_default();
+        if !key.ed25519().is_some_and(|key| key.verify(&self.message(body.as_bytes()), &signature)) {
+            return Err(OpenError::Signature);
+        }
+        if body.get("format").is(self.format) { Ok(body.to_value()) } else { Err(OpenError::Format(self.format)) }
+    }
+
+    fn message(&self, canonical_body: &[u8]) -> Vec<u8> {
+        [self.context.as_bytes(), canonical_body].concat()
+    }
+}
+
+/// A log can put a huge number into a finding. Written as an integer, it would make the whole document unreadable.
+fn round_large_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(round_large_integers),
+        Value::Object(members) => members.values_mut().for_each(round_large_integers),
+        Value::Number(number) => {
+            if let Some(rounded) = number.as_f64().filter(|number| number.abs() > MAX_SAFE_INTEGER as f64) {
+                *value = rounded.into();
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,160 @@
+//! The monitor report that `tracekit verify --monitor-report` reads. The format is closed: with one more key at
+//! either level, the reference ignores the report. Only a conflict may hold more.
+
+use jiff::Timestamp;
+use onlooker_tlog::{Checkpoint, Fork, Hash, Signer, VerifierKey};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::envelope::{Envelope, OpenError};
+
+pub const FORMAT: &str = "tracekit.monitor.report.v1";
+pub const FILE_NAME: &str = "report.json";
+pub const ENVELOPE: Envelope = Envelope { name: "report", context: "tracekit monitor report v1\n", format: FORMAT };
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Report {
+    pub origin: String,
+    pub checked_size: u64,
+    pub checked_root: Hash,
+    /// Unix seconds.
+    pub time: u64,
+    pub conflicts: Vec<Conflict>,
+    pub rules_checked: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Conflict {
+    #[serde(default, deserialize_with = "any_as_text")]
+    pub rule: String,
+    pub detail: String,
+    /// For a fork, the members of a [`Fork`]. Tracekit's own monitor gives its `notes` alone.
+    #[serde(flatten)]
+    pub evidence: Map<String, Value>,
+}
+
+/// As lenient as the reference, so that no signed conflict is ignored for a flaw elsewhere in its report.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Body {
+    #[serde(rename = "format")]
+    _format: String,
+    origin: String,
+    checked_size: i64,
+    checked_root: String,
+    time: String,
+    conflicts: Vec<Conflict>,
+    rules_checked: Value,
+}
+
+fn any_as_text<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Value::deserialize(deserializer).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
+/// Unix seconds as `2027-01-02T09:05:18Z`.
+pub fn utc(seconds: u64) -> String {
+    let time = i64::try_from(seconds).ok().and_then(|seconds| Timestamp::from_second(seconds).ok());
+    time.map_or_else(|| format!("Unix time {seconds}"), |time| time.to_string())
+}
+
+impl Report {
+    pub fn sign(&self, signer: &Signer) -> Vec<u8> {
+        let body = json!({
+            "format": FORMAT,
+            "origin": self.origin,
+            "checked_size": self.checked_size,
+            "checked_root": self.checked_root,
+            "time": utc(self.time),
+            "conflicts": self.conflicts,
+            "rules_checked": self.rules_checked,
+        });
+        ENVELOPE.sign(body, signer)
+    }
+
+    /// A size, root or time that cannot be read becomes zero, which covers no checkpoint and is never fresh.
+    pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
+        let body: Body = serde_json::from_value(ENVELOPE.open(document, key)?)?;
+        let time = body.time.parse::<Timestamp>().ok().and_then(|time| time.as_second().try_into().ok());
+        Ok(Self {
+            origin: body.origin,
+            checked_size: body.checked_size.try_into().unwrap_or_default(),
+            checked_root: Hash::from_base64(body.checked_root).unwrap_or_default(),
+            time: time.filter(|&time| utc(time) == body.time).unwrap_or_default(),
+            conflicts: body.conflicts,
+            rules_checked: serde_json::from_value(body.rules_checked).unwrap_or_default(),
+        })
+    }
+}
+
+impl Conflict {
+    pub fn new(rule: impl Into<String>, detail: impl Into<String>, fork: Option<&Fork>) -> Self {
+        let evidence = json!(fork).as_object().cloned().unwrap_or_default();
+        Self { rule: rule.into(), detail: detail.into(), evidence }
+    }
+
+    /// The signed notes that it cites, not yet verified.
+    pub fn notes(&self) -> Option<[String; 2]> {
+        Deserialize::deserialize(self.evidence.get("notes")?).ok()
+    }
+
+    /// Its evidence of a fork, not yet verified. Two bare notes can prove one only if they are of one size.
+    pub fn fork(&self) -> Option<Fork> {
+        Fork::deserialize(&self.evidence).ok().or_else(|| {
+            let notes = self.notes()?;
+            let [first, second] = notes.each_ref().map(|note| Checkpoint::unverified(note.as_bytes()).ok());
+            let (first, second) = first.zip(second)?;
+            (first.size == second.size).then_some(Fork { notes, prefix_root: second.root, proof: Vec::new() })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn signer(seed: u8) -> Signer {
+        Signer::new("monitor.example", &[seed; 32]).unwrap()
+    }
+
+    fn report(conflicts: Vec<Conflict>) -> Report {
+        let (origin, rules_checked) = ("log.example".into(), vec!["log chain".into()]);
+        Report {
+            origin,
+            checked_size: 7,
+            checked_root: Hash::of("root"),
+            time: 1_798_880_718,
+            conflicts,
+            rules_checked,
+        }
+    }
+
+    #[test]
+    fn opens_only_unchanged_and_under_its_own_key() {
+        let fork = Fork { notes: ["a".into(), "b".into()], prefix_root: Hash::of("a"), proof: vec![Hash::of("b")] };
+        let report = report(vec![Conflict::new("checkpoint consistency", "two roots", Some(&fork))]);
+        let signed = String::from_utf8(report.sign(&signer(1))).unwrap();
+        assert!(signed.contains("2027-01-02T09:05:18Z"));
+        let opened = Report::open(signed.as_bytes(), signer(1).vkey()).unwrap();
+        assert_eq!((&opened, opened.conflicts[0].fork()), (&report, Some(fork)));
+
+        let changed = signed.replace("two roots", "one root");
+        for (document, seed) in [(&signed, 2), (&changed, 1)] {
+            assert!(matches!(Report::open(document.as_bytes(), signer(seed).vkey()), Err(OpenError::Signature)));
+        }
+    }
+
+    #[test]
+    fn a_signature_holds_for_one_kind_of_document() {
+        let other = Envelope { context: "something else\n", ..ENVELOPE };
+        let signed = other.sign(json!({ "format": FORMAT }), &signer(1));
+        assert!(matches!(ENVELOPE.open(&signed, signer(1).vkey()), Err(OpenError::Signature)));
+    }
+
+    #[test]
+    fn a_huge_number_in_a_conflict_leaves_the_report_readable() {
+        let mut conflict = Conflict::new("log chain", "seq", None);
+        conflict.evidence.insert("seq".into(), json!([u64::MAX, 1u64 << 53, 1e20]));
+        let opened = Report::open(&report(vec![conflict]).sign(&signer(1)), signer(1).vkey()).unwrap();
+        assert_eq!(opened.conflicts[0].detail, "seq");
+    }
+}

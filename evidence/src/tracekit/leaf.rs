@@ -1,0 +1,96 @@
+//! A tenant's registry: one 89-byte leaf for each lifecycle record.
+//!
+//! `type u8 ‖ SHA-256(tenant salt ‖ run_id) ‖ log_id 16 B ‖ seq u64 big-endian ‖ record hash`
+
+use onlooker_tlog::Hash;
+
+use super::{LogId, Record, spelling};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum LeafType {
+    RunRegistered = 1,
+    RunFinal = 2,
+    LogClosed = 3,
+    KeyRetire = 4,
+    Gap = 5,
+    Tamper = 6,
+}
+
+impl LeafType {
+    pub fn from_byte(byte: u8) -> Option<Self> {
+        let all = [Self::RunRegistered, Self::RunFinal, Self::LogClosed, Self::KeyRetire, Self::Gap, Self::Tamper];
+        all.into_iter().find(|leaf_type| *leaf_type as u8 == byte)
+    }
+
+    /// The `type` of the record that such a leaf points to.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RunRegistered => "run.registered",
+            Self::RunFinal => "run.final",
+            Self::LogClosed => "log.closed",
+            Self::KeyRetire => "key.retire",
+            Self::Gap => "capture.gap",
+            Self::Tamper => "trace.tamper",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leaf {
+    pub leaf_type: LeafType,
+    pub run_hash: Hash,
+    pub log_id: LogId,
+    pub seq: u64,
+    pub record_hash: Hash,
+}
+
+impl Leaf {
+    pub const SIZE: usize = 89;
+
+    /// `None` for another length or an unknown type.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let (leaf_type, rest) = bytes.split_first()?;
+        let (run_hash, rest) = rest.split_first_chunk()?;
+        let (log_id, rest) = rest.split_first_chunk()?;
+        let (seq, record_hash) = rest.split_first_chunk()?;
+        Some(Self {
+            leaf_type: LeafType::from_byte(*leaf_type)?,
+            run_hash: Hash(*run_hash),
+            log_id: *log_id,
+            seq: u64::from_be_bytes(*seq),
+            record_hash: Hash::from_slice(record_hash)?,
+        })
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        [&[self.leaf_type as u8][..], &self.run_hash.0, &self.log_id, &self.seq.to_be_bytes(), &self.record_hash.0]
+            .concat()
+    }
+
+    /// The leaf for `record`, if it is of a type that has leaves and says where it is.
+    pub fn of(record: &Record, run_hash: Hash) -> Option<Self> {
+        let leaf_type = record.kind.leaf_type()?;
+        Some(Self { leaf_type, run_hash, log_id: record.log_id?, seq: record.seq?, record_hash: record.hash })
+    }
+
+    /// Whether type, log id, seq and hash are the record's. The run hash takes the tenant's salt to check.
+    pub fn points_to(&self, record: &Record) -> bool {
+        Self::of(record, self.run_hash) == Some(*self)
+    }
+}
+
+pub fn run_hash(tenant_salt: &[u8], run_id: &str) -> Hash {
+    Hash::of_parts(&[tenant_salt, run_id.as_bytes()])
+}
+
+pub fn registry_origin(log_origin: &str, tenant_salt: &[u8]) -> String {
+    let Hash(id) = Hash::of_parts(&[b"registry ", tenant_salt]);
+    format!("{log_origin}/registry/{}", hex::encode(&id[..16]))
+}
+
+/// Whether `origin` is `<log_origin>/registry/<32 hex>`.
+pub fn is_registry_origin(origin: &str, log_origin: &str) -> bool {
+    let id = origin.strip_prefix(log_origin).and_then(|rest| rest.strip_prefix("/registry/"));
+    id.is_some_and(|id| spelling::lower_hex::<16>(id.as_bytes()).is_some())
+}
