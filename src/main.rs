@@ -1,1 +1,61 @@
-fn main() {}
+//! The `onlooker` command. Each subcommand is one module, with its `Args` and its `run`.
+
+mod logging;
+mod manual;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use onlooker_host::text::printable;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// A witness, monitor and verifier for transparency logs
+#[derive(Parser)]
+#[command(name = "onlooker", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one value, for the whole run")]
+enum Command {
+    /// Print a completion script for a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the manual page, or write one for every command
+    Man(manual::ManArgs),
+}
+
+impl Command {
+    async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Completions(args) => manual::completions(&args),
+            Self::Man(args) => manual::man(&args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        eprintln!("onlooker: {}", printable(&format!("{error:#}")));
+        ExitCode::from(2)
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    logging::start()?;
+    raise_file_limit();
+    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let outcome = runtime.block_on(command.run());
+    // A name lookup or a signing device that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// The usual soft limit of 1,024 descriptors is too few for a busy listener or for many logs.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // macOS reports no hard limit, but refuses more than this.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum.or(Some(10_240)), ..limit });
+}

@@ -1,0 +1,81 @@
+//! Certificates, keys and roots from PEM files, for both ends of a connection.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustls::client::{ResolvesClientCert, WantsClientCert};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, ConfigBuilder, SignatureScheme, SupportedProtocolVersion};
+use rustls_platform_verifier::Verifier;
+use zeroize::Zeroizing;
+
+use crate::files;
+use crate::reloading::Reloading;
+
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    PROVIDER.clone()
+}
+
+/// Every certificate in a PEM file, which must hold at least one.
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(files::read_text(path)?.as_bytes())
+        .collect::<Result<_, _>>()
+        .map_err(|_| anyhow!("{} is not well-formed PEM", path.display()))?;
+    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(certificates)
+}
+
+pub(crate) fn read_private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    // The parser's errors can quote the file.
+    PrivateKeyDer::from_pem_slice(Zeroizing::new(files::read_text(path)?).as_bytes())
+        .map_err(|_| anyhow!("{} holds no unencrypted PEM private key", path.display()))
+}
+
+/// The start of a client's configuration that trusts the system's roots and `extra_roots`.
+pub fn client_builder(
+    extra_roots: Vec<CertificateDer<'static>>,
+    versions: &[&'static SupportedProtocolVersion],
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let verifier = Verifier::new_with_extra_roots(extra_roots, provider()).context("cannot load the trusted roots")?;
+    let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(versions)?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
+}
+
+/// A certificate chain and its key. Each handshake gets the latest pair on disk that belongs together.
+#[derive(Debug)]
+pub(crate) struct Identity(Reloading<Arc<CertifiedKey>>);
+
+impl Identity {
+    pub fn load(chain: &Path, key: &Path) -> Result<Arc<Self>> {
+        let (chain, key) = (chain.to_owned(), key.to_owned());
+        let pair = Reloading::new(move || {
+            CertifiedKey::from_der(read_certificates(&chain)?, read_private_key(&key)?, &provider())
+                .map(Arc::new)
+                .with_context(|| format!("cannot use the key {} with {}", key.display(), chain.display()))
+        })?;
+        Ok(Arc::new(Self(pair)))
+    }
+}
+
+impl ResolvesServerCert for Identity {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.get())
+    }
+}
+
+impl ResolvesClientCert for Identity {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.get())
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,18 @@
+use crate::support::{onlooker, run};
+
+#[test]
+fn completions_and_manual_pages_cover_the_subcommands() {
+    for shell in ["bash", "zsh", "Fish"] {
+        assert!(run(&mut onlooker(["completions", shell])).expect_code(0).stdout.contains("completions"));
+    }
+    assert!(run(&mut onlooker(["man"])).expect_code(0).stdout.contains(".TH onlooker 1"));
+    let dir = tempfile::tempdir().unwrap();
+    run(onlooker(["man", "--out"]).arg(dir.path().join("man1"))).expect_code(0);
+    assert!(dir.path().join("man1/onlooker-completions.1").exists());
+}
+
+#[test]
+fn an_error_is_one_escaped_line_and_exit_2() {
+    let failed = run(&mut onlooker(["man", "--out", "/dev/null/\x1b[2J\nforged"])).expect_error(r"\u{1b}[2J\nforged");
+    assert_eq!(failed.stderr.lines().count(), 1);
+}
