@@ -1,8 +1,11 @@
 //! Evidence formats and their checks, with no I/O.
 
+pub mod anchor;
+pub mod behavry;
 pub mod envelope;
 pub mod json;
 pub mod report;
+pub mod sealedrun;
 pub mod statement;
 pub mod tracekit;
 pub mod trust;

@@ -86,6 +86,11 @@ impl VerifierKey {
         Self::new(name, self.kind, self.public())
     }
 
+    /// For Rekor, whose lines carry the start of a log ID that is given, not derived.
+    pub fn with_id(self, id: [u8; 4]) -> Self {
+        Self { id, ..self }
+    }
+
     /// Sigsum's policies pin a witness by its public key alone, so its lines count under whatever name they carry.
     pub(crate) fn under_any_name(self) -> Self {
         Self { any_name: true, ..self }

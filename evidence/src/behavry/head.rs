@@ -1,0 +1,177 @@
+//! A head: an anchor without its events.
+
+use std::ops::Deref;
+
+use jiff::{SignedDuration, Timestamp};
+use onlooker_tlog::Hash;
+use serde_json::{Map, Value};
+
+use super::{Keys, Link, time};
+use crate::anchor::{PublicKey, base64};
+use crate::json;
+
+/// How far the clocks of Behavry and of its witnesses may differ.
+pub(super) const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(300);
+
+const COPIED: [&str; 4] = ["event_count", "merkle_root", "period_end", "period_start"];
+
+/// Why a head is not the tenant's verified word. No variant quotes the head.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("{0} is missing or malformed")]
+    Malformed(&'static str),
+    #[error("its schema is not one that we can check")]
+    UnknownSchema,
+    #[error("its anchor_digest is not of its content")]
+    BadDigest,
+    #[error("it has no signature, or no pinned key and no key statement vouches for its signer")]
+    UnknownKey,
+    #[error("its signature does not verify")]
+    BadSignature,
+    #[error("its key was not in use at the time")]
+    KeyWindow,
+    #[error("its key is declared compromised at the time")]
+    CompromisedKey,
+    #[error("it is another tenant's")]
+    WrongTenant,
+}
+
+/// A well-formed head, of which nothing is verified yet.
+#[derive(Debug, Clone)]
+pub struct Head {
+    /// With the digest that we computed.
+    pub link: Link,
+    /// Not signed. Its first characters are safe in a file name.
+    pub anchor_id: String,
+    /// The bytes that are hashed and signed.
+    pub canonical: Vec<u8>,
+    pub(super) members: Value,
+}
+
+/// A head of the pinned tenant, signed by a key that was in use. Only verification makes one.
+#[derive(Debug, Clone)]
+pub struct SignedHead {
+    head: Head,
+    pub(super) key: PublicKey,
+    /// When that key was retired or compromised.
+    pub(super) key_end: Timestamp,
+}
+
+impl Head {
+    pub fn parse(text: &[u8]) -> Result<Self, Rejection> {
+        use Rejection::Malformed;
+        let members = json::parse(text).ok().filter(Value::is_object).ok_or(Malformed("its JSON"))?;
+        let version = match members["schema"].as_str() {
+            None if members["schema"].is_null() => 1,
+            Some("" | "behavry.audit_anchor.v1") => 1,
+            Some("behavry.audit_anchor.v2") => 2,
+            Some("behavry.audit_anchor.v3") => 3,
+            _ => return Err(Rejection::UnknownSchema),
+        };
+        let canonical = canonical_bytes(&members, version);
+        let start = time(&members["period_start"]).ok_or(Malformed("period_start"))?;
+        let end = time(&members["period_end"]).filter(|end| start < *end).ok_or(Malformed("period_end"))?;
+        let previous = match &members["previous_anchor_digest"] {
+            pointer if version == 1 || pointer.is_null() || pointer == "" => None,
+            pointer => Some(pointer.as_str().and_then(Hash::from_hex).ok_or(Malformed("previous_anchor_digest"))?),
+        };
+        let is_safe = |id: &&str| {
+            (1..=128).contains(&id.len())
+                && id.bytes().all(|byte| byte.is_ascii_graphic())
+                && id.bytes().take(8).all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        };
+        let anchor_id = members["anchor_id"].as_str().filter(is_safe).ok_or(Malformed("anchor_id"))?.into();
+        let link = Link { digest: Hash::of(&canonical), start, end, previous, chained: version > 1 };
+        Ok(Self { link, anchor_id, canonical, members })
+    }
+
+    /// The name under which `behavry-verify --anchor-heads-dir` expects it.
+    pub fn file_name(&self) -> String {
+        format!("{}-{:.8}.json", self.link.start.strftime("%Y%m%dT%H%M%SZ"), self.anchor_id)
+    }
+
+    pub fn verify(self, keys: &Keys) -> Result<SignedHead, Rejection> {
+        let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
+        let members = &self.members;
+        require(members["anchor_digest"] == self.link.digest.to_hex(), Rejection::BadDigest)?;
+
+        // Nothing signs `sealed_at`, so the signed end of the period must fit the key too.
+        let sealed_at = time(&members["sealed_at"]).unwrap_or(self.link.end);
+        let is_before = |limit: Timestamp| sealed_at < limit && self.link.end.duration_since(limit) < CLOCK_SKEW;
+
+        let key = keys.signer(members["signer_kid"].as_str(), sealed_at).ok_or(Rejection::UnknownKey)?;
+        require(members["signature"].as_str().is_some_and(|own| !own.is_empty()), Rejection::UnknownKey)?;
+        let signature = base64(&members["signature"]).unwrap_or_default();
+        require(key.public.verify(&self.canonical, &signature), Rejection::BadSignature)?;
+        require(members["tenant_id"] == keys.tenant(), Rejection::WrongTenant)?;
+        require(is_before(key.compromised_since), Rejection::CompromisedKey)?;
+        require(key.not_before <= sealed_at && is_before(key.not_after), Rejection::KeyWindow)?;
+        Ok(SignedHead { key: key.public.clone(), key_end: key.not_after.min(key.compromised_since), head: self })
+    }
+}
+
+impl Deref for SignedHead {
+    type Target = Head;
+
+    fn deref(&self) -> &Head {
+        &self.head
+    }
+}
+
+fn canonical_bytes(head: &Value, version: u8) -> Vec<u8> {
+    let mut signed: Map<_, _> = COPIED.into_iter().map(|name| (name.into(), head[name].clone())).collect();
+    let mut add = |name: &str, default: Value| {
+        signed.insert(
+            name.into(),
+            Some(&head[name]).filter(|own| !own.is_null() && *own != "").cloned().unwrap_or(default),
+        )
+    };
+    add("schema", "behavry.audit_anchor.v1".into());
+    let mut optional = vec!["tenant_id", "first_event_hash", "last_event_hash"];
+    if version >= 2 {
+        optional.push("previous_anchor_digest");
+    }
+    if version >= 3 {
+        optional.extend(["first_provenance_hash", "last_provenance_hash"]);
+        add("provenance_count", 0.into());
+        add("provenance_root", format!("sha256:{}", Hash::of([]).to_hex()).into());
+    }
+    for name in optional {
+        add(name, "".into());
+    }
+
+    // Behavry's encoder is JCS, but that it escapes whatever is not printable ASCII.
+    let mut escaped = Vec::new();
+    for unit in String::from_utf8_lossy(&json::canonical(&signed.into())).encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => escaped.push(byte),
+            _ => escaped.extend(format!("\\u{unit:04x}").bytes()),
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PERIOD: &str = r#""period_start":"2026-11-02T10:00:00+02:00","period_end":"2026-11-02T09:00:00""#;
+
+    #[test]
+    fn missing_members_get_their_defaults_and_other_than_ascii_is_escaped() {
+        let head = Head::parse(format!(r#"{{"anchor_id":"a-b","tenant_id":"é😀",{PERIOD}}}"#).as_bytes()).unwrap();
+        let expected = concat!(
+            r#"{"event_count":null,"first_event_hash":"","last_event_hash":"","merkle_root":null,"#,
+            r#""period_end":"2026-11-02T09:00:00","period_start":"2026-11-02T10:00:00+02:00","#,
+            r#""schema":"behavry.audit_anchor.v1","tenant_id":"\u00e9\ud83d\ude00"}"#
+        );
+        assert_eq!(str::from_utf8(&head.canonical).unwrap(), expected);
+        assert_eq!(head.file_name(), "20261102T080000Z-a-b.json");
+    }
+
+    #[test]
+    fn an_id_that_would_leave_the_folder_is_refused() {
+        let head = Head::parse(format!(r#"{{"anchor_id":"../../x",{PERIOD}}}"#).as_bytes());
+        assert_eq!(head.unwrap_err(), Rejection::Malformed("anchor_id"));
+    }
+}

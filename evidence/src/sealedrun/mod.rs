@@ -1,0 +1,98 @@
+//! SealedRun, format 0.1: a principal delegates to an agent, which signs each run as a hash chain of its own.
+
+mod chain;
+mod delegation;
+mod fork;
+mod keys;
+mod record;
+mod seal;
+mod witnesses;
+
+use std::fmt;
+
+pub use chain::Tip;
+pub use delegation::{Delegation, Delegations};
+pub use fork::Fork;
+pub use keys::is_key_id;
+pub use record::{Anchor, Kind, Record, SignedRecord, is_uuid};
+pub use witnesses::Witnesses;
+
+/// The checks of SealedRun's own verifier, under its names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Check {
+    Bundle,
+    Manifest,
+    Trust,
+    /// Not a fault: the object is in a version of the format that we cannot check.
+    Version,
+    Schema,
+    Run,
+    Seq,
+    RecordId,
+    HashAlg,
+    RunEnd,
+    Chain,
+    Hash,
+    Delegation,
+    Signature,
+    Payload,
+    Context,
+    Anchor,
+    Witness,
+}
+
+impl Check {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bundle => "bundle",
+            Self::Manifest => "manifest",
+            Self::Trust => "trust",
+            Self::Version => "version",
+            Self::Schema => "schema",
+            Self::Run => "run",
+            Self::Seq => "seq",
+            Self::RecordId => "record_id",
+            Self::HashAlg => "hash_alg",
+            Self::RunEnd => "run_end",
+            Self::Chain => "chain",
+            Self::Hash => "hash",
+            Self::Delegation => "delegation",
+            Self::Signature => "signature",
+            Self::Payload => "payload",
+            Self::Context => "context",
+            Self::Anchor => "anchor",
+            Self::Witness => "witness",
+        }
+    }
+
+    pub fn fails(self, detail: impl fmt::Display) -> Violation {
+        Violation { check: self, seq: None, detail: detail.to_string() }
+    }
+
+    fn requires(self, holds: bool, otherwise: &str) -> Result<(), Violation> {
+        if holds { Ok(()) } else { Err(self.fails(otherwise)) }
+    }
+}
+
+/// A failed check. It quotes no content of a record.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct Violation {
+    pub check: Check,
+    pub seq: Option<u64>,
+    pub detail: String,
+}
+
+impl Violation {
+    pub fn at(self, seq: u64) -> Self {
+        Self { seq: Some(seq), ..self }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.seq {
+            Some(seq) => write!(f, "seq {seq}: {}", self.detail),
+            None => f.write_str(&self.detail),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! One signed step of a run.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+use serde_json::Value;
+
+use super::seal::{self, Seal, hex_digest, is_lower_hex, required, text_where, time};
+use super::{Check, Delegation, Violation, is_key_id};
+use crate::json::Json;
+
+const DOMAIN: &str = "sealedrun/record/v1";
+
+/// Whether `text` is a UUID in lower case.
+pub fn is_uuid(text: &str) -> bool {
+    text.bytes().map(|byte| if is_lower_hex(byte) { b'0' } else { byte }).eq(*b"00000000-0000-0000-0000-000000000000")
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    RunStart,
+    RunEnd,
+    Anchor,
+    /// Any other kind.
+    Step,
+}
+
+/// A witness's receipt for an earlier record of the run.
+#[derive(Debug, Clone)]
+pub struct Anchor {
+    pub seq: u64,
+    pub hash: String,
+    pub(super) kind: String,
+    pub(super) witness: String,
+    pub(super) receipt: Value,
+}
+
+/// A well-formed record, of which nothing is verified yet.
+#[derive(Debug, Clone)]
+pub struct Record {
+    pub run_id: String,
+    pub record_id: String,
+    pub seq: u64,
+    pub kind: Kind,
+    /// By the recorder's clock.
+    pub occurred_at: Timestamp,
+    pub principal_id: String,
+    pub prev_hash: String,
+    pub anchor: Option<Anchor>,
+    /// As it was spelt.
+    pub text: String,
+    pub(super) agent_id: String,
+    /// The ID and hash that `run_start` names.
+    pub(super) delegation: Option<(String, String)>,
+    seal: Seal,
+}
+
+/// A record that a delegated agent signed. Only verification makes one.
+#[derive(Debug, Clone)]
+pub struct SignedRecord {
+    record: Record,
+    delegation: Arc<Delegation>,
+}
+
+impl Record {
+    /// Validates the members that it reads, and that the other required ones are there.
+    pub fn parse(text: &[u8]) -> Result<Self, Violation> {
+        let canonical = seal::parse(text)?;
+        let json = canonical.json();
+        let seal = Seal::read(json)?;
+        let [run_id, record_id, seq, kind, occurred_at, principal_id, agent_id, prev_hash, extensions] = json.pick([
+            "run_id",
+            "record_id",
+            "seq",
+            "kind",
+            "occurred_at",
+            "principal_id",
+            "agent_id",
+            "prev_hash",
+            "extensions",
+        ]);
+        let [actor, target, labels, outcome] = json.pick(["actor", "target", "data_labels", "outcome"]);
+        let described = actor.is_object() && target.is_object() && labels.is_array() && outcome.is_string();
+        required("actor, target, data_labels or outcome", described.then_some(()))?;
+
+        let seq = required("seq", seq.as_u64())?;
+        let kind = match required("kind", kind.unquoted())? {
+            b"run_start" => Kind::RunStart,
+            b"run_end" => Kind::RunEnd,
+            b"anchor" => Kind::Anchor,
+            _ => Kind::Step,
+        };
+        Check::Schema.requires((seq == 0) == (kind == Kind::RunStart), "run_start belongs at seq 0 and only there")?;
+        let anchor = || required("sealedrun.anchor", Anchor::read(extensions.get("sealedrun.anchor"), &seal));
+        let delegation = || {
+            let [id, hash] = extensions.get("sealedrun.delegation").pick(["delegation_id", "hash"]).map(Json::as_str);
+            required("sealedrun.delegation", id.map(String::from).zip(hash.map(String::from)))
+        };
+        Ok(Self {
+            run_id: required("run_id", text_where(run_id, is_uuid))?,
+            record_id: required("record_id", text_where(record_id, is_uuid))?,
+            seq,
+            kind,
+            occurred_at: required("occurred_at", time(occurred_at))?,
+            principal_id: required("principal_id", text_where(principal_id, is_key_id))?,
+            prev_hash: required("prev_hash", hex_digest(prev_hash, seal.algorithm))?,
+            anchor: (kind == Kind::Anchor).then(anchor).transpose()?,
+            text: String::from_utf8_lossy(text).into(),
+            agent_id: required("agent_id", text_where(agent_id, is_key_id))?,
+            delegation: (seq == 0).then(delegation).transpose()?,
+            seal,
+        })
+    }
+
+    /// A record's identity. Its bytes are not: one record can carry many valid signatures.
+    pub fn hash(&self) -> &str {
+        &self.seal.hash
+    }
+
+    /// Whether it is a step that an anchor should cover.
+    pub fn needs_anchor(&self) -> bool {
+        matches!(self.kind, Kind::RunStart | Kind::Step)
+    }
+
+    pub fn verify(self, delegation: &Arc<Delegation>) -> Result<SignedRecord, Violation> {
+        Check::Hash.requires(self.seal.is_intact(), "the record's hash is not of its content")?;
+        let is_named = |(id, hash): &(String, String)| *id == delegation.id && *hash == delegation.hash;
+        let is_delegated = self.agent_id == delegation.agent_id()
+            && self.principal_id == delegation.principal_id()
+            && self.delegation.as_ref().is_none_or(is_named);
+        Check::Delegation.requires(is_delegated, "the record is not by the run's principal and agent")?;
+        Check::Delegation
+            .requires(delegation.validity.covers(self.occurred_at), "the record is dated outside its delegation")?;
+        Check::Signature
+            .requires(self.seal.is_signed_by(DOMAIN, &delegation.agent), "the agent's signatures do not verify")?;
+        Ok(SignedRecord { record: self, delegation: delegation.clone() })
+    }
+}
+
+impl SignedRecord {
+    pub fn verify(text: &[u8], delegation: &Arc<Delegation>) -> Result<Self, Violation> {
+        Record::parse(text)?.verify(delegation)
+    }
+
+    /// Verifies on every core, and gives the results in order.
+    pub fn verify_all(texts: &[&[u8]], delegation: &Arc<Delegation>) -> Vec<Result<Self, Violation>> {
+        texts.par_iter().with_min_len(8).map(|text| Self::verify(text, delegation)).collect()
+    }
+
+    pub fn delegation(&self) -> &Arc<Delegation> {
+        &self.delegation
+    }
+}
+
+impl Deref for SignedRecord {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.record
+    }
+}
+
+impl Anchor {
+    fn read(anchor: Json<'_>, seal: &Seal) -> Option<Self> {
+        let [kind, seq, hash, witness, receipt] =
+            anchor.pick(["type", "anchored_seq", "anchored_hash", "witness", "receipt"]);
+        Some(Self {
+            seq: seq.as_u64()?,
+            hash: hex_digest(hash, seal.algorithm)?,
+            kind: kind.as_str()?.into(),
+            witness: witness.as_str()?.into(),
+            receipt: receipt.to_value(),
+        })
+    }
+}
