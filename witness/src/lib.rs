@@ -1,1 +1,3 @@
 //! A C2SP tlog-witness.
+
+pub mod keys;
