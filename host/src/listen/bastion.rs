@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use url::{Host, Url};
 use zeroize::Zeroizing;
 
@@ -107,15 +108,15 @@ impl Bastion {
         let mut protocols = super::protocols(MAX_STREAMS).http2_only();
         protocols.http2().timer(TokioTimer::new()).keep_alive_interval(PING_EVERY).keep_alive_timeout(PING_EVERY);
         let routing = Arc::new(Routing { relayed: true, ..Routing::default() });
-        let seat = Occupancy::new().seat();
+        let (seat, requests) = (Occupancy::new().seat(), TaskTracker::new());
         let mut backoff = Backoff::new(Duration::from_millis(250), LONGEST_PAUSE);
         while let Some(dialled) = stop.run_until_cancelled(tokio::time::timeout(DIAL_TIME_LIMIT, self.dial())).await {
             let failure = match dialled.context("no answer within 10 seconds").flatten() {
                 Ok((stream, peer)) => {
                     tracing::info!("serving through the bastion at {}", self.url());
                     let since = Instant::now();
-                    let exchange =
-                        Exchange { handler: handler.clone(), routing: routing.clone(), peer, seat: seat.clone() };
+                    let (handler, routing, seat) = (handler.clone(), routing.clone(), seat.clone());
+                    let exchange = Exchange { handler, routing, peer, seat, _running: requests.token() };
                     super::converse(stream, &protocols, exchange, stop.clone()).await;
                     if since.elapsed() > LONGEST_PAUSE {
                         backoff.reset();
@@ -130,6 +131,8 @@ impl Bastion {
                 stop.run_until_cancelled(tokio::time::sleep(pause)).await;
             }
         }
+        requests.close();
+        requests.wait().await;
     }
 
     async fn dial(&self) -> Result<(BufReader<TlsStream<TcpStream>>, IpAddr)> {

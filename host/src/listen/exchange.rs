@@ -9,6 +9,7 @@ use ::http::{HeaderMap, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use ipnet::IpNet;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::occupancy::{Charge, Seat};
 use crate::http::{self, Bytes, Handler, Method, Peer, Request, Response, StatusCode, header};
@@ -74,6 +75,8 @@ pub(super) struct Exchange<H> {
     pub routing: Arc<Routing>,
     pub peer: IpAddr,
     pub seat: Arc<Seat>,
+    /// Lets the server wait until no request holds the handler: those of HTTP/2 run in tasks of their own.
+    pub _running: TaskTrackerToken,
 }
 
 impl<H: Handler> Exchange<H> {
@@ -167,7 +170,7 @@ mod tests {
         ] {
             let mut headers = HeaderMap::new();
             for line in lines {
-                headers.append("x-forwarded-for", line.parse().unwrap());
+                headers.append("x-forwarded-for", line.as_bytes().try_into().unwrap());
             }
             assert_eq!(routing.client(peer.parse().unwrap(), &headers).to_string(), client, "{lines:?}");
         }

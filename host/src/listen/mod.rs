@@ -97,8 +97,9 @@ impl Listener {
             };
             let (tls, protocols, stop) = (self.tls.clone(), protocols.clone(), stop.child_token());
             occupancy.admit(|seat| {
-                let exchange = Exchange { handler: handler.clone(), routing: routing.clone(), peer: peer.ip(), seat };
-                tasks.spawn(async move { accept(stream, tls, &protocols, exchange, stop).await }).abort_handle()
+                let (handler, routing) = (handler.clone(), routing.clone());
+                let exchange = Exchange { handler, routing, peer: peer.ip(), seat, _running: tasks.token() };
+                tokio::spawn(async move { accept(stream, tls, &protocols, exchange, stop).await }).abort_handle()
             });
             // Lets the connections that were closed to make room give up their descriptors.
             tokio::task::yield_now().await;
@@ -116,7 +117,7 @@ type Protocols = auto::Builder<TokioExecutor>;
 fn protocols(max_streams: u32) -> Protocols {
     let mut protocols = Protocols::new(TokioExecutor::new());
     // `Occupancy` does the timing, at no cost to each request.
-    protocols.http1().header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES);
+    protocols.http1().header_read_timeout(None).half_close(true).max_buf_size(MAX_HEADER_BYTES);
     protocols.http2().max_header_list_size(MAX_HEADER_BYTES as u32).max_concurrent_streams(max_streams);
     protocols
 }
