@@ -2,6 +2,7 @@
 
 mod logging;
 mod manual;
+mod witness;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,8 @@ struct Cli {
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one value, for the whole run")]
 enum Command {
+    /// Cosign checkpoints as a C2SP tlog-witness
+    Witness(witness::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Print the manual page, or write one for every command
@@ -30,6 +33,7 @@ enum Command {
 impl Command {
     async fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Witness(args) => witness::run(args).await,
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

@@ -48,7 +48,7 @@ pub fn mark_delivered(transaction: &Connection, channel: Channel, id: &str) -> R
     Ok(())
 }
 
-fn bit(channel: Channel) -> u8 {
+pub fn bit(channel: Channel) -> u8 {
     match channel {
         Channel::Webhook => 1,
         Channel::Command => 2,

@@ -1,0 +1,84 @@
+//! The rules of `add-checkpoint`, with no I/O and no clock.
+
+use std::time::Duration;
+
+use onlooker_tlog::merkle::{ProofError, empty_root, verify_consistency};
+use onlooker_tlog::{Fork, SignedCheckpoint};
+
+use crate::log::{Head, Log};
+use crate::quota::{Bucket, Rate};
+use crate::refusal::Refusal;
+use crate::request::AddCheckpoint;
+
+/// Anyone can replay a public checkpoint, so a replay is stored only when the stored cosignature is this old.
+pub const REPLAY_STORE_SECONDS: u64 = 60;
+
+/// A checkpoint that its log signed and that extends the log's head. Only [`decide`] makes one.
+pub struct Consistent<'a> {
+    log: &'a Log,
+    checkpoint: &'a SignedCheckpoint,
+    quota: Bucket,
+}
+
+pub fn decide<'a>(
+    log: &'a Log,
+    request: &AddCheckpoint<'_>,
+    checkpoint: &'a SignedCheckpoint,
+    now: Duration,
+) -> Result<Consistent<'a>, Refusal> {
+    let (size, root) = log.head.as_ref().map_or_else(|| (0, empty_root()), |head| (head.size, head.root));
+    if request.old_size > checkpoint.size {
+        return Err(Refusal::malformed("the old size is above the checkpoint's size"));
+    }
+    if request.old_size != size {
+        return Err(Refusal::Conflict(size));
+    }
+    verify_consistency(size, &root, checkpoint.size, &checkpoint.root, &request.proof)?;
+    if log.paused {
+        return Err(Refusal::Paused);
+    }
+    let quota = match log.qpd {
+        Some(qpd) if checkpoint.size > size => log.quota.charged(Rate::of_log(qpd), now).map_err(Refusal::OverQuota)?,
+        _ => log.quota,
+    };
+    Ok(Consistent { log, checkpoint, quota })
+}
+
+impl Consistent<'_> {
+    pub fn checkpoint(&self) -> &SignedCheckpoint {
+        self.checkpoint
+    }
+
+    /// Whether this is a replay of a tree that is stored already, with a recent cosignature.
+    pub fn is_stored(&self, time: u64) -> bool {
+        let recent = |head: &Head| time < head.time.saturating_add(REPLAY_STORE_SECONDS);
+        self.log.head.as_ref().is_some_and(|head| head.size == self.checkpoint.size && recent(head))
+    }
+
+    /// The log with this checkpoint as its head.
+    pub fn advanced(&self, time: u64, cosignatures: &str) -> Log {
+        let (size, root) = (self.checkpoint.size, self.checkpoint.root);
+        Log {
+            head: Some(Head { size, root, time, note: Some(self.checkpoint.log_note() + cosignatures) }),
+            expires: self.log.expires.filter(|_| size == 0),
+            quota: self.quota,
+            ..self.log.clone()
+        }
+    }
+}
+
+/// What a refused request proves against its log. Anyone can send a proof that merely fails, so that is not enough:
+/// it takes two signed roots at one size, or a path that rebuilds the new root from another old one.
+pub fn fork(log: &Log, request: &AddCheckpoint<'_>, checkpoint: &SignedCheckpoint) -> Option<Fork> {
+    let head = log.head.as_ref().filter(|head| head.size > 0)?;
+    let (prefix_root, proof) = if checkpoint.size == head.size {
+        (checkpoint.root, Vec::new())
+    } else {
+        match verify_consistency(head.size, &head.root, checkpoint.size, &checkpoint.root, &request.proof) {
+            Err(ProofError::OtherSubtree(root)) => (root, request.proof.clone()),
+            _ => return None,
+        }
+    };
+    let notes = [head.note.clone()?, checkpoint.log_note()];
+    (prefix_root != head.root).then_some(Fork { notes, prefix_root, proof })
+}

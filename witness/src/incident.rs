@@ -1,0 +1,89 @@
+//! What the operator must be told of: proof of a fork, or a listed origin that someone else registered first.
+
+use anyhow::Result;
+use onlooker_host::alert::outbox::bit;
+use onlooker_host::alert::{Alert, Channel, Outbox, Severity};
+use onlooker_host::time;
+use onlooker_tlog::{Checkpoint, Fork, Hash, VerifierKey};
+use serde::{Deserialize, Serialize};
+
+use crate::Witness;
+use crate::log::{Log, log_id};
+use crate::store::{IncidentRow, Incidents, Store};
+
+/// The first ones are kept for good: one proof is enough, and nothing that comes later can push it out.
+pub const MOST_PER_LOG: u64 = 8;
+
+#[derive(Serialize, Deserialize)]
+struct Incident {
+    alert: Alert,
+    fork: Option<Fork>,
+}
+
+/// Calls `visit` on each piece of evidence.
+pub async fn each_fork(store: &dyn Store, which: Incidents, mut visit: impl FnMut(Fork) -> Result<()>) -> Result<()> {
+    let mut after = None;
+    while let page = store.incidents(which, after).await?
+        && let Some(last) = page.last()
+    {
+        after = Some(last.id);
+        for row in &page {
+            serde_json::from_str::<Incident>(&row.record)?.fork.map_or(Ok(()), &mut visit)?;
+        }
+    }
+    Ok(())
+}
+
+impl Witness {
+    pub(crate) async fn keep_fork(&self, log: &Log, refused: &Checkpoint, fork: Fork) -> Result<()> {
+        let summary = format!(
+            "the log signed a tree of size {} that contradicts the one of size {} that was cosigned. \
+             `onlooker witness forks` exports the proof",
+            refused.size,
+            log.size()
+        );
+        let alert = alert("fork", Severity::Critical, &log.origin, &refused.text(), summary);
+        if self.keep(Incident { alert, fork: Some(fork) }).await? {
+            self.metrics.forks.inc();
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn keep_clash(&self, origin: &str, listed: &VerifierKey, list: &str) -> Result<()> {
+        let summary = format!(
+            "{list} gives this origin the key {listed}, but it was registered under another. The list changes nothing; \
+             `onlooker witness logs add` gives the origin to the listed key"
+        );
+        let alert = alert("origin clash", Severity::Warning, origin, origin, summary);
+        self.keep(Incident { alert, fork: None }).await.map(drop)
+    }
+
+    async fn keep(&self, incident: Incident) -> Result<bool> {
+        let (id, log) = (Hash::of(&incident.alert.id).0, log_id(&incident.alert.origin));
+        let row = IncidentRow { id, log, record: serde_json::to_string(&incident)?, delivered: 0 };
+        let is_new = self.store.keep(row, MOST_PER_LOG).await?;
+        if is_new {
+            tracing::error!("{}", incident.alert.line());
+            self.metrics.incidents.inc();
+            self.alerts_waiting.notify_one();
+        }
+        Ok(is_new)
+    }
+}
+
+/// Alerts of one `kind` and `subject` are the same alert.
+fn alert(kind: &str, severity: Severity, origin: &str, subject: &str, summary: String) -> Alert {
+    let id = Hash::of(format!("{kind}\n{subject}")).to_hex();
+    Alert { id, severity, kind: kind.into(), origin: origin.into(), summary, time: time::now() }
+}
+
+impl Outbox for Witness {
+    async fn pending(&self, channel: Channel) -> Result<Vec<Alert>> {
+        let rows = self.store.incidents(Incidents::Undelivered(bit(channel)), None).await?;
+        rows.iter().map(|row| Ok(serde_json::from_str::<Incident>(&row.record)?.alert)).collect()
+    }
+
+    async fn mark_delivered(&self, channel: Channel, id: &str) -> Result<()> {
+        self.store.mark_delivered(Hash::of(id).0, bit(channel)).await
+    }
+}

@@ -1,0 +1,97 @@
+//! All that the witness remembers of one log.
+
+use onlooker_tlog::{Hash, VerifierKey};
+use serde::{Deserialize, Serialize};
+
+use crate::quota::Bucket;
+use crate::store::LogId;
+
+/// State belongs to the origin, so a log keeps its head whatever happens to its keys.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Log {
+    pub origin: String,
+    pub keys: Vec<VerifierKey>,
+    /// Keys that the operator took away, which a leftover `--log` flag must not bring back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_keys: Vec<VerifierKey>,
+    pub source: Source,
+    /// For a log that came by `/register`: the log whose registry it is, or else its own id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sponsor: Option<Hash>,
+    /// When an open registration lapses, unless it is cosigned above size 0 before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<i64>,
+    /// Checkpoints a day, or no limit.
+    pub qpd: Option<u32>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub contact: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    /// Kept here because every charge comes with a write anyway. So replicas share it, and a lost race costs nothing.
+    #[serde(default, skip_serializing_if = "Bucket::is_unused")]
+    pub quota: Bucket,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<Head>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// Pinned with `--log` or a command, or imported. Only such a log's registries are admitted by default.
+    Operator,
+    List,
+    Registration,
+}
+
+/// The latest tree that was cosigned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Head {
+    pub size: u64,
+    pub root: Hash,
+    /// The time of the stored cosignatures. It is 0 for a head that was taken over from another store.
+    pub time: u64,
+    /// With the log's verified lines and the cosignatures. Some witnesses that we import from keep none.
+    pub note: Option<String>,
+}
+
+pub fn log_id(origin: &str) -> LogId {
+    Hash::of(origin).0
+}
+
+impl Log {
+    pub fn new(origin: String, keys: Vec<VerifierKey>, source: Source) -> Self {
+        Self {
+            origin,
+            keys,
+            removed_keys: Vec::new(),
+            source,
+            sponsor: None,
+            expires: None,
+            qpd: None,
+            contact: String::new(),
+            paused: false,
+            quota: Bucket::default(),
+            head: None,
+        }
+    }
+
+    pub fn id(&self) -> LogId {
+        log_id(&self.origin)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.head.as_ref().map_or(0, |head| head.size)
+    }
+
+    /// The latest checkpoint with this witness's cosignatures.
+    pub fn cosigned_note(&self) -> Option<&str> {
+        self.head.as_ref().filter(|head| head.time > 0)?.note.as_deref()
+    }
+
+    /// Whether the log has the public key of `key`, under any name.
+    pub fn has_public_key(&self, key: &VerifierKey) -> bool {
+        self.keys.iter().any(|own| (own.kind(), own.public()) == (key.kind(), key.public()))
+    }
+}

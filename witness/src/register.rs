@@ -1,0 +1,149 @@
+//! `register`, as Tracekit's signer calls it when a witness does not know one of its logs.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use onlooker_host::time::since_epoch;
+use onlooker_tlog::{Hash, KeyType, SignedCheckpoint, VerifierKey};
+use serde::Deserialize;
+
+use crate::Witness;
+use crate::log::{Log, Source, log_id};
+use crate::quota::{Bucket, Rate};
+use crate::refusal::Refusal;
+use crate::store::{Logs, Row};
+
+const MAX_ORIGIN_BYTES: usize = 255;
+const MAX_NETWORKS: usize = 100_000;
+const KEY_NAMED_PREFIX: &str = "tracekit.local/k";
+/// The DER that comes before an Ed25519 key in a SubjectPublicKeyInfo (RFC 8410).
+const ED25519_SPKI: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Registration {
+    origin: String,
+    vkey: VerifierKey,
+    checkpoint: String,
+}
+
+/// What each source network has registered lately. Addresses are never stored.
+#[derive(Default)]
+pub struct Networks(HashMap<IpNet, Bucket>);
+
+impl Witness {
+    pub(crate) async fn register(&self, body: &[u8], client: IpAddr) -> Result<(), Refusal> {
+        let Registration { origin, vkey, .. } = Registration::open(body)?;
+        // One at a time, so that the caps hold.
+        let mut networks = self.networks.lock().await;
+        if let Some(known) = self.read(log_id(&origin)).await? {
+            return same_key(&known.log, &vkey);
+        }
+        let parent = match registry_parent(&origin) {
+            Some(parent) => self.read(log_id(parent)).await?,
+            None => None,
+        };
+        let parent = parent.as_ref().map(|known| &known.log);
+        if parent.is_some_and(|parent| !parent.has_public_key(&vkey)) {
+            return Err(Refusal::forbidden("a log's registries need that log's key"));
+        }
+        let options = &self.options.registration;
+        let pinned = parent.filter(|parent| parent.source == Source::Operator);
+        if pinned.is_none() && !options.open_registration {
+            return Err(Refusal::UnknownLog);
+        }
+        if parent.is_none() && !may_use_origin(&origin, &vkey) {
+            return Err(Refusal::forbidden("the origin is named after another key"));
+        }
+        if let Some(parent) = parent {
+            if parent.paused {
+                return Err(Refusal::Paused);
+            }
+            let own_row = u64::from(parent.sponsor == Some(Hash(parent.id())));
+            if self.store.count(Logs::SponsoredBy(parent.id())).await? >= options.max_registries.saturating_add(own_row)
+            {
+                return Err(Refusal::forbidden("the log has as many registries as this witness takes"));
+            }
+        }
+
+        let mut log = Log::new(origin, vec![vkey.clone()], Source::Registration);
+        log.sponsor = Some(Hash(parent.unwrap_or(&log).id()));
+        if let Some(pinned) = pinned {
+            log.qpd = pinned.qpd;
+        } else {
+            let now = since_epoch();
+            networks.charge(client, options.registrations_per_day, now).map_err(Refusal::OverQuota)?;
+            if self.store.count(Logs::Registered).await? >= options.max_registered {
+                return Err(Refusal::forbidden("this witness takes no more registrations"));
+            }
+            log.qpd = Some(options.registered_qpd);
+            log.expires = Some(now.saturating_add(options.registration_ttl).as_secs().try_into().unwrap_or(i64::MAX));
+        }
+        match self.store.insert(vec![Row::of(&log).map_err(anyhow::Error::from)?]).await?.first() {
+            // Another replica, or a list, came first.
+            Some(row) => same_key(&row.open().map_err(anyhow::Error::from)?, &vkey),
+            None => {
+                tracing::info!(origin = ?log.origin, "registered a log");
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Registration {
+    /// Checks that the key signed a checkpoint of the origin.
+    fn open(body: &[u8]) -> Result<Self, Refusal> {
+        let request: Self = serde_json::from_slice(body)
+            .map_err(|_| Refusal::malformed("the body is not JSON with an origin, a valid vkey and a checkpoint"))?;
+        if request.origin.len() > MAX_ORIGIN_BYTES {
+            return Err(Refusal::malformed(format!("the origin is over {MAX_ORIGIN_BYTES} bytes")));
+        }
+        if request.vkey.kind() != KeyType::Ed25519 || request.vkey.name() != request.origin {
+            return Err(Refusal::malformed("the vkey is not an Ed25519 key named after the origin"));
+        }
+        SignedCheckpoint::open(request.checkpoint.as_bytes(), &request.origin, [&request.vkey], [])?;
+        Ok(request)
+    }
+}
+
+fn same_key(log: &Log, key: &VerifierKey) -> Result<(), Refusal> {
+    if log.keys.contains(key) { Ok(()) } else { Err(Refusal::OriginTaken) }
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// The log whose registry `origin` is: `<origin>/registry/<32 hex>`.
+fn registry_parent(origin: &str) -> Option<&str> {
+    origin.rsplit_once("/registry/").filter(|(_, id)| id.len() == 32 && is_hex(id)).map(|(parent, _)| parent)
+}
+
+/// Tracekit's default origin is `tracekit.local/k<SHA-256 of the log key>`. That, and all below it, is the key's alone.
+/// Its manual does not say which form of the key is hashed or how much is kept, and each form binds the key.
+fn may_use_origin(origin: &str, key: &VerifierKey) -> bool {
+    let named = origin.strip_prefix(KEY_NAMED_PREFIX).and_then(|rest| rest.split('/').next());
+    named.filter(|digits| digits.len() >= 32 && is_hex(digits)).is_none_or(|digits| {
+        [&[][..], ED25519_SPKI].iter().any(|head| Hash::of_parts(&[head, key.public()]).to_hex().starts_with(digits))
+    })
+}
+
+impl Networks {
+    fn charge(&mut self, client: IpAddr, per_day: u32, now: Duration) -> Result<(), Duration> {
+        let client = client.to_canonical();
+        let network = IpNet::new_assert(client, if client.is_ipv4() { 24 } else { 48 }).trunc();
+        let bucket = match self.0.get(&network) {
+            Some(&bucket) => bucket,
+            None if self.0.len() < MAX_NETWORKS => Bucket::default(),
+            None => return Err(Duration::from_secs(60)),
+        };
+        self.0.insert(network, bucket.charged(Rate { per_day, burst: per_day }, now)?);
+        Ok(())
+    }
+
+    pub fn prune(&mut self, now: Duration) {
+        self.0.retain(|_, bucket| !bucket.is_drained(now));
+    }
+}

@@ -1,0 +1,48 @@
+//! The body of `add-checkpoint` (c2sp.org/tlog-witness): `old <size>`, a proof, an empty line and a checkpoint.
+
+use onlooker_tlog::encoding::decimal;
+use onlooker_tlog::{Hash, Note};
+
+use crate::refusal::Refusal;
+
+const MAX_PROOF_LINES: usize = 63;
+/// The text is stored, so this bounds a row. Real checkpoints have under 200 bytes.
+const MAX_TEXT_BYTES: usize = 4096;
+
+/// A well-formed request, of which nothing is verified yet.
+pub struct AddCheckpoint<'a> {
+    pub old_size: u64,
+    pub proof: Vec<Hash>,
+    pub note: Note<'a>,
+}
+
+/// The shape that `sign-subtree` shares: `N` lines, a proof, an empty line and a note.
+pub fn split<const N: usize>(body: &[u8]) -> Result<([&str; N], Vec<Hash>, Note<'_>), Refusal> {
+    let body = str::from_utf8(body).map_err(|_| Refusal::malformed("the request is not UTF-8"))?;
+    let (head, note) =
+        body.split_once("\n\n").ok_or_else(|| Refusal::malformed("no empty line comes before the checkpoint"))?;
+    let mut lines = head.split('\n');
+    let first = std::array::from_fn(|_| lines.next().unwrap_or_default());
+    let proof: Option<Vec<Hash>> = lines.take(MAX_PROOF_LINES + 1).map(Hash::from_base64).collect();
+    let proof = proof.ok_or_else(|| Refusal::malformed("a proof line is not 32 bytes in canonical base64"))?;
+    if proof.len() > MAX_PROOF_LINES {
+        return Err(Refusal::malformed(format!("the proof has more than {MAX_PROOF_LINES} lines")));
+    }
+    Ok((first, proof, Note::parse(note.as_bytes())?))
+}
+
+impl<'a> AddCheckpoint<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
+        let ([old], proof, note) = split(body)?;
+        let old_size = old.strip_prefix("old ").and_then(decimal);
+        let old_size = old_size.ok_or_else(|| Refusal::malformed("the first line is not `old <size>`"))?;
+        if note.text.len() > MAX_TEXT_BYTES {
+            return Err(Refusal::malformed(format!("the checkpoint's text is over {MAX_TEXT_BYTES} bytes")));
+        }
+        Ok(Self { old_size, proof, note })
+    }
+
+    pub fn origin(&self) -> &'a str {
+        self.note.text.split('\n').next().unwrap_or_default()
+    }
+}

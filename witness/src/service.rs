@@ -1,0 +1,209 @@
+//! Starting a witness, and the work that goes on beside its requests.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures_util::future::{OptionFuture, join_all};
+use onlooker_host::alert::Alerter;
+use onlooker_host::client::Client;
+use onlooker_host::files::DirLock;
+use onlooker_host::http::{self, Handler, Request, Response};
+use onlooker_host::listen::{Endpoints, Listener};
+use onlooker_host::{ops, time};
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::keys::FirstUse;
+use crate::lists::List;
+use crate::metrics::Metrics;
+use crate::store::{Damaged, Logs};
+use crate::{Options, Witness, catalog};
+
+/// A list that takes longer to download is left for after the start.
+const FIRST_FETCH: Duration = Duration::from_secs(5);
+const READY_WITHIN: Duration = Duration::from_secs(2);
+const UPKEEP_EVERY: Duration = Duration::from_secs(60);
+
+/// A witness that holds its state directory and its ports.
+pub struct Service {
+    witness: Arc<Witness>,
+    endpoints: Endpoints,
+    ops: Option<Listener>,
+    client: Client,
+    alerter: Alerter,
+    /// Whether each list has loaded.
+    loaded: Vec<bool>,
+    lock: DirLock,
+}
+
+pub async fn start(options: Options) -> Result<Service> {
+    let (client, alerter) = options.clients()?;
+    let held = options.identity.hold(FirstUse::NotDeclared).await?;
+    let store = held.store.clone();
+    let (keyring, lock) = held.activate().await?;
+    let witness = Arc::new(Witness {
+        options,
+        store,
+        keyring,
+        cache: Default::default(),
+        clock: Default::default(),
+        networks: Default::default(),
+        metrics: Metrics::new(),
+        alerts_waiting: Default::default(),
+        damage: watch::Sender::new(None),
+        outage_logged: Default::default(),
+        urls: Default::default(),
+    });
+    witness.pin_logs().await?;
+    let loaded = witness.load_lists(&client).await?;
+
+    let options = &witness.options;
+    let endpoints = options.listen.bind(&options.identity.state.state).await?;
+    let ops = OptionFuture::from(options.metrics_listen.map(Listener::bind)).await.transpose()?;
+    witness.urls.get_or_init(|| endpoints.urls());
+    Ok(Service { witness, endpoints, ops, client, alerter, loaded, lock })
+}
+
+impl Service {
+    pub fn witness(&self) -> &Arc<Witness> {
+        &self.witness
+    }
+
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.endpoints.local_addr()
+    }
+
+    /// The URL of the port, then of each bastion, without the last slash.
+    pub fn urls(&self) -> Vec<String> {
+        self.endpoints.urls()
+    }
+
+    /// Serves until `stop`, or until the store can no longer be trusted. Then it gives up the state directory.
+    pub async fn run(self, stop: CancellationToken) -> Result<()> {
+        let Self { witness, endpoints, ops, client, alerter, loaded, lock } = self;
+        for key in witness.verifier_keys() {
+            tracing::info!("cosigning as {key}");
+        }
+        tracing::info!("listening on {}", endpoints.urls().join(" and "));
+
+        let stop = stop.child_token();
+        let ops = ops.map(|listener| listener.serve(Arc::new(Ops::new(witness.clone())), stop.clone()));
+        let lists = witness.options.lists.iter().zip(loaded);
+        let background = async {
+            tokio::join!(
+                join_all(lists.map(|(list, is_loaded)| witness.follow_list(list, &client, is_loaded))),
+                witness.keep_up(&alerter),
+                alerter.run(&*witness, &witness.alerts_waiting, stop.clone()),
+            )
+        };
+        let watch = async {
+            let _stop_serving = stop.drop_guard_ref();
+            let mut damage = witness.damage.subscribe();
+            tokio::select! {
+                _ = stop.run_until_cancelled(background) => Ok(()),
+                error = witness.store.lost() => Err(error),
+                Ok(damage) = damage.wait_for(Option::is_some) => Err(anyhow!("{}", damage.as_deref().unwrap_or_default())),
+            }
+        };
+        let (outcome, ..) =
+            tokio::join!(watch, endpoints.serve(witness.clone(), stop.clone()), OptionFuture::from(ops));
+        drop((witness, lock));
+        outcome
+    }
+}
+
+impl Witness {
+    /// Whether the store answers.
+    pub async fn is_ready(&self) -> bool {
+        matches!(timeout(READY_WITHIN, self.store.get([0; 32])).await, Ok(Ok(_))) && self.damage.borrow().is_none()
+    }
+
+    pub(crate) fn halt(&self, damage: &Damaged) {
+        self.damage.send_replace(Some(format!("in {}, {damage}", self.options.identity.state.state.display())));
+    }
+
+    async fn pin_logs(&self) -> Result<()> {
+        let pinned = &self.options.pinned;
+        for key in pinned {
+            let log = catalog::pin(&*self.store, key.name(), key).await?;
+            if !log.keys.contains(key) {
+                tracing::warn!(
+                    "--log {key} is ignored: that key was removed. `onlooker witness logs add-key` restores it"
+                );
+            }
+            for other in log.keys.iter().filter(|other| !pinned.contains(other)) {
+                tracing::warn!("{other} is still trusted, until `onlooker witness logs remove-key` removes it");
+            }
+        }
+        Ok(())
+    }
+
+    /// In the order given, since the first list to name an origin decides its key. A bad file is the operator's
+    /// mistake, to be told of at once; a URL is tried again.
+    async fn load_lists(&self, client: &Client) -> Result<Vec<bool>> {
+        let mut loaded = Vec::new();
+        for list in &self.options.lists {
+            let load = self.load_list(list, client);
+            loaded.push(match list {
+                List::File(_) => load.await.map(|()| true)?,
+                List::Url(_) => {
+                    let outcome = timeout(FIRST_FETCH, load).await;
+                    let outcome =
+                        outcome.unwrap_or_else(|_| Err(anyhow!("starting without the list {list}, which is slow")));
+                    outcome.inspect_err(|error| tracing::warn!("{error:#}")).is_ok()
+                }
+            });
+        }
+        Ok(loaded)
+    }
+
+    async fn keep_up(&self, alerter: &Alerter) {
+        loop {
+            match self.tidy().await {
+                Ok(()) => alerter.heartbeat().await,
+                Err(error) => tracing::error!("{error:#}"),
+            }
+            tokio::time::sleep(UPKEEP_EVERY.min(self.options.registration.registration_ttl)).await;
+        }
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        let (store, metrics, now) = (&self.store, &self.metrics, time::since_epoch());
+        self.clock.prune(now);
+        self.networks.lock().await.prune(now);
+        let registered = store.count(Logs::Registered).await?;
+        let dropped = if registered > 0 { store.drop_expired(now.as_secs().cast_signed()).await? } else { 0 };
+        if dropped > 0 {
+            tracing::info!("dropped {dropped} registrations that were never cosigned above size 0");
+        }
+        metrics.registered_logs.set(registered.saturating_sub(dropped).cast_signed());
+        metrics.logs.set(store.count(Logs::All).await?.cast_signed());
+        metrics.incidents.set(store.count_incidents().await?.cast_signed());
+        Ok(())
+    }
+}
+
+/// The handler of `--metrics-listen`.
+struct Ops {
+    witness: Arc<Witness>,
+    registry: Registry,
+}
+
+impl Ops {
+    fn new(witness: Arc<Witness>) -> Self {
+        let mut registry = Registry::default();
+        witness.register_metrics(&mut registry);
+        Self { witness, registry }
+    }
+}
+
+impl Handler for Ops {
+    async fn handle(&self, request: Request) -> Response {
+        let is_ready = request.uri().path() != "/readyz" || self.witness.is_ready().await;
+        ops::route(&request, &self.registry, is_ready).unwrap_or_else(http::not_found)
+    }
+}

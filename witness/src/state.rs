@@ -1,0 +1,91 @@
+//! The state directory: a key may sign only together with the store that holds all it has cosigned.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use onlooker_host::files::DirLock;
+
+use crate::keys::{FirstUse, KeyOptions, Keyring, LoadedKeys};
+use crate::store::sqlite::{self, SqliteStore};
+use crate::store::{Fact, Store};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct StateOptions {
+    /// The folder for the witness's key and store
+    #[arg(long, value_name = "DIR")]
+    pub state: PathBuf,
+}
+
+impl StateOptions {
+    /// Opens the store, even while a witness runs on it. It never makes one.
+    pub async fn open(&self) -> Result<Arc<dyn Store>> {
+        Ok(Arc::new(SqliteStore::open(&self.sqlite_path()).await?))
+    }
+
+    /// Opens the store, or makes it if there is none and `may_create`.
+    async fn open_or_create(&self, may_create: bool) -> Result<Arc<dyn Store>> {
+        let path = self.sqlite_path();
+        if path.try_exists()? {
+            return self.open().await;
+        }
+        ensure!(
+            may_create,
+            "the key exists but its store {} is missing, and a witness that forgot would cosign a fork. If the key has \
+             never cosigned, run `onlooker witness init`; if another witness used it, `onlooker witness import`",
+            path.display()
+        );
+        Ok(Arc::new(SqliteStore::create(&path).await?))
+    }
+
+    fn sqlite_path(&self) -> PathBuf {
+        self.state.join(sqlite::FILE)
+    }
+}
+
+/// Who the witness is.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Identity {
+    #[command(flatten)]
+    pub state: StateOptions,
+
+    /// The name in the witness's keys and cosignatures, such as witness.example.org/w1
+    #[arg(long, value_name = "NAME")]
+    pub name: String,
+
+    #[command(flatten)]
+    pub keys: KeyOptions,
+}
+
+/// A state directory that this process holds, with keys that its store may not know yet.
+pub struct Held {
+    pub store: Arc<dyn Store>,
+    pub keys: LoadedKeys,
+    first_use: FirstUse,
+    lock: DirLock,
+}
+
+impl Identity {
+    pub async fn hold(&self, first_use: FirstUse) -> Result<Held> {
+        let lock = DirLock::acquire(&self.state.state)?;
+        let keys = Keyring::load(&self.keys, &self.state.state, &self.name).await?;
+        let store = self.state.open_or_create(keys.is_new() || first_use == FirstUse::Declared).await?;
+        Ok(Held { store, keys, first_use, lock })
+    }
+
+    /// Makes the store for keys that have never cosigned.
+    pub async fn init(&self) -> Result<Keyring> {
+        let held = self.hold(FirstUse::Declared).await?;
+        ensure!(held.store.facts(Fact::WitnessKey).await?.is_empty(), "the store exists and already has a key");
+        Ok(held.activate().await?.0)
+    }
+}
+
+impl Held {
+    /// Binds the keys to the store and publishes their vkeys.
+    pub async fn activate(self) -> Result<(Keyring, DirLock)> {
+        let new = self.keys.admit(&self.store.facts(Fact::WitnessKey).await?, self.first_use)?;
+        self.store.add_facts(Fact::WitnessKey, new).await?;
+        Ok((self.keys.activate()?, self.lock))
+    }
+}

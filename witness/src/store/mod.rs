@@ -1,0 +1,104 @@
+//! What the witness needs from a database.
+//!
+//! A store holds rows and knows nothing of checkpoints. The safety argument is [`Store::swap`] alone: a log's row is
+//! replaced only if it is still the row that the decision was made on, and only durably.
+
+mod row;
+pub mod sqlite;
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+pub use self::row::{Damaged, Digest, LogId, Row};
+
+/// How many rows [`Store::logs`] and [`Store::incidents`] return at most.
+pub const PAGE: usize = 1000;
+
+/// The witness's memory. Every read sees every write that has returned, whichever process made it, and every write is
+/// durable when it returns. An error means "unknown, try later": the witness answers 503.
+#[async_trait]
+pub trait Store: Send + Sync {
+    async fn get(&self, id: LogId) -> Result<Option<Row>>;
+
+    /// Writes `row`'s `expires`, `record` and `digest` if the stored digest is still `was`, and says whether it did.
+    /// Concurrent calls should share one commit. Two of them may name the same log.
+    async fn swap(&self, was: Digest, row: Row) -> Result<bool>;
+
+    /// Adds the rows whose id is new, in one transaction, and returns the stored rows of the others.
+    async fn insert(&self, rows: Vec<Row>) -> Result<Vec<Row>>;
+
+    /// The next page of logs in the order of their ids.
+    async fn logs(&self, which: Logs, after: Option<LogId>) -> Result<Vec<Row>>;
+
+    async fn count(&self, which: Logs) -> Result<u64>;
+
+    /// Deletes the rows that have a `sponsor` and whose `expires` is before `now`, and counts them.
+    async fn drop_expired(&self, now: i64) -> Result<u64>;
+
+    async fn facts(&self, kind: Fact) -> Result<Vec<String>>;
+
+    /// Adds to a set. It commits even if nothing is new, so it also shows that the store can be written.
+    async fn add_facts(&self, kind: Fact, values: Vec<String>) -> Result<()>;
+
+    /// Keeps `incident` unless its id is known or its log already has `most`, and says whether it did.
+    /// Turning one down costs no write.
+    async fn keep(&self, incident: IncidentRow, most: u64) -> Result<bool>;
+
+    /// The next page of incidents in the order of their ids.
+    async fn incidents(&self, which: Incidents, after: Option<Digest>) -> Result<Vec<IncidentRow>>;
+
+    async fn count_incidents(&self) -> Result<u64>;
+
+    /// Sets `bit` in an incident's `delivered`.
+    async fn mark_delivered(&self, id: Digest, bit: u8) -> Result<()>;
+
+    /// Resolves when the store has turned out to be damaged or to have gone back. The witness then stops.
+    async fn lost(&self) -> anyhow::Error;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Logs {
+    All,
+    /// Those with any `sponsor`.
+    Registered,
+    SponsoredBy(LogId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Incidents {
+    All,
+    Of(LogId),
+    /// Those whose `delivered` lacks this bit.
+    Undelivered(u8),
+}
+
+/// The name of a set of strings that only grows.
+#[derive(Clone, Copy, Debug)]
+pub enum Fact {
+    /// The keys that have signed on the strength of this store.
+    WitnessKey,
+    /// Digests of the log lists that have nothing left to add.
+    AppliedList,
+}
+
+impl Fact {
+    pub const ALL: [Self; 2] = [Self::WitnessKey, Self::AppliedList];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::WitnessKey => "witness key",
+            Self::AppliedList => "applied list",
+        }
+    }
+}
+
+/// Something that the operator must be told of. The table is also the outbox of alerts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IncidentRow {
+    pub id: Digest,
+    pub log: LogId,
+    /// JSON.
+    pub record: String,
+    /// One bit for each channel that has taken the alert.
+    pub delivered: u8,
+}

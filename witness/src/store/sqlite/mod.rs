@@ -1,0 +1,177 @@
+//! The store in one SQLite file.
+
+pub(crate) mod tables;
+mod worker;
+
+use std::path::Path;
+use std::{fs, future, thread};
+
+use anyhow::{Context, Error, Result, anyhow};
+use async_trait::async_trait;
+use onlooker_host::sqlite::Database;
+use rusqlite::Connection;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use self::worker::{Job, Worker};
+use super::{Damaged, Digest, Fact, IncidentRow, Incidents, LogId, Logs, Row, Store};
+
+/// In the state directory.
+pub const FILE: &str = "witness.db";
+/// A larger store is audited while it serves: each row is checked as it is read, and none is added or dropped before
+/// the audit has shown that none is missing.
+const AUDIT_FIRST_BYTES: u64 = 64 << 20;
+
+enum Health {
+    Auditing,
+    Sound,
+    Damaged(String),
+}
+
+impl Health {
+    fn damaged(path: &Path, error: &Error) -> Self {
+        let why = error.downcast_ref().map_or_else(|| format!("{error:#}"), |Damaged(why)| why.clone());
+        Self::Damaged(format!("the store {} is damaged: {why}", path.display()))
+    }
+}
+
+pub struct SqliteStore {
+    queue: mpsc::Sender<Job>,
+    health: watch::Receiver<Health>,
+    /// After `queue`, whose drop ends the thread.
+    _worker: Joined,
+}
+
+struct Joined(Option<thread::JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(thread::JoinHandle::join);
+    }
+}
+
+impl SqliteStore {
+    pub async fn create(path: &Path) -> Result<Self> {
+        Database::create(path, &tables::SCHEMA)?;
+        Self::open(path).await
+    }
+
+    pub async fn open(path: &Path) -> Result<Self> {
+        let (report, health) = watch::channel(Health::Auditing);
+        let (worker, (queue, jobs)) = (Worker::open(path, report.clone())?, mpsc::channel(worker::QUEUE));
+        let worker = thread::Builder::new().name("store".into()).spawn(move || worker.run(jobs))?;
+        let store = Self { queue, health, _worker: Joined(Some(worker)) };
+
+        let (audited, owned_path) = (Database::inspect(path, &tables::SCHEMA)?, path.to_owned());
+        thread::Builder::new().name("audit".into()).spawn(move || {
+            let found =
+                tables::audit(&audited).map_or_else(|error| Health::damaged(&owned_path, &error), |()| Health::Sound);
+            drop(audited);
+            report.send_modify(|health| {
+                if matches!(health, Health::Auditing) {
+                    *health = found;
+                }
+            });
+        })?;
+        if fs::metadata(path)?.len() <= AUDIT_FIRST_BYTES {
+            store.audited().await?;
+        }
+        Ok(store)
+    }
+
+    async fn audited(&self) -> Result<()> {
+        match &*self.health.clone().wait_for(|health| !matches!(health, Health::Auditing)).await? {
+            Health::Damaged(why) => Err(anyhow!("{why}")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn ask<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        // A job that is not taken drops its sender.
+        let _ = self.queue.send(job(reply)).await;
+        answer.await.context("the store's thread has ended")?
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.ask(|reply| Job::Other(Box::new(move |worker| drop(reply.send(worker.with(work)))))).await
+    }
+
+    async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> Result<T> + Send + 'static) -> Result<T> {
+        self.with(|database| work(database.connection())).await
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.with(|database| database.commit(|db| work(db))).await
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn get(&self, id: LogId) -> Result<Option<Row>> {
+        self.read(move |db| tables::get(db, id)).await
+    }
+
+    async fn swap(&self, was: Digest, row: Row) -> Result<bool> {
+        self.ask(|reply| Job::Swap { was, row, reply }).await
+    }
+
+    async fn insert(&self, rows: Vec<Row>) -> Result<Vec<Row>> {
+        self.audited().await?;
+        self.write(move |db| tables::insert(db, &rows)).await
+    }
+
+    async fn logs(&self, which: Logs, after: Option<LogId>) -> Result<Vec<Row>> {
+        self.read(move |db| tables::logs(db, which, after)).await
+    }
+
+    async fn count(&self, which: Logs) -> Result<u64> {
+        self.read(move |db| tables::count(db, which)).await
+    }
+
+    async fn drop_expired(&self, now: i64) -> Result<u64> {
+        self.audited().await?;
+        self.write(move |db| tables::drop_expired(db, now)).await
+    }
+
+    async fn facts(&self, kind: Fact) -> Result<Vec<String>> {
+        self.read(move |db| tables::facts(db, kind)).await
+    }
+
+    async fn add_facts(&self, kind: Fact, values: Vec<String>) -> Result<()> {
+        self.write(move |db| tables::add_facts(db, kind, &values)).await
+    }
+
+    async fn keep(&self, incident: IncidentRow, most: u64) -> Result<bool> {
+        self.with(move |database| {
+            Ok(tables::has_room(database.connection(), &incident, most)?
+                && database.commit(|db| tables::keep(db, &incident))?)
+        })
+        .await
+    }
+
+    async fn incidents(&self, which: Incidents, after: Option<Digest>) -> Result<Vec<IncidentRow>> {
+        self.read(move |db| tables::incidents(db, which, after)).await
+    }
+
+    async fn count_incidents(&self) -> Result<u64> {
+        self.read(tables::count_incidents).await
+    }
+
+    async fn mark_delivered(&self, id: Digest, bit: u8) -> Result<()> {
+        self.write(move |db| tables::mark_delivered(db, id, bit)).await
+    }
+
+    async fn lost(&self) -> Error {
+        let _ = self.health.clone().wait_for(|health| matches!(health, Health::Damaged(_))).await;
+        match self.audited().await {
+            Err(error) => error,
+            Ok(()) => future::pending().await,
+        }
+    }
+}

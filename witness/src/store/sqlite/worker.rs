@@ -1,0 +1,88 @@
+//! The thread that owns the connection. Whatever queued during one commit goes into the next, with no timer.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, Result, anyhow, bail};
+use onlooker_host::sqlite::Database;
+use rusqlite::ErrorCode;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{Health, tables};
+use crate::store::{Digest, Row};
+
+pub const QUEUE: usize = 1024;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub enum Job {
+    Swap { was: Digest, row: Row, reply: oneshot::Sender<Result<bool>> },
+    Other(Box<dyn FnOnce(&mut Worker) + Send>),
+}
+
+pub struct Worker {
+    path: PathBuf,
+    /// After any failure the store is closed, and nothing is read from it until it has been opened and written again.
+    database: Result<Database, Failure>,
+    health: watch::Sender<Health>,
+}
+
+struct Failure {
+    cause: String,
+    at: Instant,
+}
+
+impl Worker {
+    pub fn open(path: &Path, health: watch::Sender<Health>) -> Result<Self> {
+        Ok(Self { database: Ok(connect(path)?), path: path.into(), health })
+    }
+
+    pub fn run(mut self, mut queue: mpsc::Receiver<Job>) {
+        let (mut jobs, mut swaps) = (Vec::new(), Vec::new());
+        while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
+            for job in jobs.drain(..) {
+                match job {
+                    Job::Swap { was, row, reply } => swaps.push((was, row, reply)),
+                    Job::Other(job) => job(&mut self),
+                }
+            }
+            if swaps.is_empty() {
+                continue;
+            }
+            let rows = swaps.iter().map(|(was, row, _)| (was, row));
+            let outcome = self.with(|database| database.commit(|db| tables::swap(db, rows)));
+            for (index, (_, _, reply)) in swaps.drain(..).enumerate() {
+                let swapped = outcome.as_ref().map(|swapped| swapped.get(index) == Some(&true));
+                let _ = reply.send(swapped.map_err(|error| anyhow!("{error:#}")));
+            }
+        }
+    }
+
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
+        if let Health::Damaged(why) = &*self.health.borrow() {
+            bail!("{why}");
+        }
+        if self.database.as_ref().is_err_and(|failure| failure.at.elapsed() >= RETRY_AFTER) {
+            let reopened = connect(&self.path).and_then(|mut database| database.commit(|_| Ok(())).map(|()| database));
+            self.database = Ok(reopened.inspect_err(|error| self.fail(error))?);
+            tracing::info!("the store {} can be written again", self.path.display());
+        }
+        let database = self.database.as_mut().map_err(|failure| anyhow!("{}", failure.cause))?;
+        work(database).inspect_err(|error| self.fail(error))
+    }
+
+    fn fail(&mut self, error: &Error) {
+        let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+        if matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
+            self.health.send_replace(Health::damaged(&self.path, error));
+        }
+        self.database = Err(Failure { cause: format!("{error:#}"), at: Instant::now() });
+    }
+}
+
+fn connect(path: &Path) -> Result<Database> {
+    let database = Database::open(path, &tables::SCHEMA)?;
+    // After a failed fsync, Linux may keep pages that it will never write. Copying the WAL writes them afresh.
+    let settled = database.connection().execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+    settled.map_err(|error| Error::from(error).context(format!("cannot write to the store {}", path.display())))?;
+    Ok(database)
+}
