@@ -44,7 +44,11 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
 
 /// Reads a UTF-8 file that a person may have saved, without its byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text = String::from_utf8(read(path, MAX_TEXT_BYTES)?)
+    read_text_up_to(path, MAX_TEXT_BYTES)
+}
+
+pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
+    let text = String::from_utf8(read(path, limit)?)
         .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
