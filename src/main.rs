@@ -2,6 +2,7 @@
 
 mod logging;
 mod manual;
+mod monitor;
 mod witness;
 
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ struct Cli {
 enum Command {
     /// Cosign checkpoints as a C2SP tlog-witness
     Witness(witness::Args),
+    /// Read a whole log, check it, and publish signed reports
+    Monitor(monitor::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Print the manual page, or write one for every command
@@ -34,6 +37,7 @@ impl Command {
     async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Witness(args) => witness::run(args).await,
+            Self::Monitor(args) => monitor::run(args).await,
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

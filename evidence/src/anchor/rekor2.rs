@@ -58,12 +58,22 @@ impl Pins {
         self.is_named_in(entry).then_some(digest.0)
     }
 
+    /// The shard of an earlier anchor, as the trusted root has it today.
+    pub fn shard(&self, id: Hash, origin: String) -> Option<Shard> {
+        let log = self.root.logs.iter().find(|log| log.id == id)?;
+        Some(Shard { base_url: log.base_url.clone(), origin, log: log.clone() })
+    }
+
     fn is_named_in(&self, entry: &Value) -> bool {
         entry["signature"]["verifier"]["publicKey"]["rawBytes"] == self.encoded_key
     }
 }
 
 impl Shard {
+    pub fn id(&self) -> Hash {
+        self.log.id
+    }
+
     /// The key that opens this shard's checkpoints.
     pub fn verifier_key(&self) -> Result<VerifierKey, KeyError> {
         let (kind, public) = self.log.key.for_notes();

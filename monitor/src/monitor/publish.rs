@@ -1,0 +1,102 @@
+//! Turning the store into a signed statement, a report and a status, and putting them in their files.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use onlooker_evidence::report;
+use onlooker_evidence::statement::{self, Standing, Statement};
+use onlooker_host::files;
+use onlooker_host::time::now;
+use tokio::task::block_in_place;
+
+use super::{END, POLLS};
+use crate::clock::Clock;
+use crate::ledger::Ledger;
+use crate::options::Options;
+use crate::rules::witnessing;
+use crate::source::Source;
+use crate::state::{State, VKEY_FILE};
+use crate::status::{self, Polls, Status};
+use crate::tree::stored::{self, StoredTree};
+use crate::{public, reports};
+
+pub(super) struct Published {
+    pub statement: Arc<Statement>,
+    pub status: Status,
+}
+
+/// `finished` says that a poll has just read everything. Without that or a conflict, `report.json` stays as it was.
+pub(super) fn publish(options: &Options, source: &dyn Source, state: &State, finished: bool) -> Result<Published> {
+    let State { store, signer, .. } = state;
+    let (dir, folder) = (&options.state, options.state.join(public::FOLDER));
+    store.take_news();
+    let published = store.write(Clock::default(), |ledger| describe(ledger, options, source, state))?;
+    let Published { statement, status } = &published;
+    store.sync()?;
+
+    let emptied = !folder.join(VKEY_FILE).exists();
+    files::create_dir(&folder)?;
+    store.write(Clock::default(), |ledger| public::write_trees(ledger, &folder, emptied))?;
+    block_in_place(|| {
+        let was_ever_in_conflict = statement.findings.iter().any(|finding| finding.standing != Standing::Warning);
+        let signed = statement.sign(signer);
+        files::write_atomic(&folder.join(statement::FILE_NAME), &signed)?;
+        if finished || was_ever_in_conflict {
+            let signed = if source.has_tree() { reports::latest(statement).sign(signer) } else { signed };
+            [&folder, dir]
+                .into_iter()
+                .try_for_each(|place| files::write_atomic(&place.join(report::FILE_NAME), &signed))?;
+        }
+        if emptied {
+            files::write_atomic(&folder.join(VKEY_FILE), format!("{}\n", signer.vkey()).as_bytes())?;
+        }
+        files::write_atomic(&dir.join(status::FILE_NAME), &serde_json::to_vec(status)?)
+    })?;
+    Ok(published)
+}
+
+fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: &State) -> Result<Published> {
+    let polls: Polls = ledger.fact(POLLS)?.unwrap_or_default();
+    let (findings, findings_omitted) = ledger.findings()?;
+    let mut rules_checked: Vec<String> = source.rules().into_iter().map(Into::into).collect();
+    // A finding outlives the flag that turned its rule on.
+    for finding in &findings {
+        if finding.standing == Standing::Conflict && !rules_checked.contains(&finding.rule) {
+            rules_checked.push(finding.rule.clone());
+        }
+    }
+    if findings.iter().any(|finding| finding.standing == Standing::Conflict) {
+        stored::vouch(ledger)?;
+    }
+    let mut statement = Statement {
+        format: statement::FORMAT.into(),
+        kind: options.kind.name(),
+        origin: source.origin().into(),
+        watched_since: polls.watched_since,
+        time: now(),
+        checked_at: polls.checked_at,
+        records_checked: true,
+        rules_checked,
+        trees: Vec::new(),
+        findings,
+        findings_omitted,
+        end: ledger.fact(END)?,
+        closed_at_seq: None,
+        details: serde_json::Value::Null,
+    };
+    source.describe(ledger, &mut statement)?;
+
+    let (trees, details) = (std::mem::take(&mut statement.trees), statement.details.take());
+    let main = StoredTree::find(ledger, source.origin())?;
+    let status = Status {
+        monitor: state.signer.vkey().clone(),
+        statement: Statement { trees: trees.iter().take(1).cloned().collect(), ..statement.clone() },
+        registries: trees.len().saturating_sub(1) as u64,
+        log_size: main.as_ref().map_or(0, |tree| tree.head.size),
+        read_size: main.map_or(0, |tree| tree.read),
+        every_s: options.every.as_secs_f64(),
+        polls,
+        witnesses: witnessing::statuses(ledger)?,
+    };
+    Ok(Published { statement: Statement { trees, details, ..statement }.into(), status })
+}

@@ -1,0 +1,92 @@
+//! Writing `DIR/public/`. Tiles come first and the statement last, so a reader finds all that a statement names.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use onlooker_host::files;
+use onlooker_tlog::tile::Tile;
+
+use crate::ledger::Ledger;
+use crate::tree::stored::read_tile;
+
+pub const FOLDER: &str = "public";
+/// Up to this many files are synced one by one. After a catch-up, syncing the file system once is far quicker.
+const FEW_FILES: usize = 16;
+
+/// Writes the tiles and notes that the folder lacks. If it was `emptied`, that is all of them.
+pub(crate) fn write_trees(ledger: &Ledger<'_>, folder: &Path, emptied: bool) -> Result<()> {
+    if emptied {
+        ledger.execute("UPDATE trees SET published = NULL, note_published = 0", [])?;
+    }
+    // A note is served only once the tiles reach its size.
+    let due = "SELECT id, path, start, published, vouched_size, iif(vouched_size = head_size AND NOT note_published, note, NULL) AS due
+               FROM trees WHERE path IS NOT NULL AND (published IS NOT vouched_size OR due IS NOT NULL)";
+    let mut writer = Writer { folder, written: 0 };
+    for tree in ledger.rows(due, [], |row| <(i64, String, u64, Option<u64>, u64, Option<String>)>::try_from(row))? {
+        let (id, path, start, published, size, note) = tree;
+        let old_size = published.unwrap_or(start);
+        let edge: BTreeSet<_> = Tile::edge(size).collect();
+        for tile in Tile::added(old_size, size)
+            .filter(|tile| published.is_some() || tile.is_full())
+            .chain(edge.into_iter().filter(|_| published.is_none()))
+        {
+            writer.write(&format!("{path}{}", tile.path()), &read_tile(ledger, id, tile)?)?;
+        }
+        if let Some(note) = &note {
+            writer.write(&format!("{path}checkpoint"), note.as_bytes())?;
+        }
+        // Readers fall back on the full tile, as c2sp.org/tlog-tiles has them do.
+        for filled in
+            Tile::edge(old_size).filter(|old| Tile::in_tree(old.level, old.index, size).is_some_and(Tile::is_full))
+        {
+            let _ = fs::remove_dir_all(files::parent(&folder.join(&path).join(filled.path())));
+        }
+        let sql = "UPDATE trees SET published = ?, note_published = note_published OR ? WHERE id = ?";
+        ledger.execute(sql, (size, note.is_some(), id))?;
+    }
+    writer.finish()
+}
+
+struct Writer<'a> {
+    folder: &'a Path,
+    written: usize,
+}
+
+impl Writer<'_> {
+    fn write(&mut self, name: &str, content: &[u8]) -> Result<()> {
+        let path = self.folder.join(name);
+        self.written += 1;
+        if self.written <= FEW_FILES {
+            files::create_dir(files::parent(&path))?;
+            return files::write_atomic(&path, content);
+        }
+        let staged: PathBuf = path.with_file_name(".staged");
+        let write = || {
+            fs::create_dir_all(files::parent(&path))?;
+            fs::write(&staged, content)?;
+            fs::rename(&staged, &path)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn finish(self) -> Result<()> {
+        if self.written > FEW_FILES {
+            sync_file_system(&File::open(self.folder)?)
+                .with_context(|| format!("cannot sync {}", self.folder.display()))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn sync_file_system(folder: &File) -> rustix::io::Result<()> {
+    rustix::fs::syncfs(folder)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn sync_file_system(_: &File) -> rustix::io::Result<()> {
+    rustix::fs::sync();
+    Ok(())
+}

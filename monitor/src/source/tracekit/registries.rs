@@ -1,0 +1,190 @@
+//! Finding and reading the tenants' registries.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use onlooker_evidence::tracekit::{Leaf, is_registry_origin, registry_keys};
+use onlooker_tlog::log_list;
+use onlooker_tlog::merkle::leaf_hash;
+
+use super::Tracekit;
+use crate::finding::{AVAILABILITY, Fault};
+use crate::ledger::Ledger;
+use crate::poll::Poll;
+use crate::rules::leaves::{self, OVERDUE, leaf_fault};
+use crate::rules::leaves_by_hash;
+use crate::rules::log_chain::LogChain;
+use crate::source::tiled::Reading;
+use crate::tree::stored::StoredTree;
+use crate::tree::{Entry, Format, Framing, Reader, STUCK, Start, Stop, Tree, Unreadable};
+
+const MAX_REGISTRIES: usize = 50_000;
+const MAX_LIST_BYTES: usize = 24 << 20;
+const LIST: &str = "logs/v0";
+
+impl Tracekit {
+    pub(super) fn registry(&self, origin: &str) -> Result<Tree> {
+        let main = &self.log.tree;
+        let folder = origin.strip_prefix(&main.origin).context("not a registry of this log")?.trim_start_matches('/');
+        Ok(Tree {
+            origin: origin.into(),
+            keys: registry_keys(&main.keys, &main.origin, origin)?,
+            remote: main.remote.under(folder),
+            path: Some(format!("{folder}/")),
+            ..main.clone()
+        })
+    }
+
+    /// The list is unsigned, so a registry whose note ever opened is followed whether or not it is still listed.
+    pub(super) async fn read_registries(&self, poll: &Poll<'_>, reading: &Reading) -> Result<()> {
+        let known = "SELECT origin FROM trees WHERE path <> ''";
+        let mut origins: BTreeSet<String> =
+            poll.write(|ledger| ledger.rows(known, [], |row| row.get(0)))?.into_iter().collect();
+        match self.listed(&origins).await {
+            Ok(mut listed) => origins.append(&mut listed),
+            Err(problem) => {
+                let fault = Fault::new(
+                    AVAILABILITY,
+                    format!("{STUCK}{LIST}"),
+                    format!("the list of registries: {}", problem.public()),
+                );
+                self.log.tree.give_up(poll, problem.into(), false)?;
+                if reading.serves_entries {
+                    poll.write(|ledger| ledger.lapse(fault, self.log.tree.availability_window))?;
+                }
+            }
+        }
+        let reads = stream::iter(origins).map(|origin| self.read_registry(poll, origin, reading));
+        let ahead: Vec<_> = reads
+            .buffer_unordered(2 * self.log.tree.remote.width())
+            .try_filter_map(async |ahead| Ok(ahead))
+            .try_collect()
+            .await?;
+        if !poll.has_read_everything() {
+            return Ok(());
+        }
+        poll.write(|ledger| {
+            ahead
+                .iter()
+                .try_for_each(|(origin, index)| leaves::past_the_log(ledger, origin, *index, self.leaf_window))?;
+            let report_missing =
+                if self.log.reads_records { leaves::report_missing } else { leaves_by_hash::report_missing };
+            report_missing(ledger, self.leaf_window)?;
+            ledger.sweep(OVERDUE)
+        })
+    }
+
+    /// The registries that the log lists, but for the `known` ones.
+    async fn listed(&self, known: &BTreeSet<String>) -> Result<BTreeSet<String>, Unreadable> {
+        let list = self.log.tree.remote.get(LIST, MAX_LIST_BYTES).await?;
+        let malformed = |line: usize| Unreadable::Wrong(format!("{LIST} is not a list of logs at line {line}"));
+        let mut new = BTreeSet::new();
+        for log in log_list::entries(str::from_utf8(&list).map_err(|_| malformed(1))?)
+            .map_err(|error| malformed(error.line))?
+        {
+            let origin = log.map_err(|error| malformed(error.line))?.origin;
+            if is_registry_origin(&origin, &self.log.tree.origin) && !known.contains(&origin) {
+                new.insert(origin);
+            }
+            if known.len() + new.len() > MAX_REGISTRIES {
+                return Err(Unreadable::Wrong(format!("{LIST} names more than {MAX_REGISTRIES} registries")));
+            }
+        }
+        Ok(new)
+    }
+
+    /// Gives the origin and index of a leaf that has to wait for its record.
+    async fn read_registry(&self, poll: &Poll<'_>, origin: String, reading: &Reading) -> Result<Option<(String, u64)>> {
+        let tree = self.registry(&origin)?;
+        let outcome: Result<_, Stop> = async {
+            let served = match tree.fetch_note().await {
+                // A new registry is listed before its first note.
+                Err(problem)
+                    if problem.is_not_found() && poll.write(|ledger| StoredTree::find(ledger, &origin))?.is_none() =>
+                {
+                    return Ok(None);
+                }
+                served => served?,
+            };
+            let mut view = tree.advance(poll, served, Start::Entry(0)).await?;
+            let mut reader = Leaves { source: self, origin: &origin, tree: view.stored.id, records_read: reading.read };
+            tree.read(poll, &mut view, &mut reader).await?;
+            Ok((view.stored.read < view.stored.head.size).then_some(view.stored.read))
+        }
+        .await;
+        match outcome {
+            Ok(waiting) => Ok(waiting.map(|index| (origin, index))),
+            Err(stop) => tree.give_up(poll, stop, reading.serves_entries).map(|()| None),
+        }
+    }
+
+    pub(super) async fn place_registry_sightings(&self, poll: &Poll<'_>) -> Result<()> {
+        let sql = "SELECT DISTINCT origin FROM sightings";
+        for origin in poll.write(|ledger| ledger.rows(sql, [], |row| row.get::<_, String>(0)))? {
+            if is_registry_origin(&origin, &self.log.tree.origin) {
+                self.registry(&origin)?.place_sightings(poll).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct LeafFormat;
+
+impl Format for LeafFormat {
+    type Item = Option<Leaf>;
+    const FRAMING: Framing = Framing::LengthPrefixed;
+
+    fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<Self::Item>>, Option<String>) {
+        (
+            entries
+                .iter()
+                .map(|entry| Entry { leaf: leaf_hash(entry), item: Leaf::parse(entry), kept_bytes: 0 })
+                .collect(),
+            None,
+        )
+    }
+}
+
+struct Leaves<'a> {
+    source: &'a Tracekit,
+    origin: &'a str,
+    tree: i64,
+    records_read: u64,
+}
+
+impl Reader for Leaves<'_> {
+    type Format = LeafFormat;
+
+    fn format(&self) -> Arc<LeafFormat> {
+        Arc::new(LeafFormat)
+    }
+
+    fn apply(&mut self, ledger: &Ledger<'_>, first: u64, mut items: Vec<Option<Leaf>>) -> Result<usize> {
+        items.truncate(items.iter().take_while(|leaf| leaf.is_none_or(|leaf| leaf.seq < self.records_read)).count());
+        let mut leaves = Vec::new();
+        for (index, leaf) in (first..).zip(&items) {
+            match leaf {
+                Some(leaf) => leaves.push((index, leaf)),
+                None => ledger.proof(leaf_fault(self.origin, index, "is not 89 bytes of a known type"))?,
+            }
+        }
+        if self.source.log.reads_records {
+            let mut registry = leaves::Registry::load(ledger, self.origin, LogChain::load(ledger)?.log_id)?;
+            leaves.into_iter().try_for_each(|(index, leaf)| registry.step(ledger, index, leaf))?;
+            registry.save(ledger)?;
+        } else if let Some(records) = StoredTree::find(ledger, &self.source.log.tree.origin)? {
+            let in_tree =
+                records.hashes(ledger, &leaves.iter().map(|(_, leaf)| leaf.seq..leaf.seq + 1).collect::<Vec<_>>())?;
+            let mut registry = leaves_by_hash::Registry::load(ledger, self.origin, self.tree)?;
+            leaves
+                .into_iter()
+                .zip(in_tree)
+                .try_for_each(|((index, leaf), hash)| registry.step(ledger, index, leaf, hash))?;
+            registry.save(ledger)?;
+        }
+        Ok(items.len())
+    }
+}

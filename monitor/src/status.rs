@@ -1,0 +1,63 @@
+//! How the watch of one log is going, for its operator. Unlike the statement, none of this is signed.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use onlooker_evidence::statement::{self, Statement};
+use onlooker_host::files;
+use onlooker_tlog::VerifierKey;
+use serde::{Deserialize, Serialize};
+
+pub const FILE_NAME: &str = "status.json";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub monitor: VerifierKey,
+    /// The latest statement, without its registries and details.
+    pub statement: Statement,
+    pub registries: u64,
+    /// The size of the log, as far as we know, and how much of it has been read.
+    pub log_size: u64,
+    pub read_size: u64,
+    pub every_s: f64,
+    pub polls: Polls,
+    pub witnesses: Vec<WitnessStatus>,
+}
+
+/// Times are Unix seconds.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Polls {
+    pub watched_since: u64,
+    /// When the last finished poll began, and when the last one of any outcome ended.
+    pub checked_at: Option<u64>,
+    pub polled_at: Option<u64>,
+    pub finished: u64,
+    pub unfinished: u64,
+    pub unfinished_in_a_row: u32,
+    /// Why the last poll did not finish.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WitnessStatus {
+    pub vkey: VerifierKey,
+    /// The latest that it was seen to cosign.
+    pub last: Option<Cosigned>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cosigned {
+    pub size: u64,
+    pub time: u64,
+    /// From the last entry's time to the cosignature's. Where entries have no time, from when we first saw that size.
+    pub delay_s: u64,
+}
+
+impl Status {
+    /// As the monitor of `dir` last wrote it.
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join(FILE_NAME);
+        serde_json::from_slice(&files::read(&path, statement::MAX_BYTES as u64)?)
+            .with_context(|| format!("{} is damaged", path.display()))
+    }
+}

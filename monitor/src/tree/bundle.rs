@@ -1,0 +1,169 @@
+//! Downloading one entry bundle and decoding it on the shared pool of cores. A bundle of large records runs to
+//! gigabytes, so it is decoded as it arrives and only each entry's summary is kept.
+
+use std::sync::Arc;
+
+use onlooker_tlog::Hash;
+use onlooker_tlog::tile::{self, Tile};
+use tokio::sync::oneshot;
+
+use super::remote::{or_full, with_retries};
+use super::{Remote, Unreadable};
+
+/// More than an ordinary bundle of records, so that one is decoded after its connection is free again.
+const BATCH_BYTES: usize = 512 << 10;
+/// Escapes can make a 1 MiB record a line of 3 MiB.
+const MAX_LINE_BYTES: usize = 6 << 20;
+const MAX_KEPT_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Framing {
+    /// Tracekit's records.
+    Lines,
+    /// C2SP entry bundles.
+    LengthPrefixed,
+    /// Level-0 hash tiles, read in place of the entries.
+    Hashes,
+}
+
+impl Framing {
+    pub(super) fn split(self, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+        match self {
+            Self::Lines => memchr::memchr(b'\n', bytes).map(|end| (&bytes[..end], &bytes[end + 1..])),
+            Self::LengthPrefixed => tile::split_entry(bytes),
+            Self::Hashes => bytes.split_at_checked(size_of::<Hash>()),
+        }
+    }
+
+    fn max_entry_bytes(self) -> usize {
+        match self {
+            Self::Lines => MAX_LINE_BYTES + 1,
+            Self::LengthPrefixed => 2 + usize::from(u16::MAX),
+            Self::Hashes => size_of::<Hash>(),
+        }
+    }
+}
+
+pub(crate) struct Entry<T> {
+    /// The leaf hash that the entry claims.
+    pub leaf: Hash,
+    pub item: T,
+    /// How much memory `item` holds beyond its own size.
+    pub kept_bytes: usize,
+}
+
+/// The work on entries that needs no state, and so can run on any core in any order.
+pub(crate) trait Format: Send + Sync + 'static {
+    type Item: Send + 'static;
+    const FRAMING: Framing;
+
+    /// Decodes up to the first entry that is malformed, and then says, in our own words, what is wrong with that one.
+    fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<Self::Item>>, Option<String>);
+}
+
+pub(crate) struct HashesOnly;
+
+impl Format for HashesOnly {
+    type Item = ();
+    const FRAMING: Framing = Framing::Hashes;
+
+    fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<()>>, Option<String>) {
+        let leaves = entries.iter().map_while(|bytes| Hash::from_slice(bytes));
+        (leaves.map(|leaf| Entry { leaf, item: (), kept_bytes: 0 }).collect(), None)
+    }
+}
+
+/// The wanted entries of a bundle, not yet bound to a root. If some are lacking, `problem` says why.
+pub(super) struct Bundle<T> {
+    pub entries: Vec<Entry<T>>,
+    pub problem: Option<Unreadable>,
+}
+
+/// The entries of `tile` but for the first `skip`.
+pub(super) async fn fetch<F: Format>(remote: Remote, format: Arc<F>, tile: Tile, skip: usize) -> Bundle<F::Item> {
+    let (remote, format) = (&remote, &format);
+    let attempt = |served: Tile| with_retries(move || download(remote, format, served, skip, tile.width.into()));
+    or_full(tile, attempt).await.unwrap_or_else(|problem| Bundle { entries: Vec::new(), problem: Some(problem) })
+}
+
+async fn download<F: Format>(
+    remote: &Remote,
+    format: &Arc<F>,
+    served: Tile,
+    skip: usize,
+    width: usize,
+) -> Result<Bundle<F::Item>, Unreadable> {
+    let path = if F::FRAMING == Framing::Hashes { served.path() } else { served.entries_path() };
+    let failed = |error| Unreadable::Fetch { path: path.clone(), error };
+    let mut connection = remote.connection().await;
+    let limit = usize::from(served.width) * F::FRAMING.max_entry_bytes();
+    let mut body = Some(remote.client.stream(&remote.url(&path), limit).await.map_err(failed)?);
+    let mut decoder = Decoder { buffer: Vec::new(), seen: 0, skip, width, entries: Vec::new(), problem: None };
+    let mut decode_at = BATCH_BYTES;
+    while let Some(download) = &mut body {
+        match download.chunk().await.map_err(failed)? {
+            Some(chunk) => decoder.buffer.extend_from_slice(&chunk),
+            None => (body, connection) = (None, None),
+        }
+        if body.is_none() || decoder.buffer.len() >= decode_at {
+            decoder = decoder.run_on_pool(Arc::clone(format)).await?;
+            decode_at = decoder.buffer.len() + BATCH_BYTES;
+            if decoder.seen == width || decoder.problem.is_some() {
+                break;
+            }
+        }
+    }
+    drop(connection);
+    let position = served.span().start + (skip + decoder.entries.len()) as u64;
+    let problem = decoder.problem.or_else(|| (decoder.seen < width).then(|| format!("{path} ends before it")));
+    let problem = problem.map(|problem| Unreadable::Wrong(format!("entry {position}: {problem}")));
+    Ok(Bundle { entries: decoder.entries, problem })
+}
+
+struct Decoder<T> {
+    buffer: Vec<u8>,
+    seen: usize,
+    skip: usize,
+    width: usize,
+    entries: Vec<Entry<T>>,
+    problem: Option<String>,
+}
+
+impl<T: Send + 'static> Decoder<T> {
+    async fn run_on_pool<F: Format<Item = T>>(mut self, format: Arc<F>) -> Result<Self, Unreadable> {
+        let (done, result) = oneshot::channel();
+        rayon::spawn_fifo(move || {
+            self.run(format.as_ref());
+            // The poll may have ended in the meantime.
+            let _ = done.send(self);
+        });
+        result.await.map_err(|_| Unreadable::Wrong("decoding was cut short".into()))
+    }
+
+    /// Decodes the whole entries in the buffer, and leaves the rest there.
+    fn run<F: Format<Item = T>>(&mut self, format: &F) {
+        let (mut rest, mut wanted, max) = (self.buffer.as_slice(), Vec::new(), F::FRAMING.max_entry_bytes());
+        while let Some((entry, later)) =
+            F::FRAMING.split(rest).filter(|(entry, _)| self.seen < self.width && entry.len() <= max)
+        {
+            if self.seen >= self.skip {
+                wanted.push(entry);
+            }
+            (rest, self.seen) = (later, self.seen + 1);
+        }
+        let (entries, problem) = format.decode(&wanted);
+        self.entries.extend(entries);
+        let too_long = self.seen < self.width && rest.len() > max;
+        self.problem = problem.or_else(|| too_long.then(|| format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)));
+        let mut kept = 0;
+        if let Some(last) = self.entries.iter().position(|entry| {
+            kept += entry.kept_bytes;
+            kept > MAX_KEPT_BYTES
+        }) {
+            // The next request starts from the entry after these.
+            self.entries.truncate(last + 1);
+            (self.seen, self.problem) = (self.width, None);
+        }
+        self.buffer.drain(..self.buffer.len() - rest.len());
+    }
+}

@@ -1,0 +1,128 @@
+//! Catching up: fetch ahead, decode on all cores, bind to the root, apply in order. Memory does not depend on the backlog.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use onlooker_tlog::tile::{ProvedTiles, Tile, WIDTH};
+use onlooker_tlog::{Hash, merkle};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::bundle::{self, Bundle, Format};
+use super::{Stop, Tree, Unreadable, View};
+use crate::ledger::Ledger;
+use crate::poll::Poll;
+
+/// How many bundles one tree has under way for each of its connections.
+const AHEAD_PER_CONNECTION: usize = 2;
+/// Across all logs of the process. Every tree gets its next bundle regardless, so no log can starve another.
+static READ_AHEAD: Semaphore = Semaphore::const_new(64);
+
+/// The rules' side of a tree.
+pub(crate) trait Reader {
+    type Format: Format;
+
+    fn format(&self) -> Arc<Self::Format>;
+
+    /// Takes entries that are bound to the root, with the position of the first, and says how many it got through.
+    /// Reading stops there for this poll if that is not all of them.
+    fn apply(
+        &mut self,
+        _ledger: &Ledger<'_>,
+        _first: u64,
+        items: Vec<<Self::Format as Format>::Item>,
+    ) -> Result<usize> {
+        Ok(items.len())
+    }
+}
+
+impl Reader for super::HashesOnly {
+    type Format = Self;
+
+    fn format(&self) -> Arc<Self> {
+        Arc::new(Self)
+    }
+}
+
+impl Tree {
+    /// Reads up to the head, or to where `reader` stops.
+    pub async fn read(&self, poll: &Poll<'_>, view: &mut View, reader: &mut (impl Reader + Send)) -> Result<(), Stop> {
+        let View { stored, tiles } = view;
+        let size = stored.head.size;
+        let show = |read| self.is_main().then(|| poll.progress.set(read, size));
+        show(stored.read);
+        if stored.read == size {
+            return Ok(());
+        }
+        let mut frontier = poll.write(|ledger| stored.frontier(ledger))?;
+        let (mut under_way, mut requested) = (VecDeque::new(), stored.read);
+        while stored.read < size {
+            while let Some(tile) = Tile::in_tree(0, requested / WIDTH, size).filter(|_| requested < size) {
+                let permit = READ_AHEAD.try_acquire().ok();
+                if !under_way.is_empty()
+                    && (permit.is_none() || under_way.len() >= self.remote.width() * AHEAD_PER_CONNECTION)
+                {
+                    break;
+                }
+                let download = bundle::fetch(self.remote.clone(), reader.format(), tile, (requested % WIDTH) as usize);
+                under_way.push_back((tile, AbortOnDropHandle::new(tokio::spawn(download)), permit));
+                requested = tile.span().end;
+            }
+            let (tile, download, _permit) = under_way.pop_front().context("no bundle is under way")?;
+            let Bundle { entries, problem } = download.await.context("a download failed")?;
+            let (mut leaves, mut items): (Vec<_>, Vec<_>) =
+                entries.into_iter().map(|entry| (entry.leaf, entry.item)).unzip();
+            let (bound, unbound) = self.bind(tiles, tile, stored.read, &leaves).await;
+            items.truncate(bound);
+            let applied = poll.write(|ledger| {
+                let applied = reader.apply(ledger, stored.read, items)?;
+                leaves.truncate(applied);
+                stored.append(ledger, &mut frontier, &leaves)?;
+                Ok(applied)
+            })?;
+            show(stored.read);
+            if applied < bound {
+                return Ok(());
+            }
+            if let Some(problem) = unbound.or(problem) {
+                return Err(problem.into());
+            }
+            if stored.read < tile.span().end {
+                // The bundle held more than we keep at once.
+                under_way.clear();
+                requested = stored.read;
+            }
+            tiles.forget_before(stored.read);
+        }
+        Ok(())
+    }
+
+    /// How many of `leaves`, from position `first` of `tile`, the root commits to, and why the next one is not.
+    async fn bind(
+        &self,
+        tiles: &mut ProvedTiles,
+        tile: Tile,
+        first: u64,
+        leaves: &[Hash],
+    ) -> (usize, Option<Unreadable>) {
+        if leaves.is_empty() {
+            return (0, None);
+        }
+        // A whole bundle has one hash in the level above, which saves fetching level 0.
+        if leaves.len() as u64 == WIDTH {
+            match self.remote.prove(tiles, &[tile.span()]).await {
+                Ok(hash) if hash == [merkle::root(leaves)] => return (leaves.len(), None),
+                Ok(_) => {}
+                Err(problem) => return (0, Some(problem)),
+            }
+        }
+        if let Err(problem) = self.remote.prove(tiles, std::slice::from_ref(&(first..first + 1))).await {
+            return (0, Some(problem));
+        }
+        let signed = tiles.tile(0, tile.index).unwrap_or_default().iter().skip((first % WIDTH) as usize);
+        let bound = signed.zip(leaves).take_while(|(signed, leaf)| signed == leaf).count();
+        let wrong = || Unreadable::Wrong(format!("entry {} is not the one that the tree holds", first + bound as u64));
+        (bound, (bound < leaves.len()).then(wrong))
+    }
+}

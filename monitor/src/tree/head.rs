@@ -1,0 +1,163 @@
+//! Taking the note that the log serves as the tree's new head.
+
+use anyhow::Result;
+use onlooker_tlog::merkle::Path;
+use onlooker_tlog::tile::{self, ProvedTiles, TileError};
+use onlooker_tlog::{Fork, Frontier, Note, SignedCheckpoint, note};
+
+use super::compare::Relation;
+use super::stored::StoredTree;
+use super::{Stop, Tree, Unreadable, sightings};
+use crate::ledger::Ledger;
+use crate::poll::Poll;
+use crate::rules::witnessing;
+
+/// Reports are strict JSON, whose numbers end here.
+const MAX_SIZE: u64 = (1 << 53) - 1;
+
+/// Where to begin reading a tree that is new to the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Entry(u64),
+    Latest,
+}
+
+/// A note as the log served it.
+pub(crate) struct Served {
+    pub checkpoint: SignedCheckpoint,
+    /// What we keep. Of the log's own tree that includes the lines of witnesses that only our readers pin.
+    note: String,
+}
+
+/// A tree whose head is the served note.
+pub(crate) struct View {
+    pub stored: StoredTree,
+    pub tiles: ProvedTiles,
+}
+
+impl Tree {
+    pub async fn fetch_note(&self) -> Result<Served, Unreadable> {
+        let bytes = self.remote.get("checkpoint", note::MAX_BYTES).await?;
+        let checkpoint = (self.open_served)(&bytes, self)
+            .map_err(|error| Unreadable::Wrong(format!("its checkpoint does not open: {error}")))?;
+        let note = if self.is_main() { String::from_utf8_lossy(&bytes).into() } else { checkpoint.note() };
+        Ok(Served { checkpoint, note })
+    }
+
+    /// Makes `served` the head, if it is proved to extend the one before.
+    pub async fn advance(&self, poll: &Poll<'_>, served: Served, start: Start) -> Result<View, Stop> {
+        let Served { checkpoint, note } = served;
+        let mut tiles = ProvedTiles::new(checkpoint.size, checkpoint.root);
+        let stored = poll.write(|ledger| StoredTree::find(ledger, &self.origin))?;
+        let proved = match stored {
+            _ if checkpoint.size > MAX_SIZE => Err(Unreadable::Wrong("it claims 2^53 entries or more".into()).into()),
+            Some(stored) if checkpoint.size > stored.head.size => {
+                self.extend(poll, stored, &checkpoint, &mut tiles).await
+            }
+            Some(stored) => self.repeat(poll, stored, &checkpoint).await,
+            None => self.begin(poll, &checkpoint, &note, &mut tiles, start).await,
+        };
+        if let Err(Stop::Unreadable(_)) = proved {
+            poll.write(|ledger| sightings::add(ledger, &checkpoint, "the log"))?;
+        }
+        let mut stored = proved?;
+        poll.write(|ledger| {
+            let earlier = self.open(stored.note.as_bytes()).ok().filter(|_| self.is_main());
+            let kept = earlier.map_or(note.clone(), |earlier| with_cosignatures(note, &earlier));
+            stored.set_head(ledger, &checkpoint, kept)?;
+            self.credit_witnesses(ledger, &checkpoint, true)
+        })?;
+        Ok(View { stored, tiles })
+    }
+
+    async fn begin(
+        &self,
+        poll: &Poll<'_>,
+        checkpoint: &SignedCheckpoint,
+        note: &str,
+        tiles: &mut ProvedTiles,
+        start: Start,
+    ) -> Result<StoredTree, Stop> {
+        let start = match start {
+            Start::Entry(entry) if entry > checkpoint.size => {
+                return Err(Stop::Reported(format!(
+                    "it has {} entries, so it cannot be read from {entry}",
+                    checkpoint.size
+                )));
+            }
+            Start::Entry(entry) => entry,
+            Start::Latest => checkpoint.size,
+        };
+        self.remote.prove(tiles, std::slice::from_ref(&(0..start))).await?;
+        let held =
+            |edge: tile::Tile| tiles.tile(edge.level, edge.index).map(tile::to_bytes).ok_or(TileError::Length(edge));
+        let frontier = Frontier::load(start, held).map_err(Unreadable::from)?;
+        Ok(poll.write(|ledger| StoredTree::create(ledger, self.path.as_deref(), checkpoint, note, &frontier))?)
+    }
+
+    async fn extend(
+        &self,
+        poll: &Poll<'_>,
+        stored: StoredTree,
+        checkpoint: &SignedCheckpoint,
+        tiles: &mut ProvedTiles,
+    ) -> Result<StoredTree, Stop> {
+        let mut nodes = Path::consistency(stored.head.size, checkpoint.size).unwrap_or_default().nodes();
+        nodes.push(0..stored.head.size);
+        let mut proof = self.remote.prove(tiles, &nodes).await?;
+        match proof.pop().filter(|&root| root != stored.head.root) {
+            None => Ok(stored),
+            Some(prefix_root) => {
+                let fork = Fork { notes: [self.trimmed(&stored.note), checkpoint.note()], prefix_root, proof };
+                poll.write(|ledger| self.report_fork(ledger, fork))?;
+                Err(forked())
+            }
+        }
+    }
+
+    /// A note no larger than the head.
+    async fn repeat(
+        &self,
+        poll: &Poll<'_>,
+        stored: StoredTree,
+        checkpoint: &SignedCheckpoint,
+    ) -> Result<StoredTree, Stop> {
+        match self.compare(poll, &stored, checkpoint).await? {
+            Relation::Fork => Err(forked()),
+            Relation::Prefix if checkpoint.size == stored.head.size => Ok(stored),
+            Relation::Prefix => {
+                let (size, ours) = (checkpoint.size, stored.head.size);
+                Err(Unreadable::Wrong(format!("it serves a checkpoint of size {size} after one of size {ours}")).into())
+            }
+        }
+    }
+
+    /// Remembers the pinned cosignatures on a note of our history.
+    pub(super) fn credit_witnesses(
+        &self,
+        ledger: &Ledger<'_>,
+        checkpoint: &SignedCheckpoint,
+        served: bool,
+    ) -> Result<()> {
+        if self.is_main() { witnessing::remember(ledger, checkpoint, served) } else { Ok(()) }
+    }
+
+    /// A stored note without the lines that nobody verified.
+    pub(super) fn trimmed(&self, note: &str) -> String {
+        self.open(note.as_bytes()).map_or_else(|_| note.into(), |opened| opened.note())
+    }
+}
+
+fn forked() -> Stop {
+    Stop::Reported("it serves another history than the one that we follow".into())
+}
+
+/// `note`, plus the cosignatures of `other` by witnesses that are not on it yet, if the two have one text.
+pub(super) fn with_cosignatures(note: String, other: &SignedCheckpoint) -> String {
+    let Some(parsed) = Note::parse(note.as_bytes()).ok().filter(|parsed| parsed.text == other.text()) else {
+        return note;
+    };
+    let absent = other.cosignatures().iter().filter(|new| !parsed.signatures.iter().any(|line| new.key.matches(line)));
+    let added: String = absent.map(|cosignature| cosignature.line.as_str()).collect();
+    note + &added
+}

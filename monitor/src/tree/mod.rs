@@ -1,0 +1,117 @@
+//! Following one tiled Merkle tree: checkpoint, consistency with the last one, entries, and their binding to the root.
+//!
+//! Bytes prove nothing until they are bound to a signed root. What cannot be bound is [`Unreadable`], never a fault.
+
+mod bundle;
+mod compare;
+mod entries;
+mod feed;
+mod head;
+mod opinions;
+mod remote;
+pub(crate) mod sightings;
+pub(crate) mod stored;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use onlooker_tlog::{NoteError, Policy, SignedCheckpoint, VerifierKey};
+
+pub(crate) use bundle::{Entry, Format, Framing, HashesOnly};
+pub(crate) use entries::Reader;
+pub(crate) use feed::Fed;
+pub use head::Start;
+pub(crate) use head::View;
+pub(crate) use opinions::{Contact, Contacts};
+pub(crate) use remote::{Remote, Unreadable};
+
+use crate::finding::{AVAILABILITY, Fault};
+use crate::ledger::Ledger;
+use crate::poll::Poll;
+
+/// The topic of every lapse about a tree that does not get past an entry.
+pub(crate) const STUCK: &str = "stuck/";
+
+/// Opens a note that the log serves, given its origin, the log's keys and the pinned witnesses.
+pub(crate) type OpenNote = fn(&[u8], &Tree) -> Result<SignedCheckpoint>;
+
+#[derive(Clone)]
+pub(crate) struct Tree {
+    pub origin: String,
+    pub keys: Vec<VerifierKey>,
+    pub policy: Arc<Policy>,
+    pub remote: Remote,
+    /// Its folder among what the monitor publishes, or `None` if it is not published.
+    pub path: Option<String>,
+    pub open_served: OpenNote,
+    pub availability_window: Duration,
+}
+
+/// Why a poll did not get to the end of a tree.
+pub(crate) enum Stop {
+    Unreadable(Unreadable),
+    /// A rule has already said why.
+    Reported(String),
+    /// Our own store failed.
+    Failed(anyhow::Error),
+}
+
+impl From<Unreadable> for Stop {
+    fn from(problem: Unreadable) -> Self {
+        Self::Unreadable(problem)
+    }
+}
+
+impl From<anyhow::Error> for Stop {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Tree {
+    /// Opens a note under the C2SP rules alone. One that came by way of a witness has only one of the log's lines.
+    pub fn open(&self, note: &[u8]) -> Result<SignedCheckpoint, NoteError> {
+        SignedCheckpoint::open(note, &self.origin, &self.keys, self.policy.witness_keys())
+            // A witness's bad line does not undo the log's signature.
+            .or_else(|_| SignedCheckpoint::open(note, &self.origin, &self.keys, []))
+    }
+
+    pub fn open_plain(note: &[u8], tree: &Self) -> Result<SignedCheckpoint> {
+        Ok(SignedCheckpoint::open(note, &tree.origin, &tree.keys, tree.policy.witness_keys())?)
+    }
+
+    /// The log's own tree, as opposed to a registry or another log that it anchors in.
+    pub fn is_main(&self) -> bool {
+        self.path.as_deref() == Some("")
+    }
+
+    /// The key of the lapse for being stuck at `position`. Its clock runs on when the cause changes.
+    pub fn stuck_key(&self, position: u64) -> String {
+        format!("{STUCK}{position}/{}", self.origin)
+    }
+
+    /// Leaves the poll unfinished for `stop`. If `withheld`, unreadable data also runs the availability window.
+    pub fn give_up(&self, poll: &Poll<'_>, stop: Stop, withheld: bool) -> Result<()> {
+        match stop {
+            Stop::Failed(error) => return Err(error),
+            Stop::Reported(problem) => poll.unfinished(format!("{}: {problem}", self.origin)),
+            Stop::Unreadable(problem) => {
+                if let Unreadable::Fetch { error, .. } = &problem {
+                    poll.heed(error);
+                }
+                poll.unfinished(format!("{}: {problem}", self.origin));
+                if withheld {
+                    poll.write(|ledger| self.withheld(ledger, &problem))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn withheld(&self, ledger: &Ledger<'_>, problem: &Unreadable) -> Result<()> {
+        let position = stored::StoredTree::find(ledger, &self.origin)?.map_or(0, |stored| stored.read);
+        let detail = format!("{} cannot be read past entry {position}: {}", self.origin, problem.public());
+        ledger.lapse(Fault::new(AVAILABILITY, self.stuck_key(position), detail), self.availability_window)
+    }
+}

@@ -1,0 +1,82 @@
+//! Second opinions: what witnesses and other monitors were shown. All that they bring must bear the log's own
+//! signature, so one that lies can cause no conflict, and all of them together get a few seconds.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::{join, join_all};
+use onlooker_evidence::statement::{self, Statement};
+use onlooker_host::text::printable;
+use onlooker_tlog::{Hash, note};
+
+use super::feed::Fed;
+use super::{Remote, Tree, sightings};
+use crate::poll::Poll;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_STATEMENT_BYTES: usize = 16 << 20;
+
+/// A witness or a peer, and where it answers.
+pub(crate) struct Contact {
+    pub key: onlooker_tlog::VerifierKey,
+    pub remote: Remote,
+}
+
+#[derive(Default)]
+pub(crate) struct Contacts {
+    pub witnesses: Vec<Contact>,
+    pub peers: Vec<Contact>,
+    pub fed: Vec<Fed>,
+}
+
+impl Contacts {
+    pub fn is_empty(&self) -> bool {
+        self.witnesses.is_empty() && self.peers.is_empty() && self.fed.is_empty()
+    }
+}
+
+impl Contact {
+    /// Gives `exchange` its time. A failure is the operator's to know, and nothing more.
+    pub async fn attempt(&self, exchange: impl Future<Output = Result<()>>) {
+        let outcome = tokio::time::timeout(PATIENCE, exchange).await;
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within {PATIENCE:?}"))) {
+            tracing::warn!("{}: {}", printable(self.key.name()), printable(&format!("{error:#}")));
+        }
+    }
+}
+
+impl Tree {
+    /// Feeds and asks everyone at once, and keeps what they say as sightings.
+    pub async fn consult(&self, poll: &Poll<'_>, contacts: &Contacts) {
+        let witnesses =
+            join_all(contacts.witnesses.iter().map(|witness| witness.attempt(self.ask_witness(poll, witness))));
+        let peers = join_all(contacts.peers.iter().map(|peer| peer.attempt(self.ask_peer(poll, peer))));
+        let fed = join_all(contacts.fed.iter().map(|fed| fed.witness.attempt(self.feed(poll, fed))));
+        join(join(witnesses, peers), fed).await;
+    }
+
+    async fn ask_witness(&self, poll: &Poll<'_>, witness: &Contact) -> Result<()> {
+        let path = format!("{}/checkpoint", Hash::of(&self.origin).to_hex());
+        let note = match witness.remote.get(&path, note::MAX_BYTES).await {
+            Err(problem) if problem.is_not_found() => return Ok(()),
+            note => self.open(&note?)?,
+        };
+        poll.write(|ledger| sightings::add(ledger, &note, &format!("the witness {}", witness.key.name())))
+    }
+
+    async fn ask_peer(&self, poll: &Poll<'_>, peer: &Contact) -> Result<()> {
+        let statement = Statement::open(&peer.remote.get(statement::FILE_NAME, MAX_STATEMENT_BYTES).await?, &peer.key)?;
+        let source = format!("the monitor {}", peer.key.name());
+        let note = statement.tree(&self.origin).and_then(|tree| self.open(tree.note.as_ref()?.as_bytes()).ok());
+        let forks = statement.findings.into_iter().filter_map(|finding| finding.fork);
+        let fork = forks.take(10).find(|fork| fork.verify(&self.origin, &self.keys, &[]).is_ok());
+        poll.write(|ledger| {
+            note.map(|note| sightings::add(ledger, &note, &source)).transpose()?;
+            let trimmed = fork.map(|fork| onlooker_tlog::Fork {
+                notes: fork.notes.each_ref().map(|note| self.trimmed(note)),
+                ..fork
+            });
+            trimmed.map_or(Ok(()), |fork| self.report_fork(ledger, fork))
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! Reading a tlog-tiles log over HTTP, within its limit on connections.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use onlooker_host::client::{Client, FetchError};
+use onlooker_tlog::Hash;
+use onlooker_tlog::tile::{ProvedTiles, Tile, TileError};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use url::Url;
+
+use super::{Framing, Stop};
+
+/// The waits before the second and third try. Longer trouble is left to the next poll.
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(2);
+
+/// Data that was not served, or that no signed root commits to. It may be a cache's or the network's doing.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unreadable {
+    #[error("{path}: {error}")]
+    Fetch { path: String, error: FetchError },
+    #[error(transparent)]
+    Tile(#[from] TileError),
+    /// In our own words, with nothing that the log served.
+    #[error("{0}")]
+    Wrong(String),
+}
+
+impl Unreadable {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Fetch { error, .. } if error.status().is_some_and(|status| status == 404))
+    }
+
+    /// For findings, which must not show the addresses of the operator's network.
+    pub fn public(&self) -> String {
+        match self {
+            Self::Fetch { path, error } => match error.status() {
+                Some(status) => format!("{path} is answered with {status}"),
+                None => format!("{path} does not arrive"),
+            },
+            other => other.to_string(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Remote {
+    pub client: Client,
+    base: Url,
+    width: usize,
+    connections: Arc<Semaphore>,
+}
+
+impl Remote {
+    pub fn new(client: Client, base: Url, connections: usize) -> Self {
+        Self { client, base, width: connections, connections: Semaphore::new(connections).into() }
+    }
+
+    /// How many connections it may have open.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// A folder of the same server. The two share their connections.
+    pub fn under(&self, folder: &str) -> Self {
+        Self { base: self.url(folder), ..self.clone() }
+    }
+
+    /// `path` is ours, never the log's.
+    pub fn url(&self, path: &str) -> Url {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
+        url
+    }
+
+    pub async fn connection(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.connections).acquire_owned().await.ok()
+    }
+
+    pub async fn get(&self, path: &str, limit: usize) -> Result<Bytes, Unreadable> {
+        let url = self.url(path);
+        with_retries(|| async {
+            let _connection = self.connection().await;
+            self.client.get(&url, limit).await.map_err(|error| Unreadable::Fetch { path: path.into(), error })
+        })
+        .await
+    }
+
+    /// For a file too long to hold.
+    pub async fn for_each_line(
+        &self,
+        path: &str,
+        limit: usize,
+        line_limit: usize,
+        mut take: impl FnMut(&[u8]) -> anyhow::Result<()>,
+    ) -> Result<(), Stop> {
+        let failed = |error| Unreadable::Fetch { path: path.into(), error };
+        let _connection = self.connection().await;
+        let (mut body, mut buffer) = (self.client.stream(&self.url(path), limit).await.map_err(failed)?, Vec::new());
+        while let Some(chunk) = body.chunk().await.map_err(failed)? {
+            buffer.extend_from_slice(&chunk);
+            let mut rest = buffer.as_slice();
+            while let Some((line, later)) = Framing::Lines.split(rest) {
+                take(line)?;
+                rest = later;
+            }
+            if rest.len() > line_limit {
+                return Err(Unreadable::Wrong(format!("{path} has a line of more than {line_limit} bytes")).into());
+            }
+            buffer = rest.to_vec();
+        }
+        if buffer.is_empty() { Ok(()) } else { Err(Unreadable::Wrong(format!("{path} ends within a line")).into()) }
+    }
+
+    /// Fetches and proves the tiles that `nodes` need, and gives their hashes.
+    pub async fn prove(&self, tiles: &mut ProvedTiles, nodes: &[Range<u64>]) -> Result<Vec<Hash>, Unreadable> {
+        let read = tiles.missing(nodes).into_iter().map(|tile| async move {
+            let mut bytes =
+                or_full(tile, |served| async move { self.get(&served.path(), tile.full().byte_len()).await }).await?;
+            bytes.truncate(tile.byte_len());
+            Ok::<_, Unreadable>((tile, bytes))
+        });
+        tiles.insert(try_join_all(read).await?)?;
+        Ok(tiles.hashes(nodes)?)
+    }
+}
+
+pub(super) async fn with_retries<T, F>(attempt: impl Fn() -> F) -> Result<T, Unreadable>
+where
+    F: Future<Output = Result<T, Unreadable>>,
+{
+    for delay in RETRY_DELAYS {
+        match attempt().await {
+            Err(Unreadable::Fetch { error, .. })
+                if error.is_transient() && error.retry_after() <= Some(MAX_RETRY_AFTER) =>
+            {
+                tokio::time::sleep(error.retry_after().unwrap_or_default().max(delay)).await;
+            }
+            result => return result,
+        }
+    }
+    attempt().await
+}
+
+/// A log may delete a partial tile or bundle once the full one exists.
+pub(super) async fn or_full<T, F>(tile: Tile, fetch: impl Fn(Tile) -> F) -> Result<T, Unreadable>
+where
+    F: Future<Output = Result<T, Unreadable>>,
+{
+    match fetch(tile).await {
+        Err(gone) if gone.is_not_found() && !tile.is_full() => fetch(tile.full()).await.map_err(|_| gone),
+        result => result,
+    }
+}

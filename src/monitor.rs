@@ -1,0 +1,117 @@
+//! `onlooker monitor`, and the operator's commands for a monitor's folder.
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use onlooker_host::{files, signal};
+use onlooker_monitor::inbox::{Delivery, Order};
+use onlooker_monitor::{Monitor, Options, Outcome, reports};
+use onlooker_tlog::note;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Poll once. Exit 0 if clean, 1 if there is a conflict, 2 if something could not be checked
+    #[arg(long)]
+    once: bool,
+    #[command(flatten)]
+    options: Option<Options>,
+}
+
+#[derive(clap::Args)]
+struct Folder {
+    /// The monitor's folder
+    #[arg(long, value_name = "DIR")]
+    state: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Accept a conflict that proves no misbehaviour; it leaves the report and stays in the statement
+    Acknowledge {
+        #[command(flatten)]
+        folder: Folder,
+        /// The finding's id, as `onlooker status` shows it
+        id: String,
+        /// Why; this is published
+        #[arg(long)]
+        reason: String,
+    },
+    /// End the watch of a log that has ended, with a final statement
+    Retire {
+        #[command(flatten)]
+        folder: Folder,
+        /// Why; this is published
+        #[arg(long)]
+        reason: String,
+    },
+    /// Have a signed note, a tlog-proof or a bundle compared with the history that the monitor follows
+    Submit {
+        #[command(flatten)]
+        folder: Folder,
+        file: PathBuf,
+    },
+    /// Print the signed report for one tree size, as /report.json?size=N does
+    Report {
+        #[command(flatten)]
+        folder: Folder,
+        /// The tree size [default: all that is checked]
+        #[arg(long, value_name = "N")]
+        size: Option<u64>,
+        /// The monitor's key [default: DIR/monitor.key]
+        #[arg(long, value_name = "FILE")]
+        key: Option<PathBuf>,
+    },
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let (folder, order) = match args.command {
+        None => return watch(args.options.context("--log and --state are required")?, args.once).await,
+        Some(Command::Report { folder, size, key }) => {
+            std::io::stdout().write_all(&reports::sized_offline(&folder.state, key.as_deref(), size)?)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Some(Command::Acknowledge { folder, id, reason }) => {
+            (folder, Order::Acknowledge { id: id.trim().to_ascii_lowercase(), reason })
+        }
+        Some(Command::Retire { folder, reason }) => (folder, Order::Retire { reason }),
+        Some(Command::Submit { folder, file }) => (folder, Order::Submit { notes: notes_in(&file)? }),
+    };
+    println!(
+        "{}",
+        match (order.send(&folder.state).await?, order) {
+            (Delivery::Waiting, _) => "No monitor is running there. It carries this out when it next starts.",
+            (Delivery::Done, Order::Submit { .. }) =>
+                "The monitor is comparing it; `onlooker status` shows any finding.",
+            (Delivery::Done, _) => "Done, and published.",
+        }
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn watch(options: Options, once: bool) -> Result<ExitCode> {
+    let stop = signal::shutdown();
+    let mut monitor = Monitor::open(options)?;
+    if std::io::stderr().is_terminal() {
+        monitor = monitor.with_progress_bar();
+    }
+    tracing::info!("monitor {}", monitor.vkey());
+    if !once {
+        monitor.run(stop).await;
+        return Ok(ExitCode::SUCCESS);
+    }
+    Ok(match monitor.once(&stop).await? {
+        Outcome::Clean => ExitCode::SUCCESS,
+        Outcome::Conflicts => ExitCode::from(1),
+        Outcome::Unfinished => ExitCode::from(2),
+    })
+}
+
+fn notes_in(file: &Path) -> Result<Vec<String>> {
+    Ok(vec![String::from_utf8(files::read(file, note::MAX_BYTES as u64)?)?])
+}
