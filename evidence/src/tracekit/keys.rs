@@ -12,7 +12,7 @@ use super::fixed_key::FixedKey;
 use super::{ALGORITHM, Claim, spelling};
 use crate::json::{Canonical, Json};
 
-const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
+pub(super) const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 
 /// A key earns a table with this many signatures, and again after losing it, so building never dominates.
 const SIGNATURES_PER_TABLE: usize = 128;

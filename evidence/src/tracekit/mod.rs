@@ -7,6 +7,7 @@ pub mod keys;
 mod leaf;
 mod note;
 mod record;
+pub mod sample;
 mod spelling;
 
 pub use leaf::{Leaf, LeafType, is_registry_origin, registry_origin, run_hash};
