@@ -1,5 +1,6 @@
 //! `onlooker witness`: run a witness, or administer one.
 
+mod custody;
 mod logs;
 
 use std::io::{self, BufWriter, Write};
@@ -37,6 +38,8 @@ enum Command {
         /// Only this log's
         origin: Option<String>,
     },
+    #[command(flatten)]
+    Custody(custody::Command),
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -48,11 +51,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
                 started?.run(stop).await?;
             }
         }
-        Some(Command::Init(identity)) => {
-            for vkey in identity.init().await?.verifier_keys() {
-                writeln!(io::stdout(), "{vkey}")?;
-            }
-        }
+        Some(Command::Init(identity)) => custody::print(identity.init().await?.verifier_keys())?,
+        Some(Command::Custody(command)) => command.run().await?,
         Some(Command::Logs(command)) => command.run().await?,
         Some(Command::Forks { state, origin }) => print_forks(&state, origin.as_deref()).await?,
     }

@@ -48,8 +48,8 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
-    let text = String::from_utf8(read(path, limit)?)
-        .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
+    let text =
+        String::from_utf8(read(path, limit)?).with_context(|| format!("{} is not UTF-8 text", path.display()))?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 

@@ -17,7 +17,7 @@ use zeroize::Zeroizing;
 use crate::files;
 use crate::reloading::Reloading;
 
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> =
         LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
     PROVIDER.clone()
@@ -50,7 +50,7 @@ pub fn client_builder(
 
 /// A certificate chain and its key. Each handshake gets the latest pair on disk that belongs together.
 #[derive(Debug)]
-pub(crate) struct Identity(Reloading<Arc<CertifiedKey>>);
+pub struct Identity(Reloading<Arc<CertifiedKey>>);
 
 impl Identity {
     pub fn load(chain: &Path, key: &Path) -> Result<Arc<Self>> {

@@ -6,6 +6,7 @@ pub mod catalog;
 mod clock;
 mod cosign;
 mod decide;
+pub mod import;
 pub mod incident;
 pub mod keys;
 mod lists;
@@ -20,6 +21,7 @@ mod routes;
 mod service;
 pub mod state;
 pub mod store;
+mod subtree;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;

@@ -56,6 +56,13 @@ pub struct Head {
     pub note: Option<String>,
 }
 
+impl Head {
+    /// The head of a witness that keeps only a size and a root, and starts every log at size 0.
+    pub(crate) fn bare(size: u64, root: Hash) -> Option<Self> {
+        (size > 0).then_some(Self { size, root, time: 0, note: None })
+    }
+}
+
 pub fn log_id(origin: &str) -> LogId {
     Hash::of(origin).0
 }

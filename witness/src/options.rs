@@ -13,6 +13,8 @@ use onlooker_tlog::VerifierKey;
 use crate::lists::List;
 use crate::state::Identity;
 
+pub(crate) const REGISTERED_QPD: u32 = 172_800;
+
 #[derive(Clone, Debug, clap::Args)]
 // clap leaves the group of a struct with flattened parts empty, and `Option<Options>` needs a member to look for.
 #[group(arg = "name")]
@@ -81,7 +83,7 @@ pub struct RegistrationOptions {
     pub registrations_per_day: u32,
 
     /// Checkpoints a day for an openly registered log
-    #[arg(long, value_name = "N", default_value_t = 172_800, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = REGISTERED_QPD, value_parser = clap::value_parser!(u32).range(1..))]
     pub registered_qpd: u32,
 
     /// Drop an open registration that is not cosigned above size 0 within this time

@@ -25,6 +25,8 @@ pub enum Refusal {
     OriginTaken,
     #[error("the checkpoint does not extend the one that this witness cosigned: {0}")]
     Inconsistent(#[from] ProofError),
+    #[error("the subtree is not in the checkpoint's tree: {0}")]
+    NotInTree(ProofError),
     #[error("over quota")]
     OverQuota(Duration),
     /// The cause is for the operator's log alone.
@@ -49,7 +51,7 @@ impl Refusal {
             Self::UnknownLog => StatusCode::NOT_FOUND,
             Self::Forbidden(_) | Self::Paused => StatusCode::FORBIDDEN,
             Self::Conflict(_) | Self::OriginTaken => StatusCode::CONFLICT,
-            Self::Inconsistent(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Inconsistent(_) | Self::NotInTree(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::OverQuota(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Signer(_) | Self::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         }

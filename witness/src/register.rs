@@ -117,7 +117,7 @@ fn is_hex(text: &str) -> bool {
 }
 
 /// The log whose registry `origin` is: `<origin>/registry/<32 hex>`.
-fn registry_parent(origin: &str) -> Option<&str> {
+pub(crate) fn registry_parent(origin: &str) -> Option<&str> {
     origin.rsplit_once("/registry/").filter(|(_, id)| id.len() == 32 && is_hex(id)).map(|(parent, _)| parent)
 }
 

@@ -17,6 +17,7 @@ const LOG_OUTAGE_EVERY: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy)]
 enum Route {
     AddCheckpoint,
+    SignSubtree,
     Register,
     Checkpoint(LogId),
     Forks(LogId),
@@ -28,6 +29,7 @@ impl Route {
     fn of(path: &str) -> Option<(Self, &'static str, bool)> {
         Some(match path {
             "/add-checkpoint" => (Self::AddCheckpoint, "add-checkpoint", true),
+            "/sign-subtree" => (Self::SignSubtree, "sign-subtree", true),
             "/register" => (Self::Register, "register", true),
             "/" | "/about" => (Self::About, "about", false),
             _ => {
@@ -67,6 +69,8 @@ impl Witness {
                 self.metrics.add_checkpoint_seconds.observe(started.elapsed().as_secs_f64());
                 http::text(StatusCode::OK, outcome?.into_lines())
             }
+            Route::SignSubtree if !self.keyring.signs_subtrees() => http::not_found(),
+            Route::SignSubtree => http::text(StatusCode::OK, self.sign_subtree(request.body()).await?),
             Route::Register => {
                 let client = request.extensions().get().map_or(Ipv4Addr::UNSPECIFIED.into(), |&Peer(address)| address);
                 self.register(request.body(), client).await?;

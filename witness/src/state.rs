@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use onlooker_host::files::DirLock;
+use onlooker_host::sqlite::Database;
 
 use crate::keys::{FirstUse, KeyOptions, Keyring, LoadedKeys};
+use crate::store::postgres::{Access, DatabaseOptions, MARK_FILE, PostgresStore};
+use crate::store::sqlite::tables::{self, SCHEMA};
 use crate::store::sqlite::{self, SqliteStore};
 use crate::store::{Fact, Store};
 
@@ -15,22 +18,40 @@ pub struct StateOptions {
     /// The folder for the witness's key and store
     #[arg(long, value_name = "DIR")]
     pub state: PathBuf,
+
+    #[command(flatten)]
+    pub database: DatabaseOptions,
 }
 
 impl StateOptions {
     /// Opens the store, even while a witness runs on it. It never makes one.
     pub async fn open(&self) -> Result<Arc<dyn Store>> {
-        Ok(Arc::new(SqliteStore::open(&self.sqlite_path()).await?))
+        self.open_with(Access::Visit).await
     }
 
-    /// Opens the store, or makes it if there is none and `may_create`.
-    async fn open_or_create(&self, may_create: bool) -> Result<Arc<dyn Store>> {
+    /// A directory belongs to one store, whatever the flags say: another would lack what its key cosigned there.
+    async fn open_with(&self, access: Access) -> Result<Arc<dyn Store>> {
         let path = self.sqlite_path();
-        if path.try_exists()? {
-            return self.open().await;
+        let has_sqlite = path.try_exists()?;
+        let is_sealed = has_sqlite && !tables::facts(&Database::inspect(&path, &SCHEMA)?, Fact::MovedTo)?.is_empty();
+        if let Some(url) = &self.database.database {
+            ensure!(
+                !has_sqlite || is_sealed,
+                "{} is this witness's store. `onlooker witness migrate` moves it to --database",
+                path.display()
+            );
+            return Ok(Arc::new(PostgresStore::open(url, self.database.database_timeout, &self.state, access).await?));
+        }
+        ensure!(!is_sealed, "{} is sealed, as the witness has moved to PostgreSQL: give --database", path.display());
+        ensure!(
+            !self.state.join(MARK_FILE).try_exists()?,
+            "this witness keeps its state in PostgreSQL: give --database"
+        );
+        if has_sqlite || access == Access::Visit {
+            return Ok(Arc::new(SqliteStore::open(&path).await?));
         }
         ensure!(
-            may_create,
+            access == Access::Create,
             "the key exists but its store {} is missing, and a witness that forgot would cosign a fork. If the key has \
              never cosigned, run `onlooker witness init`; if another witness used it, `onlooker witness import`",
             path.display()
@@ -38,7 +59,7 @@ impl StateOptions {
         Ok(Arc::new(SqliteStore::create(&path).await?))
     }
 
-    fn sqlite_path(&self) -> PathBuf {
+    pub(crate) fn sqlite_path(&self) -> PathBuf {
         self.state.join(sqlite::FILE)
     }
 }
@@ -69,7 +90,8 @@ impl Identity {
     pub async fn hold(&self, first_use: FirstUse) -> Result<Held> {
         let lock = DirLock::acquire(&self.state.state)?;
         let keys = Keyring::load(&self.keys, &self.state.state, &self.name).await?;
-        let store = self.state.open_or_create(keys.is_new() || first_use == FirstUse::Declared).await?;
+        let may_create = keys.is_new() || first_use == FirstUse::Declared;
+        let store = self.state.open_with(if may_create { Access::Create } else { Access::Own }).await?;
         Ok(Held { store, keys, first_use, lock })
     }
 

@@ -27,8 +27,6 @@ pub struct LoadedKeys {
     dir: PathBuf,
     name: String,
     keys: Vec<(Key, History)>,
-    /// The current keys that come from `dir`.
-    slots: Vec<Slot>,
 }
 
 enum History {
@@ -43,20 +41,19 @@ enum History {
 impl Keyring {
     /// Opens the keys that `options` name, and makes in memory those that `dir` lacks. Writes nothing.
     pub async fn load(options: &KeyOptions, dir: &Path, name: &str) -> Result<LoadedKeys> {
-        let mut loaded = LoadedKeys { dir: dir.into(), name: name.into(), keys: Vec::new(), slots: Vec::new() };
-        for source in &options.keys {
-            loaded.push(options.open(source, name).await?, History::MayHaveSigned)?;
-        }
+        let mut loaded = LoadedKeys::given(options, dir, name).await?;
         let given_ml_dsa = loaded.keys.iter().any(|(key, _)| key.is_ml_dsa());
+        let mut slots = Vec::new();
         if options.keys.is_empty() {
-            loaded.use_slot(Slot::ED25519)?;
+            slots.push(Slot::ED25519);
         }
         if options.ml_dsa_44 && !given_ml_dsa {
-            loaded.use_slot(Slot::ML_DSA_44)?;
+            slots.push(Slot::ML_DSA_44);
         } else if !given_ml_dsa && slot::exists(&Slot::ML_DSA_44.path(dir))? {
             tracing::warn!("{} does not sign without --ml-dsa-44", Slot::ML_DSA_44.path(dir).display());
         }
-        for slot in loaded.slots.clone() {
+        slots.iter().try_for_each(|&slot| loaded.fill(slot))?;
+        for slot in slots {
             if slot::exists(&slot.next().path(dir))? {
                 loaded.fill(slot.next())?;
             }
@@ -68,6 +65,19 @@ impl Keyring {
 }
 
 impl LoadedKeys {
+    pub(super) fn none(dir: &Path, name: &str) -> Self {
+        Self { dir: dir.into(), name: name.into(), keys: Vec::new() }
+    }
+
+    /// Those of `--key`.
+    pub(super) async fn given(options: &KeyOptions, dir: &Path, name: &str) -> Result<Self> {
+        let mut loaded = Self::none(dir, name);
+        for source in &options.keys {
+            loaded.push(options.open(source, name).await?, History::MayHaveSigned)?;
+        }
+        Ok(loaded)
+    }
+
     /// Whether none of the keys can ever have signed. Only then may a store be made for them unasked.
     pub fn is_new(&self) -> bool {
         self.keys.iter().all(|(_, history)| matches!(history, History::New { .. }))
@@ -114,11 +124,7 @@ impl LoadedKeys {
 
     /// Puts new keys in their places and publishes the vkeys. The store must hold what [`Self::admit`] returned.
     pub fn activate(self) -> Result<Keyring> {
-        for (_, history) in &self.keys {
-            if let History::New { slot, .. } = history {
-                slot::rename(&self.dir, &slot.unused_path(&self.dir), &slot.path(&self.dir))?;
-            }
-        }
+        self.put_in_place()?;
         let path = self.dir.join(VKEY_FILE);
         let lines: String = self.verifier_keys().map(|vkey| format!("{vkey}\n")).collect();
         if fs::read(&path).ok().is_none_or(|published| published != lines.as_bytes()) {
@@ -127,25 +133,17 @@ impl LoadedKeys {
         Ok(Keyring::new(self.name, self.keys.into_iter().map(|(key, _)| key).collect()))
     }
 
-    /// Begins a rotation: adds a successor to each of DIR's keys.
-    pub fn add_successors(&mut self) -> Result<()> {
-        ensure!(!self.slots.is_empty(), "no key is DIR's own; to rotate a --key, use `onlooker witness keys add`");
-        let count = self.keys.len();
-        for slot in self.slots.clone() {
-            if !slot::exists(&slot.next().path(&self.dir))? {
-                self.fill(slot.next())?;
+    pub(super) fn put_in_place(&self) -> Result<()> {
+        for (_, history) in &self.keys {
+            if let History::New { slot, .. } = history {
+                slot::rename(&self.dir, &slot.unused_path(&self.dir), &slot.path(&self.dir))?;
             }
         }
-        ensure!(self.keys.len() > count, "a rotation is under way: end it with `onlooker witness keys retire`");
         Ok(())
     }
 
-    fn use_slot(&mut self, slot: Slot) -> Result<()> {
-        self.slots.push(slot);
-        self.fill(slot)
-    }
-
-    fn fill(&mut self, slot: Slot) -> Result<()> {
+    /// Adds the key of `slot`, or a new one if it is empty.
+    pub(super) fn fill(&mut self, slot: Slot) -> Result<()> {
         let (path, unused) = (slot.path(&self.dir), slot.unused_path(&self.dir));
         let (key, history) = if slot::exists(&path)? {
             (file::read(&path, &self.name)?, History::MayHaveSigned)

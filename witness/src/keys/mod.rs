@@ -1,6 +1,7 @@
 //! The witness's keys: where they are kept, which store they may sign on, and cosigning with them.
 
 mod agent;
+pub mod change;
 mod file;
 mod key;
 mod load;
@@ -66,7 +67,7 @@ impl Keyring {
     }
 
     /// A line with no timestamp by each ML-DSA key that `wanted` picks.
-    pub async fn sign_subtree(
+    pub(crate) async fn sign_subtree(
         &self,
         wanted: impl Fn(&VerifierKey) -> bool,
         origin: &str,

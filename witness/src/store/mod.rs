@@ -3,6 +3,7 @@
 //! A store holds rows and knows nothing of checkpoints. The safety argument is [`Store::swap`] alone: a log's row is
 //! replaced only if it is still the row that the decision was made on, and only durably.
 
+pub mod postgres;
 mod row;
 pub mod sqlite;
 
@@ -79,15 +80,16 @@ pub enum Fact {
     WitnessKey,
     /// Digests of the log lists that have nothing left to add.
     AppliedList,
+    /// The PostgreSQL store that has taken over from this one, which is thereby sealed.
+    MovedTo,
 }
 
 impl Fact {
-    pub const ALL: [Self; 2] = [Self::WitnessKey, Self::AppliedList];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::WitnessKey => "witness key",
             Self::AppliedList => "applied list",
+            Self::MovedTo => "moved to",
         }
     }
 }
