@@ -35,7 +35,7 @@ def measure(command: Command) -> Cost:
     with tempfile.NamedTemporaryFile("r") as usage:
         timed = ["time", "--format", "%U %S %M", "--output", usage.name, *command]
         started = time.perf_counter()
-        done = subprocess.run(timed, capture_output=True, text=True)
+        done = subprocess.run(timed, check=False, capture_output=True, text=True)
         seconds = time.perf_counter() - started
         if done.returncode:
             sys.exit(f"{command} exited {done.returncode}:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
