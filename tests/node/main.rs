@@ -2,6 +2,10 @@
 
 #![cfg(test)]
 
+mod bastion;
+#[cfg(target_os = "linux")]
+mod listener;
+mod log;
 mod manual;
 #[path = "../support/mod.rs"]
 mod support;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::http::{HeaderMap, Uri};
+use ::http::{HeaderMap, Uri, Version};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use ipnet::IpNet;
@@ -16,7 +16,7 @@ use crate::http::{self, Bytes, Handler, Method, Peer, Request, Response, StatusC
 
 const BODY_TIME_LIMIT: Duration = Duration::from_secs(30);
 /// About what a request costs besides its headers and body.
-const REQUEST_OVERHEAD: usize = 4 << 10;
+const REQUEST_OVERHEAD: usize = 8 << 10;
 /// A body up to this size, which any honest checkpoint fits, is never refused for want of room.
 const SMALL_BODY: usize = 8 << 10;
 
@@ -85,13 +85,15 @@ impl<H: Handler> Exchange<H> {
         request: ::http::Request<Incoming>,
     ) -> Result<::http::Response<Full<Bytes>>, Infallible> {
         let head_only = request.method() == Method::HEAD;
+        // One HTTP/2 connection can leave many small replies untaken.
+        let is_multiplexed = request.version() == Version::HTTP_2;
         let (mut head, mut body) = self.respond(request).await.into_parts();
         self.seat.answered();
         if head_only {
             head.headers.insert(header::CONTENT_LENGTH, std::mem::take(&mut body).len().into());
-        } else if body.len() > REQUEST_OVERHEAD {
+        } else if is_multiplexed || body.len() > REQUEST_OVERHEAD {
             let mut charge = Charge::new(self.seat.clone());
-            charge.add(body.len());
+            charge.add(REQUEST_OVERHEAD + body.len());
             body = Bytes::from_owner(Unsent { body, _charge: charge });
         }
         Ok(::http::Response::from_parts(head, Full::new(body)))

@@ -2,6 +2,7 @@
 
 mod bastion;
 mod exchange;
+mod metered;
 mod occupancy;
 mod options;
 
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::exchange::{Exchange, Routing};
+use self::metered::Metered;
 use self::occupancy::Occupancy;
 pub use self::options::{Endpoints, ListenOptions};
 use crate::http::Handler;
@@ -130,6 +132,7 @@ async fn accept<H: Handler>(
     stop: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
+    let stream = Metered { stream, seat: exchange.seat.clone() };
     let Some(tls) = tls else { return converse(stream, protocols, exchange, stop).await };
     // Boxed, so that plain connections do not carry room for the TLS state.
     Box::pin(async {

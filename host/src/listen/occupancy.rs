@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 
 const MAX_CONNECTIONS: usize = 2048;
 /// For the requests being read or handled, and the replies being sent.
-const MAX_HELD_BYTES: usize = 16 << 20;
+const MAX_HELD_BYTES: usize = 32 << 20;
 /// Longer than the minute for which load balancers keep an idle connection.
 const MAX_SECONDS_UNANSWERED: u64 = 75;
 
@@ -54,7 +54,12 @@ impl Occupancy {
     /// A seat that is counted but never closed.
     pub fn seat(self: &Arc<Self>) -> Arc<Seat> {
         let usage = Usage { answered_at: self.seconds.load(Relaxed).into(), held: 0.into() };
-        Arc::new(Seat { occupancy: self.clone(), number: self.admitted.fetch_add(1, Relaxed), usage: Arc::new(usage) })
+        Arc::new(Seat {
+            occupancy: self.clone(),
+            number: self.admitted.fetch_add(1, Relaxed),
+            usage: Arc::new(usage),
+            unanswered: 0.into(),
+        })
     }
 
     /// Seats the connection whose task `spawn` starts.
@@ -120,16 +125,36 @@ pub(super) struct Seat {
     occupancy: Arc<Occupancy>,
     number: u64,
     usage: Arc<Usage>,
+    /// Bytes read since the last answer, which TLS or HTTP may be holding for a message that never ends.
+    unanswered: AtomicUsize,
 }
 
 impl Seat {
+    pub fn received(&self, bytes: usize) {
+        self.hold(bytes);
+        self.unanswered.fetch_add(bytes, Relaxed);
+    }
+
     pub fn answered(&self) {
         self.usage.answered_at.store(self.occupancy.seconds.load(Relaxed), Relaxed);
+        self.release(self.unanswered.swap(0, Relaxed));
+    }
+
+    /// Says whether there is room.
+    fn hold(&self, bytes: usize) -> bool {
+        self.usage.held.fetch_add(bytes, Relaxed);
+        self.occupancy.held.fetch_add(bytes, Relaxed) + bytes <= MAX_HELD_BYTES || self.occupancy.make_room(self.number)
+    }
+
+    fn release(&self, bytes: usize) {
+        self.usage.held.fetch_sub(bytes, Relaxed);
+        self.occupancy.held.fetch_sub(bytes, Relaxed);
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
+        self.release(self.unanswered.load(Relaxed));
         self.occupancy.connections.lock().remove(&self.number);
     }
 }
@@ -149,16 +174,13 @@ impl Charge {
     /// that a reply of any size can be sent.
     pub fn add(&mut self, bytes: usize) -> bool {
         let bytes = bytes.min((MAX_HELD_BYTES / 2).saturating_sub(self.bytes));
-        let Seat { occupancy, number, usage } = &*self.seat;
         self.bytes += bytes;
-        usage.held.fetch_add(bytes, Relaxed);
-        occupancy.held.fetch_add(bytes, Relaxed) + bytes <= MAX_HELD_BYTES || occupancy.make_room(*number)
+        self.seat.hold(bytes)
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.seat.usage.held.fetch_sub(self.bytes, Relaxed);
-        self.seat.occupancy.held.fetch_sub(self.bytes, Relaxed);
+        self.seat.release(self.bytes);
     }
 }

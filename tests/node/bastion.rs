@@ -1,0 +1,61 @@
+//! A witness with no open port, behind the real litebastion.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use onlooker_host::client::{Client, ClientOptions};
+use rustix::process::Signal;
+
+use crate::log::Log;
+use crate::support::{Process, free_address, onlooker, wait_for};
+
+fn litebastion(dir: &Path, address: SocketAddr) -> Process {
+    let mut command = Command::new("litebastion");
+    command.args(["-tls-cert", "tls.pem", "-tls-key", "tls.key", "-backends", "backends"]);
+    // Debian's build defaults to an older router.
+    command.args(["-listen", &address.to_string()]).current_dir(dir).env("GODEBUG", "httpmuxgo121=0");
+    Process::listening(&mut command, address)
+}
+
+#[test]
+#[ignore = "needs litebastion"]
+fn serves_through_a_bastion_once_allowed_and_again_after_its_restart() {
+    let (dir, address, log) = (tempfile::tempdir().unwrap(), free_address(), Log::new("log", 3));
+    let (dir, certified) = (dir.path(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    fs::write(dir.join("tls.pem"), certified.cert.pem()).unwrap();
+    fs::write(dir.join("tls.key"), certified.signing_key.serialize_pem()).unwrap();
+    fs::write(dir.join("backends"), "00".repeat(32)).unwrap();
+    let mut bastion = litebastion(dir, address);
+
+    let start = |trust: &[&str]| {
+        let mut command =
+            onlooker(["witness", "--state", "state", "--name", "example.com/witness", "--log", &log.vkey()]);
+        Process::spawn(command.args(["--bastion", &address.to_string()]).args(trust).current_dir(dir))
+    };
+    let mut distrustful = start(&[]);
+    distrustful.wait_for_stderr("invalid peer certificate");
+    let stderr = distrustful.terminate().expect_code(0).stderr;
+    let key_hash = &stderr.split_once("must allow the key hash ").unwrap().1[..64];
+
+    let mut witness = start(&["--bastion-ca-file", "tls.pem"]);
+    witness.wait_for_stderr(&format!("does it allow the key hash {key_hash}?"));
+    fs::write(dir.join("backends"), key_hash).unwrap();
+    bastion.signal(Signal::HUP);
+
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let client = Client::new(&ClientOptions { ca_file: Some(dir.join("tls.pem")), ..Default::default() }).unwrap();
+    let url = format!("https://{address}/{key_hash}/add-checkpoint").parse().unwrap();
+    let submit = |old| {
+        let reply = || runtime.block_on(client.post(&url, log.submission(old), 1000)).ok();
+        wait_for("an answer from the witness", || reply().filter(|(status, _)| !status.is_server_error()))
+    };
+    assert!(submit(0).1.starts_with("— example.com/witness ".as_bytes()));
+
+    drop(bastion);
+    let _bastion = litebastion(dir, address);
+    let (status, size) = submit(0);
+    assert_eq!((status.as_u16(), &size[..]), (409, &b"3\n"[..]));
+    witness.terminate().expect_code(0);
+}
