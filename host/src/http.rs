@@ -50,6 +50,13 @@ pub fn not_found() -> Response {
     text(StatusCode::NOT_FOUND, "not found\n")
 }
 
+pub fn redirect(location: &str) -> Response {
+    let Ok(location) = location.try_into() else { return not_found() };
+    let mut response = text(StatusCode::PERMANENT_REDIRECT, "");
+    response.headers_mut().insert(header::LOCATION, location);
+    response
+}
+
 /// `allowed` is a list such as `"GET, HEAD"`.
 pub fn method_not_allowed(allowed: &'static str) -> Response {
     let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "method not allowed\n");

@@ -58,14 +58,7 @@ impl Routing {
 
     /// Sends the bare prefix on to `prefix/`, where a page's relative links work.
     fn outside(&self, uri: &Uri) -> Response {
-        match format!("{}/", self.prefix).try_into() {
-            Ok(location) if uri.path() == self.prefix => {
-                let mut response = http::text(StatusCode::PERMANENT_REDIRECT, "");
-                response.headers_mut().insert(header::LOCATION, location);
-                response
-            }
-            _ => http::not_found(),
-        }
+        if uri.path() == self.prefix { http::redirect(&format!("{}/", self.prefix)) } else { http::not_found() }
     }
 }
 
