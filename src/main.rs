@@ -1,8 +1,10 @@
 //! The `onlooker` command. Each subcommand is one module, with its `Args` and its `run`.
 
+mod check_fork;
 mod logging;
 mod manual;
 mod monitor;
+mod verify;
 mod witness;
 
 use std::process::ExitCode;
@@ -27,6 +29,10 @@ enum Command {
     Witness(witness::Args),
     /// Read a whole log, check it, and publish signed reports
     Monitor(monitor::Args),
+    /// Check a bundle or a proof under pinned keys, and against what monitors saw
+    Verify(verify::Args),
+    /// Confirm the evidence of a fork with only the log's key
+    CheckFork(check_fork::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Print the manual page, or write one for every command
@@ -38,6 +44,8 @@ impl Command {
         match self {
             Self::Witness(args) => witness::run(args).await,
             Self::Monitor(args) => monitor::run(args).await,
+            Self::Verify(args) => verify::run(args).await,
+            Self::CheckFork(args) => check_fork::run(args).await,
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

@@ -1,15 +1,14 @@
 //! `onlooker monitor`, and the operator's commands for a monitor's folder.
 
 use std::io::{IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use onlooker_host::{files, signal};
+use onlooker_host::signal;
 use onlooker_monitor::inbox::{Delivery, Order};
 use onlooker_monitor::{Monitor, Options, Outcome, reports};
-use onlooker_tlog::note;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -80,7 +79,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             (folder, Order::Acknowledge { id: id.trim().to_ascii_lowercase(), reason })
         }
         Some(Command::Retire { folder, reason }) => (folder, Order::Retire { reason }),
-        Some(Command::Submit { folder, file }) => (folder, Order::Submit { notes: notes_in(&file)? }),
+        Some(Command::Submit { folder, file }) => (folder, Order::Submit { notes: crate::verify::notes_in(&file)? }),
     };
     println!(
         "{}",
@@ -110,8 +109,4 @@ async fn watch(options: Options, once: bool) -> Result<ExitCode> {
         Outcome::Conflicts => ExitCode::from(1),
         Outcome::Unfinished => ExitCode::from(2),
     })
-}
-
-fn notes_in(file: &Path) -> Result<Vec<String>> {
-    Ok(vec![String::from_utf8(files::read(file, note::MAX_BYTES as u64)?)?])
 }

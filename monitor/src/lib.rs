@@ -22,5 +22,6 @@ mod store;
 mod tree;
 
 pub use monitor::{Monitor, Outcome};
-pub use options::{Kind, Located, Options};
+pub use options::{Kind, Located, Options, read_trust};
+pub use public::FOLDER as PUBLIC_FOLDER;
 pub use tree::Start;

@@ -1,6 +1,6 @@
 //! What an operator can set for one log.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
@@ -127,17 +127,7 @@ impl Options {
     }
 
     pub(crate) fn read_trust(&self) -> Result<Trust> {
-        let policy = self.policy.as_ref().map(|path| {
-            Policy::parse(&files::read_text(path)?).with_context(|| format!("the policy {}", path.display()))
-        });
-        let policy = policy.transpose()?;
-        let Some(path) = &self.trust else { return Ok(Trust::with_policy(None, policy.unwrap_or_default())?) };
-        let text = files::read(path, trust::MAX_BYTES as u64)?;
-        let trust = match policy {
-            Some(policy) => Trust::with_policy(Some(&text), policy),
-            None => Trust::parse(&text),
-        };
-        trust.with_context(|| format!("the trust config {}", path.display()))
+        read_trust(self.trust.as_deref(), self.policy.as_deref())
     }
 
     pub(crate) fn publishing_key(&self) -> Result<Vec<u8>> {
@@ -198,4 +188,18 @@ fn parse_date(text: &str) -> Result<SystemTime, &'static str> {
 fn parse_kid(text: &str) -> Result<Hash, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     Hash::from_hex(text.trim_start_matches("sha256:")).ok_or("a kid reads sha256:<64 hex digits>")
+}
+
+/// What `--trust` and `--policy` pin, for any command that takes them.
+pub fn read_trust(trust: Option<&Path>, policy: Option<&Path>) -> Result<Trust> {
+    let policy = policy
+        .map(|path| Policy::parse(&files::read_text(path)?).with_context(|| format!("the policy {}", path.display())));
+    let policy = policy.transpose()?;
+    let Some(path) = trust else { return Ok(Trust::with_policy(None, policy.unwrap_or_default())?) };
+    let text = files::read(path, trust::MAX_BYTES as u64)?;
+    let trust = match policy {
+        Some(policy) => Trust::with_policy(Some(&text), policy),
+        None => Trust::parse(&text),
+    };
+    trust.with_context(|| format!("the trust config {}", path.display()))
 }

@@ -63,6 +63,12 @@ impl Declaration<'_> {
         self.spki().is_some_and(|spki| self.kid == Some(Hash::of(spki)))
     }
 
+    /// Whether `alg` and the form of `spki` both say Ed25519.
+    pub fn is_ed25519(&self) -> bool {
+        let is_raw_key = |rest: &[u8]| rest.len() == 32;
+        self.alg_is_ed25519 && self.spki().is_some_and(|spki| spki.strip_prefix(&SPKI_PREFIX).is_some_and(is_raw_key))
+    }
+
     /// `None` unless `spki` is an Ed25519 key that the strict rules allow.
     pub fn key(&self) -> Option<RecordKey> {
         RecordKey::from_spki(&self.spki()?)

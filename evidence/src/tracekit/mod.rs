@@ -1,5 +1,6 @@
 //! Tracekit's evidence format v2. The monitor and the bundle verifier share every check here.
 
+pub mod bundle;
 pub mod certificate;
 pub mod chain;
 mod fixed_key;

@@ -79,14 +79,19 @@ pub struct Claim {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Event<'a> {
     pub whole: Json<'a>,
+    pub args_source: Json<'a>,
     pub data: Json<'a>,
+    pub ext: Json<'a>,
     pub log_id: Json<'a>,
     pub prev_hash: Json<'a>,
     pub run_id: Json<'a>,
     pub run_prev_hash: Json<'a>,
     pub run_seq: Json<'a>,
     pub seq: Json<'a>,
+    pub source: Json<'a>,
     pub tenant: Json<'a>,
+    pub tier: Json<'a>,
+    pub tool_call_id: Json<'a>,
     pub ts: Json<'a>,
     pub r#type: Json<'a>,
 }
@@ -154,14 +159,19 @@ impl<'a> Event<'a> {
         let mut event = Self { whole, ..Self::default() };
         for (key, value) in whole.members() {
             *match key.unquoted().unwrap_or_default() {
+                b"args_source" => &mut event.args_source,
                 b"data" => &mut event.data,
+                b"ext" => &mut event.ext,
                 b"log_id" => &mut event.log_id,
                 b"prev_hash" => &mut event.prev_hash,
                 b"run_id" => &mut event.run_id,
                 b"run_prev_hash" => &mut event.run_prev_hash,
                 b"run_seq" => &mut event.run_seq,
                 b"seq" => &mut event.seq,
+                b"source" => &mut event.source,
                 b"tenant" => &mut event.tenant,
+                b"tier" => &mut event.tier,
+                b"tool_call_id" => &mut event.tool_call_id,
                 b"ts" => &mut event.ts,
                 b"type" => &mut event.r#type,
                 _ => continue,

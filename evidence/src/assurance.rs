@@ -1,0 +1,114 @@
+//! The `Assurance:` line: who besides the log stands behind a checkpoint.
+
+use onlooker_tlog::{Cosignature, KeyType, Policy, SignedCheckpoint, VerifierKey};
+
+use crate::monitored::Opinions;
+use crate::report::utc;
+use crate::trust::{Class, Trust};
+use crate::verdict::{Check, Status};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// Nobody.
+    Dev,
+    /// Only the log's own operator, or too few others.
+    Local,
+    Witnessed,
+}
+
+/// A verified entry in a Rekor log.
+#[derive(Debug, Clone)]
+pub struct Anchor {
+    pub log: String,
+    pub class: Class,
+    pub time: u64,
+}
+
+impl Level {
+    /// An independent anchor counts as one witness toward a quorum that is a plain number.
+    pub fn of(checkpoint: &SignedCheckpoint, anchor: Option<&Anchor>, trust: &Trust) -> Self {
+        let independent = |key: &VerifierKey| {
+            trust.witness_class(key).is_independent() && checkpoint.cosignatures().iter().any(|line| line.key == *key)
+        };
+        let anchors = usize::from(anchor.is_some_and(|anchor| anchor.class.is_independent()));
+        let quorum = match trust.witnesses_required {
+            Some(count) => Policy::threshold(trust.witnesses.witness_keys().cloned(), count.saturating_sub(anchors)),
+            None => trust.witnesses.clone(),
+        };
+        if if anchors == 0 { quorum.at_least_one() } else { quorum }.is_quorum(independent) {
+            Self::Witnessed
+        } else if anchor.is_some() || !checkpoint.cosignatures().is_empty() {
+            Self::Local
+        } else {
+            Self::Dev
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Dev => "dev",
+            Self::Local => "local",
+            Self::Witnessed => "witnessed",
+        }
+    }
+}
+
+/// Such as `2 pinned cosignature(s), 1 required`.
+pub fn describe_quorum(checkpoint: &SignedCheckpoint, trust: &Trust) -> String {
+    let required = trust.witnesses_required.map_or("the policy's quorum".into(), |count| count.to_string());
+    format!("{} pinned cosignature(s), {required} required", checkpoint.cosignatures().len())
+}
+
+pub fn quorum_check(checkpoint: &SignedCheckpoint, trust: &Trust) -> Check {
+    let line = Check::pass("witness quorum", describe_quorum(checkpoint, trust));
+    line.unless(trust.witnesses.is_met_by(checkpoint), Status::Fail)
+}
+
+/// The line, but for the monitors, which are asked last.
+#[derive(Debug, Clone)]
+pub struct Assurance {
+    pub level: Level,
+    /// Clauses before the monitors' and after them.
+    pub before: Vec<String>,
+    pub after: Vec<String>,
+}
+
+impl Assurance {
+    /// `basis` names what the log's own signatures rest on. `note` orders cosignatures of the same second.
+    pub fn new(
+        basis: String,
+        checkpoint: &SignedCheckpoint,
+        note: &str,
+        anchor: Option<&Anchor>,
+        trust: &Trust,
+    ) -> Self {
+        let mut cosignatures: Vec<_> = checkpoint.cosignatures().iter().collect();
+        cosignatures.sort_by_key(|cosignature| (cosignature.time, note.find(&cosignature.line)));
+        let class = |cosignature: &Cosignature| trust.witness_class(&cosignature.key);
+        let mut before = vec![basis];
+        for (kind, algorithm) in [(KeyType::Cosignature, "ed25519"), (KeyType::MlDsa44, "ml-dsa-44")] {
+            let of_kind = cosignatures.iter().filter(|line| line.key.kind() == kind);
+            let by: Vec<_> =
+                of_kind.map(|line| format!("{} ({}) at {}", line.key.name(), class(line), utc(line.time))).collect();
+            before.extend((!by.is_empty()).then(|| format!("cosigned {algorithm} by {}", by.join(", "))));
+        }
+        before.extend(cosignatures.is_empty().then(|| "no witness cosignature".into()));
+        before.extend(anchor.map(|Anchor { log, class, time }| {
+            format!("anchored in Rekor {log} ({class}) at {} (ECDSA P-256 entry, RFC 3161 time)", utc(*time))
+        }));
+        let times = cosignatures.iter().map(|line| (class(line), line.time));
+        let times = times.chain(anchor.map(|anchor| (anchor.class, anchor.time)));
+        let earliest = times.filter(|(class, _)| class.is_independent()).map(|(_, time)| time).min();
+        before.extend(earliest.map(|time| format!("earliest independent anchor {}", utc(time))));
+        Self { level: Level::of(checkpoint, anchor, trust), before, after: Vec::new() }
+    }
+
+    pub fn describe(self, opinions: &Opinions) -> String {
+        let independent = opinions.monitored_by().any(|voucher| voucher.class.is_independent());
+        let suffix = if self.level == Level::Witnessed && independent { "+monitored" } else { "" };
+        let monitors =
+            opinions.monitored_by().map(|by| format!("monitored by {} ({}) at {}", by.name, by.class, utc(by.time)));
+        let clauses = [format!("{}{suffix}", self.level.name())].into_iter().chain(self.before).chain(monitors);
+        clauses.chain(self.after).collect::<Vec<_>>().join("; ")
+    }
+}

@@ -1,0 +1,88 @@
+//! A file of records, a batch of lines at a time.
+
+use rayon::prelude::*;
+
+use super::{Source, Stop, malformed};
+use crate::json::{Canonical, Json};
+use crate::tracekit::{Claim, Event, Record};
+use crate::zip::Archive;
+
+const MAX_LINE: usize = 1 << 20;
+/// No signed record is shorter.
+const MIN_LINE: usize = 256;
+const BATCH_BYTES: usize = 1 << 20;
+
+pub(super) struct Line<'a> {
+    canonical: Canonical,
+    source: Json<'a>,
+}
+
+/// A record of which nothing is checked yet.
+pub(super) struct Entry<'a> {
+    pub record: Record,
+    pub event: Event<'a>,
+    /// The whole line as it is spelt. The schema tells `1.0` from `1`, though the hash does not.
+    pub source: Json<'a>,
+}
+
+impl<'a> Line<'a> {
+    fn parse(text: &'a [u8]) -> Result<Self, Stop> {
+        match text.len() {
+            ..MIN_LINE => Err(malformed("line shorter than a signed record")),
+            MIN_LINE..=MAX_LINE => {
+                let (canonical, source) = Canonical::parse_with_source(text).map_err(malformed)?;
+                Ok(Self { canonical, source })
+            }
+            _ => Err(malformed("line longer than the bundle limits")),
+        }
+    }
+
+    pub(super) fn read(&self) -> Result<(Entry<'_>, Claim), Stop> {
+        let (record, claim, event) = Record::read(&self.canonical).map_err(malformed)?;
+        Ok((Entry { record, event, source: self.source }, claim))
+    }
+}
+
+/// Hands `take` every line of the entry `name`, in order. The next batch is unpacked meanwhile.
+pub(super) fn for_each_batch<R: Source>(
+    archive: &mut Archive<R>,
+    name: &str,
+    mut take: impl FnMut(&[Line<'_>]) -> Result<(), Stop> + Send,
+) -> Result<(), Stop> {
+    let mut reader = archive.reader(name)?;
+    let (mut batch, mut next) = (Vec::new(), Vec::new());
+    let mut more = reader.append_to(&mut batch, BATCH_BYTES)?;
+    let mut process = |text: &[u8]| {
+        let Some(text) = text.strip_suffix(b"\n") else { return Ok(()) };
+        if text.iter().filter(|&&byte| byte == b'\n').count() > text.len() / MIN_LINE {
+            return Err(malformed("line shorter than a signed record"));
+        }
+        // Collected in order first, so that of two bad lines it is always the first that is reported.
+        let lines: Vec<_> = text.par_split(|&byte| byte == b'\n').map(Line::parse).collect();
+        take(&lines.into_iter().collect::<Result<Vec<_>, _>>()?)
+    };
+    let mut read_all = || loop {
+        let whole_lines = batch.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        let (lines, unfinished) = batch.split_at(whole_lines);
+        if unfinished.len() > MAX_LINE {
+            return Err(malformed("line longer than the bundle limits"));
+        }
+        if !more {
+            return if unfinished.is_empty() {
+                process(lines)
+            } else {
+                Err(malformed("the file must end in a newline"))
+            };
+        }
+        next.clear();
+        next.extend_from_slice(unfinished);
+        let (processed, read) = rayon::join(|| process(lines), || reader.append_to(&mut next, BATCH_BYTES));
+        more = read?;
+        processed?;
+        std::mem::swap(&mut batch, &mut next);
+    };
+    read_all().map_err(|stop| match stop {
+        Stop::Malformed(problem) => Stop::Malformed(format!("{name}: {problem}")),
+        unusable => unusable,
+    })
+}

@@ -1,0 +1,239 @@
+//! The bundle's runs, each in one file or in parts, and their chains.
+
+use std::collections::{BTreeMap, HashSet};
+
+use onlooker_tlog::Hash;
+
+use super::activity::Activity;
+use super::keyring::{Checked, Keyring};
+use super::lines::{Entry, for_each_batch};
+use super::{Basis, Source, Stop, malformed};
+use crate::json::Json;
+use crate::tracekit::chain::Run as Chain;
+use crate::tracekit::{Kind, Record};
+use crate::verdict::{Check, Integrity, Problems, Status, Verdict};
+use crate::zip::Archive;
+
+/// What is remembered of a run: its two ends, and who registered it.
+pub(super) struct Run {
+    pub files: Vec<String>,
+    pub tenant: String,
+    pub run_id: String,
+    pub first: Record,
+    pub last: Record,
+    pub registration: Registration,
+    chain: Chain,
+}
+
+/// From `run.registered`, if the run starts with one.
+#[derive(Default)]
+pub(super) struct Registration {
+    pub analyzes: Option<String>,
+    pub replay_of: Option<String>,
+    /// As `scheme:subject`.
+    pub identity: Option<String>,
+    pub isolation: Option<String>,
+    pub harness: Option<String>,
+    pub principal: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Runs {
+    /// By the name of the run's file, which for a run in parts has no part number.
+    pub all: BTreeMap<String, Run>,
+    pub last_seq: u64,
+    records: u64,
+    signatures: Problems,
+    chains: Problems,
+    parts: Problems,
+    outside: Problems,
+}
+
+pub(super) fn file_name(tenant: &str, run_id: &str) -> String {
+    format!("runs/{:.32}.jsonl", Hash::of(format!("{tenant}/{run_id}")).to_hex())
+}
+
+/// The run's file name and the part's digits, if `name` is that of a part.
+fn part_of(name: &str) -> Option<(String, &str)> {
+    let (stem, digits) = name.strip_suffix(".jsonl")?.rsplit_once(".part-")?;
+    let numbered = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
+    (numbered && stem != "runs/").then(|| (format!("{stem}.jsonl"), digits))
+}
+
+impl Run {
+    fn starting_with(Entry { record, event, .. }: &Entry<'_>, files: &[String]) -> Self {
+        let text = |value: Json<'_>, length| value.exists().then(|| format!("{value:.length$}"));
+        let registration = (record.kind == Kind::RunRegistered).then(|| {
+            let [analyzes, replay_of, identity, isolation, harness] =
+                event.data.pick(["analyzes", "replay_of", "identity", "signer_isolation", "harness"]);
+            let [principal, attested] = event.whole.pick(["principal", "principal_attested"]);
+            let source = if attested.is_true() { "attested" } else { "app-asserted" };
+            Registration {
+                analyzes: text(analyzes, 200),
+                replay_of: text(replay_of, 200),
+                identity: text(identity.get("scheme"), 32)
+                    .map(|scheme| format!("{scheme}:{:.256}", identity.get("subject"))),
+                isolation: text(isolation, 64),
+                harness: text(harness.get("name"), 64),
+                principal: text(principal, 256).map(|principal| format!("{principal} ({source})")),
+            }
+        });
+        Self {
+            files: files.to_vec(),
+            tenant: format!("{:.128}", event.tenant),
+            run_id: format!("{:.200}", event.run_id),
+            first: record.clone(),
+            last: record.clone(),
+            registration: registration.unwrap_or_default(),
+            chain: Chain::New,
+        }
+    }
+
+    /// Whether `record` continues the run. The reference leaves `run.registered` and a final's head to monitors.
+    fn advance(&mut self, record: &Record) -> bool {
+        let later = self.chain == Chain::New || record.seq > self.last.seq;
+        let faults;
+        (self.chain, faults) = self.chain.step(record);
+        self.last = record.clone();
+        later && record.run == self.first.run && !faults.chain && !faults.after_final
+    }
+
+    pub(super) fn is_final(&self) -> bool {
+        matches!(self.last.kind, Kind::RunFinal { .. })
+    }
+}
+
+impl Runs {
+    pub(super) fn read<R: Source>(
+        archive: &mut Archive<R>,
+        basis: &Basis<'_>,
+        keyring: &Keyring,
+        activity: &mut Activity,
+    ) -> Result<Self, Stop> {
+        let mut files_by_run = BTreeMap::<String, Vec<String>>::new();
+        for file in archive.names().filter(|name| name.starts_with("runs/")) {
+            files_by_run
+                .entry(part_of(file).map_or_else(|| file.into(), |(run, _)| run))
+                .or_default()
+                .push(file.into());
+        }
+        let (mut runs, mut seen) = (Self::default(), HashSet::new());
+        for (name, files) in files_by_run {
+            runs.check_part_names(&name, &files);
+            let run = runs.read_run(archive, &files, keyring, activity)?;
+            activity.end_run(&run);
+            if !seen.insert(run.first.run) {
+                runs.chains.push(format_args!("run '{}' of tenant '{:.64}' again in {name}", run.run_id, run.tenant));
+            }
+            match (basis.includes(&run.first), basis.includes(&run.last), files.last()) {
+                (true, true, _) => {}
+                (true, false, Some(part)) if *part != name => runs.outside.push(format_args!(
+                    "run '{}': the last record of {part} is not in the checkpointed tree, so a later part may be missing",
+                    run.run_id
+                )),
+                _ => runs.outside.push(format_args!("run '{}'", run.run_id)),
+            }
+            runs.all.insert(name, run);
+        }
+        Ok(runs)
+    }
+
+    fn check_part_names(&mut self, run: &str, files: &[String]) {
+        let mut expected = 1;
+        for file in files {
+            match part_of(file).map(|(_, digits)| digits.parse().ok().filter(|&n: &u32| digits.len() == 4 && n > 0)) {
+                None if files.len() > 1 => self.parts.push(format_args!("{run}: one run in one file and in parts")),
+                None => {}
+                Some(None) => self.parts.push(format_args!("{file}: not a part's name (part-0001, part-0002, ...)")),
+                Some(Some(number)) => {
+                    if number != expected {
+                        self.parts.push(format_args!("part-{expected:04} of {run} is missing"));
+                    }
+                    expected = number + 1;
+                }
+            }
+        }
+    }
+
+    fn read_run<R: Source>(
+        &mut self,
+        archive: &mut Archive<R>,
+        files: &[String],
+        keyring: &Keyring,
+        activity: &mut Activity,
+    ) -> Result<Run, Stop> {
+        let (mut run, before_run) = (None::<Run>, self.records);
+        for file in files {
+            let before_file = self.records;
+            for_each_batch(archive, file, |lines| {
+                for checked in keyring.check(lines)? {
+                    let Checked { entry: entry @ Entry { record, event, .. }, problem, .. } = &checked;
+                    let starts_later_part = run.as_ref().filter(|_| self.records == before_file);
+                    if starts_later_part.is_some_and(|run| record.run_prev_hash != Some(run.last.hash)) {
+                        self.parts.push(format_args!("{file} does not continue the part before it"));
+                    }
+                    let run = run.get_or_insert_with(|| Run::starting_with(entry, files));
+                    if !run.advance(record) {
+                        let (run_id, run_seq) = (&run.run_id, self.records - before_run);
+                        self.chains.push(format_args!(
+                            "run '{run_id}' run_seq {run_seq} (seq {:.20}) does not continue the run",
+                            event.seq
+                        ));
+                    }
+                    self.signatures.extend(problem);
+                    self.records += 1;
+                    self.last_seq = self.last_seq.max(record.seq.unwrap_or_default());
+                    activity.observe(run, &checked);
+                }
+                Ok(())
+            })?;
+            if self.records == before_file {
+                self.parts.push(format_args!("{file} holds no records"));
+            }
+        }
+        run.ok_or_else(|| malformed("a run has no records"))
+    }
+
+    /// Whether there is one run, but for findings and replay runs of that run.
+    pub(super) fn are_about_one(&self) -> bool {
+        let about = |run: &Run| [run.registration.analyzes.clone(), run.registration.replay_of.clone()];
+        let (main, others): (Vec<_>, Vec<_>) = self.all.values().partition(|run| about(run) == [None, None]);
+        let is_about = |run: &Run, main: &Run| {
+            run.first.tenant == main.first.tenant && about(run).contains(&Some(main.run_id.clone()))
+        };
+        self.all.len() == 1 || matches!(main[..], [main] if others.iter().all(|run| is_about(run, main)))
+    }
+
+    pub(super) fn report(&self, tree_size: u64, verdict: &mut Verdict) {
+        let count = self.all.len();
+        let only = self.all.values().next().filter(|_| count == 1);
+        let mut push = |check, detail: String, problems: &Problems| {
+            verdict.push(Check::pass(check, detail).listing(problems.clone(), Status::Fail));
+        };
+        let parted: Vec<_> = self.all.iter().filter(|(name, run)| run.files != std::slice::from_ref(*name)).collect();
+        if !parted.is_empty() {
+            let (runs, parts) = (parted.len(), parted.iter().map(|(_, run)| run.files.len()).sum::<usize>());
+            push(
+                "run parts",
+                format!("{runs} run(s) in {parts} parts, each part continuing the one before it"),
+                &self.parts,
+            );
+        }
+        push("signatures", format!("{} record(s), keys valid at their position", self.records), &self.signatures);
+        let chained = match only {
+            Some(run) => format!("run '{}' of tenant '{}', contiguous from run_seq 0", run.run_id, run.tenant),
+            None => format!("{count} run(s), each contiguous from run_seq 0"),
+        };
+        push("run chain", chained, &self.chains);
+        let included =
+            format!("first and last records of {count} run(s) are in the checkpointed tree of size {tree_size}");
+        push("inclusion", included, &self.outside);
+
+        verdict.integrity =
+            Integrity::Verified(match (self.all.values().filter(|run| !run.is_final()).count(), only) {
+                (0, _) => String::new(),
+                (_, Some(run)) => format!(" TO HEAD {} (open)", run.last.run_seq.unwrap_or_default()),
+                (open, None) => format!(" ({open} run(s) open)"),
+            });
+    }
+}

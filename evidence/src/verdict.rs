@@ -1,0 +1,205 @@
+//! What `verify` concludes, for any kind of evidence: a line for each check, then integrity and assurance.
+//! The names, the JSON shape and the exit codes are those of `tracekit verify`.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Pass,
+    Warn,
+    Fail,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Check {
+    pub check: &'static str,
+    pub status: Status,
+    pub detail: String,
+    pub problems: Vec<String>,
+}
+
+impl Check {
+    pub fn new(status: Status, check: &'static str, detail: impl ToString) -> Self {
+        Self { check, status, detail: detail.to_string(), problems: Vec::new() }
+    }
+
+    pub fn pass(check: &'static str, detail: impl ToString) -> Self {
+        Self::new(Status::Pass, check, detail)
+    }
+
+    pub fn warn(check: &'static str, detail: impl ToString) -> Self {
+        Self::new(Status::Warn, check, detail)
+    }
+
+    pub fn fail(check: &'static str, detail: impl ToString) -> Self {
+        Self::new(Status::Fail, check, detail)
+    }
+
+    /// Makes a passing line `status` unless `holds`.
+    #[must_use]
+    pub fn unless(self, holds: bool, status: Status) -> Self {
+        if holds { self } else { Self { status, ..self } }
+    }
+
+    #[must_use]
+    pub fn with_problem(mut self, problem: impl ToString) -> Self {
+        self.problems.push(problem.to_string());
+        self
+    }
+
+    /// Lists `problems` under the line and, if there is any, makes it `status`.
+    #[must_use]
+    pub fn listing(mut self, problems: Problems, status: Status) -> Self {
+        self.problems = problems.shown;
+        if problems.count > self.problems.len() {
+            self.problems.push(format!("and {} more", problems.count - self.problems.len()));
+        }
+        self.unless(problems.count == 0, status)
+    }
+}
+
+/// A count of problems, with the text of the first few, so that a long bad run costs no memory.
+#[derive(Debug, Clone, Default)]
+pub struct Problems {
+    shown: Vec<String>,
+    count: usize,
+}
+
+impl Problems {
+    pub const SHOWN: usize = 20;
+
+    pub fn push(&mut self, problem: impl ToString) {
+        self.count += 1;
+        if self.shown.len() < Self::SHOWN {
+            self.shown.push(problem.to_string());
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+}
+
+impl<T: ToString> Extend<T> for Problems {
+    fn extend<I: IntoIterator<Item = T>>(&mut self, problems: I) {
+        problems.into_iter().for_each(|problem| self.push(problem));
+    }
+}
+
+impl<T: ToString> FromIterator<T> for Problems {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut problems = Self::default();
+        problems.extend(items);
+        problems
+    }
+}
+
+/// How far the checks got. A failed line makes any but `Refused` read `FAILED`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Integrity {
+    /// The checks did not reach their end, so nothing passes.
+    #[default]
+    Unfinished,
+    /// The evidence or the trust config could not be read at all. Holds the whole text of the line.
+    Refused(String),
+    /// Holds the reason.
+    Unverifiable(String),
+    /// Holds what follows the word, such as ` TO HEAD 3 (open)`.
+    Verified(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub checks: Vec<Check>,
+    pub integrity: Integrity,
+    pub assurance: Option<String>,
+    pub findings: Option<String>,
+    pub notes: Vec<String>,
+}
+
+impl Verdict {
+    /// For evidence, or a trust config, that cannot be used.
+    pub fn unusable(check: &'static str, detail: impl ToString) -> Self {
+        let integrity = Integrity::Refused("UNUSABLE BUNDLE".into());
+        Self { checks: vec![Check::fail(check, detail)], integrity, ..Self::default() }
+    }
+
+    pub fn push(&mut self, check: Check) {
+        self.checks.push(check);
+    }
+
+    /// Withholds `VERIFIED`, for one more reason.
+    pub fn make_unverifiable(&mut self, reason: &str) {
+        match &mut self.integrity {
+            Integrity::Verified(_) => self.integrity = Integrity::Unverifiable(reason.into()),
+            Integrity::Unverifiable(earlier) => *earlier = format!("{earlier}; {reason}"),
+            Integrity::Unfinished | Integrity::Refused(_) => {}
+        }
+    }
+
+    fn names_of(&self, status: Status) -> Vec<&'static str> {
+        self.checks.iter().filter(|check| check.status == status).map(|check| check.check).collect()
+    }
+
+    /// The `Integrity:` text and the exit code: 0 verified, 1 failed, 2 not judged, 3 warnings under `strict`.
+    pub fn conclusion(&self, strict: bool) -> (String, u8) {
+        let failed = !self.names_of(Status::Fail).is_empty();
+        let refused_warning = strict && !self.names_of(Status::Warn).is_empty();
+        match &self.integrity {
+            Integrity::Refused(text) => (text.clone(), 2),
+            Integrity::Unverifiable(reason) if !failed => (format!("UNVERIFIABLE ({reason})"), 2),
+            Integrity::Verified(extent) if !failed => {
+                (format!("VERIFIED{extent}"), if refused_warning { 3 } else { 0 })
+            }
+            _ => ("FAILED".into(), 1),
+        }
+    }
+
+    fn assurance(&self) -> &str {
+        self.assurance.as_deref().unwrap_or("none")
+    }
+
+    pub fn to_json(&self, strict: bool) -> Value {
+        let (integrity, exit_code) = self.conclusion(strict);
+        let mut document = json!({
+            "exit_code": exit_code,
+            "checks": self.checks,
+            "failures": self.names_of(Status::Fail),
+            "warnings": self.names_of(Status::Warn),
+            "integrity": integrity,
+            "assurance": self.assurance(),
+            "notes": self.notes,
+        });
+        if let Some(findings) = &self.findings {
+            document["findings"] = findings.as_str().into();
+        }
+        document
+    }
+
+    /// The report for a terminal. Each line may quote the evidence, so each goes through `printable`.
+    pub fn to_text<P: std::fmt::Display>(&self, printable: impl Fn(&str) -> P) -> String {
+        let mut lines = Vec::new();
+        for Check { check, status, detail, problems } in &self.checks {
+            let dash = if detail.is_empty() { "" } else { " — " };
+            lines.push(format!("[{}] {check}{dash}{detail}", format!("{status:?}").to_uppercase()));
+            lines.extend(problems.iter().map(|problem| format!("        {problem}")));
+        }
+        lines.extend(self.notes.iter().map(|note| format!("Note: {note}.")));
+        lines.push(String::new());
+        lines.push(format!("Integrity: {}.", self.conclusion(false).0));
+        lines.push(format!("Assurance: {}.", self.assurance()));
+        lines.extend(self.findings.iter().map(|findings| format!("Findings: {findings}.")));
+        lines.iter().fold(String::new(), |mut text, line| {
+            let _ = writeln!(text, "{}", printable(line));
+            text
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! `onlooker check-fork`: confirms an accusation with nothing but the log's key. The accuser need not be trusted.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use onlooker_evidence::json::{self, Json};
+use onlooker_evidence::report::{Conflict, utc};
+use onlooker_evidence::statement;
+use onlooker_host::files;
+use onlooker_host::text::printable;
+use onlooker_tlog::{Fork, SignedCheckpoint, VerifierKey};
+use serde_json::json;
+
+/// Two notes of 1 MiB each, with room for escapes.
+const MAX_EVIDENCE_BYTES: usize = 8 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit codes: 0 a fork is proved, 1 the evidence proves none, 2 there is no evidence to check.")]
+pub struct Args {
+    /// A monitor's report.json or statement.json, or a witness's export of forks
+    file: PathBuf,
+    /// The accused log's verifier key. It covers the log's registries too
+    #[arg(long, value_name = "VKEY", required = true)]
+    log_key: Vec<VerifierKey>,
+    /// A trust config, to name the witnesses that cosigned each side
+    #[arg(long, value_name = "FILE")]
+    trust: Option<PathBuf>,
+    /// A C2SP tlog-policy, for the same
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let path = args.file.display();
+    let trust = onlooker_monitor::read_trust(args.trust.as_deref(), args.policy.as_deref())?;
+    let witnesses: Vec<_> = trust.witnesses.witness_keys().cloned().collect();
+    let text = files::read(&args.file, statement::MAX_BYTES as u64)?;
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let document = json::view(text).with_context(|| format!("{path} is not strict JSON"))?;
+    let results: Vec<_> = accusations(document).map(|evidence| confirm(evidence, &args.log_key, &witnesses)).collect();
+    ensure!(!results.is_empty(), "{path} holds no evidence of a fork");
+
+    if args.json {
+        println!("{:#}", results.iter().map(to_json).collect::<serde_json::Value>());
+    } else {
+        results.iter().flat_map(to_lines).for_each(|line| println!("{}", printable(&line)));
+    }
+    Ok(ExitCode::from(u8::from(!results.iter().any(Result::is_ok))))
+}
+
+/// Each object that cites signed notes, wherever the three kinds of document keep them.
+fn accusations(document: Json<'_>) -> impl Iterator<Item = Json<'_>> {
+    let conflicts = document.get("report").get("conflicts").items();
+    let findings = document.get("statement").get("findings").items().map(|finding| finding.get("fork"));
+    let all = conflicts.chain(findings).chain(document.items()).chain([document]);
+    all.filter(|evidence| evidence.get("notes").items().count() == 2)
+}
+
+fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) -> Result<[SignedCheckpoint; 2]> {
+    ensure!(evidence.as_bytes().len() <= MAX_EVIDENCE_BYTES, "the evidence is larger than 8 MiB");
+    let evidence = evidence.to_value().as_object().cloned().unwrap_or_default();
+    let conflict = Conflict { rule: String::new(), detail: String::new(), evidence };
+    let fork: Fork = conflict.fork().context("it is not two notes of one size, and has no proof that they disagree")?;
+    let origin = fork.origin()?;
+    // Tracekit signs each registry with the log's key under the registry's name. It is the same key holder's word.
+    let keys: Vec<_> = keys.iter().flat_map(|key| [Some(key.clone()), key.renamed(&origin).ok()]).flatten().collect();
+    let mut sides = fork.verify(&origin, &keys, &[]).with_context(|| format!("{origin:.255}"))?;
+    // A witness's line that does not verify is no cosignature, and takes nothing from the proof.
+    for (side, note) in sides.iter_mut().zip(&fork.notes) {
+        let cosigned = |witness| SignedCheckpoint::open(note.as_bytes(), &origin, &keys, [witness]);
+        witnesses.iter().flat_map(cosigned).for_each(|cosigned| side.merge(&cosigned));
+    }
+    Ok(sides)
+}
+
+fn cosigned_both([first, second]: &[SignedCheckpoint; 2]) -> impl Iterator<Item = &str> {
+    let keys = first.cosignatures().iter().map(|cosignature| &cosignature.key);
+    keys.filter(|key| second.cosignatures().iter().any(|other| other.key == **key)).map(VerifierKey::name)
+}
+
+fn to_lines(result: &Result<[SignedCheckpoint; 2]>) -> Vec<String> {
+    let sides = match result {
+        Ok(sides) => sides,
+        Err(error) => return vec![format!("NOT PROVED: {error:#}")],
+    };
+    let mut lines = vec![format!("FORK PROVED: {} signed two checkpoints that cannot both be true", sides[0].origin)];
+    for side in sides {
+        lines.push(format!("  size {}, root {}", side.size, side.root));
+        let cosignatures = side.cosignatures().iter();
+        lines.extend(cosignatures.map(|line| format!("    cosigned by {} at {}", line.key.name(), utc(line.time))));
+    }
+    lines.extend(cosigned_both(sides).map(|witness| format!("  the witness {witness} cosigned both")));
+    lines
+}
+
+fn to_json(result: &Result<[SignedCheckpoint; 2]>) -> serde_json::Value {
+    match result {
+        Ok(sides) => json!({
+            "proved": true,
+            "origin": sides[0].origin,
+            "checkpoints": sides.each_ref().map(|side| json!({ "size": side.size, "root": side.root })),
+            "cosigned_both": cosigned_both(sides).collect::<Vec<_>>(),
+        }),
+        Err(error) => json!({ "proved": false, "reason": format!("{error:#}") }),
+    }
+}
