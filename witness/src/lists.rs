@@ -47,6 +47,10 @@ impl fmt::Display for List {
 }
 
 impl List {
+    pub fn url(&self) -> Option<&Url> {
+        if let Self::Url(url) = self { Some(url) } else { None }
+    }
+
     /// Reads and parses a file, and changes nothing. A URL is not fetched.
     pub fn check(&self) -> Result<()> {
         let Self::File(path) = self else { return Ok(()) };

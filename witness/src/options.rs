@@ -1,5 +1,6 @@
 //! The flags of `onlooker witness`.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -103,6 +104,8 @@ impl Options {
         ensure!(!self.registration.registration_ttl.is_zero(), "--registration-ttl must be above 0");
         self.listen.check()?;
         let client = Client::new(&self.client)?;
+        let servers = self.lists.iter().filter_map(List::url).map(Url::origin).collect::<HashSet<_>>().len();
+        ensure!(!client.has_token() || servers < 2, "the token would go to every --logs URL: use lists on one server");
         Ok((client.clone(), Alerter::new(&self.alerts, &client)?))
     }
 }

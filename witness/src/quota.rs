@@ -37,8 +37,10 @@ impl Bucket {
     /// The bucket with one more request in it, or how long to wait for room.
     pub fn charged(self, rate: Rate, now: Duration) -> Result<Self, Duration> {
         let cost = DAY_MICROS / u64::from(rate.per_day.max(1));
-        let level = self.level(now).saturating_add(cost);
-        match level.saturating_sub(cost.saturating_mul(rate.burst.into())) {
+        let capacity = cost.saturating_mul(rate.burst.into());
+        // Above its capacity, a bucket was filled at a lower rate, which the operator has raised since.
+        let level = Some(self.level(now)).filter(|&level| level <= capacity).unwrap_or(0).saturating_add(cost);
+        match level.saturating_sub(capacity) {
             0 => Ok(Self(level, micros(now))),
             excess => Err(Duration::from_micros(excess)),
         }

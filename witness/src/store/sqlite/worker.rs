@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use onlooker_host::sqlite::Database;
 use rusqlite::ErrorCode;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -67,7 +67,7 @@ impl Worker {
             tracing::info!("the store {} can be written again", self.path.display());
         }
         let database = self.database.as_mut().map_err(|failure| anyhow!("{}", failure.cause))?;
-        work(database).inspect_err(|error| self.fail(error))
+        work(database).with_context(|| format!("the store {} failed", self.path.display())).inspect_err(|error| self.fail(error))
     }
 
     fn fail(&mut self, error: &Error) {

@@ -1,0 +1,173 @@
+//! Disks, clocks and signers that fail under the real binary.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::harness::{Log, NAME, Site, metric};
+use crate::support::{self, Process};
+
+fn system(program: &str, args: &[&str]) -> String {
+    support::run(Command::new(program).args(args)).expect_code(0).stdout
+}
+
+/// Waits for the witness to recover from a refused step from 3 to 4, which it may or may not have stored.
+fn expect_recovery(site: &Site, witness: &mut Process, log: &Log) {
+    witness.wait_until("recovery", || site.get(log, "checkpoint").status == 200);
+    let held = site.held(log);
+    assert!([3, 4].contains(&held), "{held}");
+    assert_eq!(site.add(&log.fork(0, 1), held, 9).status, 422);
+    site.cosign(log, held, 9);
+}
+
+/// Traces `calls` in every thread of a running process.
+fn strace(process: &Process, calls: &str, more: &[&str]) -> Process {
+    let target = ["-f", "-p", &process.id().to_string(), "-e", &format!("trace={calls}")];
+    let mut strace = Process::spawn(Command::new("strace").args(target).args(more));
+    strace.wait_for_stderr("attached");
+    strace
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn nothing_is_cosigned_while_writes_or_syncs_fail() {
+    for (calls, error) in [("fsync,fdatasync", "EIO"), ("pwrite64", "EROFS"), ("pwrite64", "ENOSPC")] {
+        let (site, log, ops) = (Site::sqlite(), Log::new("a.example"), support::free_address());
+        let mut witness = site.start_with(&[&log], &["--metrics-listen", &ops.to_string()]);
+        site.cosign(&log, 0, 3);
+        let fault = strace(&witness, calls, &["-e", &format!("inject={calls}:error={error}")]);
+        assert_eq!(site.add(&log, 3, 4).status, 503, "{error}");
+        // Long enough for the witness to try the store again, and fail.
+        let failures = || fault.stderr().matches("INJECTED").count();
+        let before = failures();
+        witness.wait_until("another try", || {
+            assert_eq!([site.add(&log, 3, 3).status, site.get(&log, "checkpoint").status], [503, 503]);
+            failures() > before + 3
+        });
+        assert_eq!([support::get(ops, "/readyz").status, support::get(ops, "/healthz").status], [503, 200]);
+        assert!(metric(ops, "store_errors_total") >= 3.0);
+        fault.terminate();
+        expect_recovery(&site, &mut witness, &log);
+        drop(witness);
+        let _witness = site.start(&[]);
+        assert_eq!(site.held(&log), 9);
+    }
+}
+
+/// `kill -9` keeps the page cache, so only the order of system calls shows this.
+#[test]
+#[ignore = "needs strace"]
+fn a_cosignature_leaves_after_its_fsync_and_a_replay_costs_none() {
+    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let witness = site.start_with(&[&log], &[]);
+    let trace = strace(&witness, "fsync,fdatasync,writev,sendto", &[]);
+    for size in 1..=10 {
+        site.cosign(&log, size - 1, size);
+        site.cosign(&log, size, size);
+        assert_eq!(site.add(&log, 0, size).status, 409);
+    }
+    let trace = trace.terminate().stderr;
+    let event = |line: &str| match () {
+        () if line.contains("sync") && line.ends_with("= 0") => Some("synced "),
+        () if line.contains(" 200 OK") => Some("200 "),
+        () => line.contains(" 409 ").then_some("409 "),
+    };
+    let events: String = trace.lines().filter_map(event).collect();
+    // The first commit to a new WAL syncs its header too.
+    assert_eq!(events.trim_start_matches("synced "), "synced 200 200 409 ".repeat(10).trim_start_matches("synced "));
+    assert!(events.starts_with("synced "));
+}
+
+/// A small file system of the test's own.
+struct Disk(String);
+
+impl Disk {
+    fn mount(at: &Path) -> Self {
+        fs::create_dir(at).unwrap();
+        system("mount", &["-t", "tmpfs", "-o", "size=2m", "tmpfs", at.to_str().unwrap()]);
+        Self(at.to_str().unwrap().into())
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        support::run(Command::new("umount").args(["--lazy", &self.0]));
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount a tmpfs"]
+fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
+    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let disk = Disk::mount(&site.state);
+    let mut witness = site.start_with(&[&log], &[]);
+    site.cosign(&log, 0, 3);
+    let filler = site.state.join("filler");
+    fs::write(&filler, vec![0; 4 << 20]).unwrap_err();
+    assert_eq!([site.add(&log, 3, 4).status, site.add(&log, 3, 3).status], [503, 503]);
+    witness.wait_for_stderr("disk is full");
+    fs::remove_file(filler).unwrap();
+    expect_recovery(&site, &mut witness, &log);
+    drop(witness);
+
+    system("mount", &["-o", "remount,ro", &disk.0]);
+    support::run(&mut site.server(&[])).expect_error("witness.db");
+    system("mount", &["-o", "remount,rw", &disk.0]);
+    let _witness = site.start(&[]);
+    assert_eq!(site.held(&log), 9);
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_logs_times_never_go_back_with_the_clock() {
+    let library =
+        fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path().join("faketime/libfaketimeMT.so.1"));
+    let library = library.into_iter().find(|path: &PathBuf| path.exists()).expect("libfaketime is missing");
+    let (site, log, other) = (Site::sqlite(), Log { qpd: 86_400, ..Log::new("a.example") }, Log::new("b.example"));
+    let set_clock =
+        |seconds: i64| fs::rename(site.write("next", format!("{seconds:+}\n")), site.path("clock")).unwrap();
+    let start = || {
+        let mut command = site.server(&["--logs", &site.write("logs.txt", crate::harness::list(&[&log, &other]))]);
+        command.env("LD_PRELOAD", &library).env("FAKETIME_TIMESTAMP_FILE", site.path("clock"));
+        Process::listening(command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"), site.address)
+    };
+    set_clock(0);
+    let witness = start();
+    let mut times = vec![site.cosign(&log, 0, 1)];
+    for (offset, old, size) in [(30, 1, 1), (-3600, 1, 1), (-3600, 1, 2), (86_400, 2, 3), (86_430, 3, 3)] {
+        set_clock(offset);
+        times.push(site.cosign(&log, old, size));
+    }
+    drop(witness);
+
+    set_clock(0);
+    let _witness = start();
+    times.extend([site.cosign(&log, 3, 3), site.cosign(&log, 3, 4), site.cosign(&log, 4, 5)]);
+    assert!(times.is_sorted() && times[1] >= times[0] + 30 && times[4] >= times[0] + 86_400, "{times:?}");
+    assert!(site.cosign(&other, 0, 1) < times[0] + 3600);
+}
+
+#[test]
+#[ignore = "needs ssh-agent"]
+fn a_signer_that_hangs_is_an_outage_of_signing_alone() {
+    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let (socket, key) = (site.path("agent"), site.path("key"));
+    let mut agent = Process::spawn(Command::new("ssh-agent").args(["-D", "-a", &socket]));
+    agent.wait_until("its socket", || Path::new(&socket).exists());
+    system("ssh-keygen", &["-q", "-t", "ed25519", "-N", "", "-f", &key]);
+    support::run(Command::new("ssh-add").arg(&key).env("SSH_AUTH_SOCK", &socket)).expect_code(0);
+    let key = format!("ssh-agent:{}", system("ssh-keygen", &["-l", "-f", &key]).split(' ').nth(1).unwrap());
+    let flags = ["--key", &key, "--ssh-agent", &socket, "--sign-timeout", "3s"];
+    site.admin(&[&["init", "--name", NAME], &flags[..]].concat()).expect_code(0);
+    let mut witness = site.start_with(&[&log], &flags);
+    site.cosign(&log, 0, 3);
+
+    agent.signal(Signal::STOP);
+    let refused = site.add(&log, 3, 4);
+    assert_eq!((refused.status, refused.header("retry-after"), site.held(&log)), (503, Some("1"), 3));
+    agent.signal(Signal::CONT);
+    witness.wait_until("the signer", || site.add(&log, 3, 3).status == 200);
+    expect_recovery(&site, &mut witness, &log);
+}

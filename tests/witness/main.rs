@@ -1,0 +1,25 @@
+//! The witness, as logs and operators meet it.
+
+#![cfg(test)]
+
+/// Makes a test of each `fn(Site)` on every kind of store.
+macro_rules! on_each_store {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[test] fn $test() { super::$test(crate::harness::Site::sqlite()) })*
+        }
+    };
+}
+
+mod damage;
+mod evidence;
+mod faults;
+mod harness;
+mod lists;
+mod logs;
+mod model;
+mod operations;
+mod protocol;
+mod registration;
+#[path = "../support/mod.rs"]
+mod support;

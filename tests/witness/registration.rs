@@ -1,0 +1,116 @@
+//! `POST /register`.
+
+use onlooker_tlog::Hash;
+use serde_json::{Value, json};
+
+use crate::harness::{Log, Site};
+use crate::support;
+
+on_each_store!(
+    by_default_only_a_pinned_logs_registries_are_admitted,
+    the_first_key_wins_and_holds_its_registries,
+    each_network_has_a_limit_and_so_has_the_witness,
+    an_unused_registration_is_dropped,
+    an_origin_named_after_a_key_is_that_keys_alone,
+);
+
+fn by_default_only_a_pinned_logs_registries_are_admitted(site: Site) {
+    let (pinned, listed) = (Log::new("pinned.example/log"), Log::new("listed.example/log"));
+    let _witness = site.start_with(&[&listed], &["--log", &pinned.vkey(), "--max-registries", "2"]);
+    let below = |path: &str| pinned.renamed(&format!("{}/{path}", pinned.origin));
+    for (status, log) in [
+        (200, pinned.clone()),
+        (409, pinned.rekeyed()),
+        (404, Log::new("stranger.example/log")),
+        (404, listed.registry(1)),
+        (404, below("registry/abc")),
+        (404, below(&format!("registry/{}", "A".repeat(32)))),
+        (403, pinned.rekeyed().registry(1)),
+        (200, pinned.registry(1)),
+        (200, pinned.registry(1)),
+        (404, pinned.registry(1).registry(1)),
+        (200, pinned.registry(2)),
+        (403, pinned.registry(3)),
+    ] {
+        assert_eq!(site.register(&log), status, "{}", log.origin);
+    }
+    site.cosign(&pinned.registry(1), 0, 4);
+    assert_eq!(site.add(&pinned.registry(3), 0, 4).status, 404);
+    site.admin(&["logs", "pause", &pinned.origin]).expect_code(0);
+    assert_eq!(site.add(&pinned.registry(1), 4, 5).status, 403);
+}
+
+fn the_first_key_wins_and_holds_its_registries(site: Site) {
+    let (log, listed) = (Log::new("open.example/log"), Log::new("listed.example/log"));
+    let _witness = site.start_with(&[&listed], &["--open-registration", "--max-registries", "1"]);
+    let changed = |field: &str, value: Value| {
+        let mut body: Value = serde_json::from_str(&log.registration()).unwrap();
+        body[field] = value;
+        support::post(site.address, "/register", body.to_string()).status
+    };
+    assert_eq!(changed("checkpoint", json!(log.rekeyed().note(0))), 403);
+    assert_eq!(changed("checkpoint", json!(log.renamed("other.example").note(0))), 400);
+    assert_eq!(changed("vkey", json!(log.signer.cosignature_vkey())), 400);
+    assert_eq!(changed("origin", json!("other.example")), 400);
+    assert_eq!(changed("extra", json!(1)), 400);
+    for (status, log) in [
+        (400, Log::new(&"x".repeat(256))),
+        (200, log.clone()),
+        (409, log.rekeyed()),
+        (409, listed.rekeyed()),
+        (403, log.rekeyed().registry(1)),
+        (403, listed.rekeyed().registry(1)),
+        (200, log.registry(1)),
+        (403, log.registry(2)),
+        (200, listed.registry(1)),
+    ] {
+        assert_eq!(site.register(&log), status, "{}", log.origin);
+    }
+    site.cosign(&log, 0, 2);
+}
+
+fn each_network_has_a_limit_and_so_has_the_witness(site: Site) {
+    let pinned = Log::new("pinned.example/log");
+    let limits =
+        ["--open-registration", "--registrations-per-day", "1", "--max-registered", "4", "--log", &pinned.vkey()];
+    let register = |client: &str| {
+        let (header, log) = (format!("X-Forwarded-For: {client}"), Log::new(&format!("{client}/log")));
+        let reply =
+            support::http::request(site.address, "POST", "/register", &[&header], log.registration().as_bytes());
+        let reply = reply.unwrap();
+        assert_eq!(reply.header("retry-after").is_some(), reply.status == 429);
+        reply.status
+    };
+    let witness = site.start(&limits);
+    assert_eq!(["192.0.2.1", "198.51.100.1"].map(register), [200, 429]);
+    drop(witness);
+
+    let _witness = site.start(&[&limits[..], &["--trusted-proxy", "127.0.0.1"]].concat());
+    let clients =
+        ["198.51.100.1", "198.51.100.2", "2001:db8:1:1::1", "2001:db8:1:2::1", "2001:db8:2::1", "203.0.113.1"];
+    assert_eq!(clients.map(register), [200, 429, 200, 429, 200, 403]);
+    assert_eq!(site.register(&pinned.registry(1)), 200);
+}
+
+fn an_unused_registration_is_dropped(site: Site) {
+    let [used, adopted, unused] = ["used.example", "adopted.example", "unused.example"].map(Log::new);
+    let flags = ["--open-registration", "--registration-ttl", "1s"];
+    let mut witness = site.start(&flags);
+    // On a slow machine a registration may lapse before the next request.
+    witness.wait_until("a cosignature", || site.register(&used) == 200 && site.add(&used, 0, 1).status == 200);
+    assert_eq!(site.register(&adopted), 200);
+    witness.wait_until("the pin", || site.admin(&["logs", "add", &adopted.vkey()]).code == Some(0));
+    assert_eq!(site.register(&unused), 200);
+    witness.wait_until("the drop", || site.add(&unused, 0, 0).status == 404);
+    assert_eq!([site.held(&used), site.held(&adopted)], [1, 0]);
+    assert_eq!(site.register(&unused.rekeyed()), 200);
+}
+
+fn an_origin_named_after_a_key_is_that_keys_alone(site: Site) {
+    let key = Log::new("key");
+    let log = key.renamed(&format!("tracekit.local/k{}", Hash::of(key.signer.vkey().public()).to_hex()));
+    let _witness = site.start(&["--open-registration"]);
+    assert_eq!([site.register(&log.rekeyed()), site.register(&log.rekeyed().registry(1))], [403, 403]);
+    assert_eq!([site.register(&log.registry(1)), site.register(&log)], [200, 200]);
+    assert_eq!(site.register(&Log::new(&format!("tracekit.local/{}", "a".repeat(32)))), 200);
+}
