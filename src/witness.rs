@@ -53,10 +53,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
         Some(Command::Init(identity)) => custody::print(identity.init().await?.verifier_keys())?,
         Some(Command::Custody(command)) => command.run().await?,
-        Some(Command::Logs(command)) => command.run().await?,
+        Some(Command::Logs(command)) => command.run().await.or_else(unless_reader_left)?,
         Some(Command::Forks { state, origin }) => print_forks(&state, origin.as_deref()).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// As in `logs list | head`.
+fn unless_reader_left(error: anyhow::Error) -> Result<()> {
+    let has_left = error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe);
+    if has_left { Ok(()) } else { Err(error) }
 }
 
 async fn print_forks(state: &StateOptions, origin: Option<&str>) -> Result<()> {

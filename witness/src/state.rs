@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use onlooker_host::files::DirLock;
 use onlooker_host::sqlite::Database;
 
@@ -33,7 +33,11 @@ impl StateOptions {
     async fn open_with(&self, access: Access) -> Result<Arc<dyn Store>> {
         let path = self.sqlite_path();
         let has_sqlite = path.try_exists()?;
-        let is_sealed = has_sqlite && !tables::facts(&Database::inspect(&path, &SCHEMA)?, Fact::MovedTo)?.is_empty();
+        let moves = || {
+            tables::facts(&Database::inspect(&path, &SCHEMA)?, Fact::MovedTo)
+                .with_context(|| format!("cannot read the store {}", path.display()))
+        };
+        let is_sealed = has_sqlite && !moves()?.is_empty();
         if let Some(url) = &self.database.database {
             ensure!(
                 !has_sqlite || is_sealed,

@@ -67,7 +67,9 @@ impl Worker {
             tracing::info!("the store {} can be written again", self.path.display());
         }
         let database = self.database.as_mut().map_err(|failure| anyhow!("{}", failure.cause))?;
-        work(database).with_context(|| format!("the store {} failed", self.path.display())).inspect_err(|error| self.fail(error))
+        work(database)
+            .with_context(|| format!("the store {} failed", self.path.display()))
+            .inspect_err(|error| self.fail(error))
     }
 
     fn fail(&mut self, error: &Error) {
