@@ -15,8 +15,11 @@ use crate::alerts::Alerts;
 use crate::clock::{Clock, WatchTime};
 use crate::finding::Fault;
 
-/// Of each rule and standing, this many findings are listed and alerted. The store keeps them all.
+/// Of each rule and standing, this many findings are listed. The store keeps them all.
 pub const MAX_LISTED: u64 = 100;
+/// Within this time, no more warnings of a rule are alerted than are listed.
+const FLOOD: Duration = Duration::from_secs(3600);
+const OF_CLASS: &str = "rule = ? AND standing = ? AND proof = ?";
 
 pub struct Ledger<'a> {
     pub db: &'a Connection,
@@ -32,6 +35,11 @@ fn label(standing: Standing) -> &'static str {
         Standing::Conflict => "conflict",
         Standing::Acknowledged => "acknowledged",
     }
+}
+
+/// The fact that holds when a lapse that is a conflict last began.
+fn spell_of(fault: &Fault) -> String {
+    format!("spell of {}", fault.id())
 }
 
 /// Shorthands for SQL.
@@ -93,7 +101,26 @@ impl Ledger<'_> {
     /// A problem on our word: a warning at first, and a conflict if a poll still sees it after `window`.
     pub fn lapse(&self, fault: Fault, window: Duration) -> Result<()> {
         let since = self.since(&fault.key)?;
-        self.lapse_since(fault, since, window)
+        let is_conflict = match self.standing(&fault)? {
+            None | Some(Standing::Warning) => self.clock.has_outlasted(since, window),
+            Some(standing) => standing == Standing::Conflict,
+        };
+        if is_conflict {
+            self.set_fact(&spell_of(&fault), &since)?;
+        }
+        self.lapse_since(self.in_this_spell(fault)?, since, window)
+    }
+
+    /// An acknowledgement covers one spell of a problem. Should that end and come back, it is another finding.
+    fn in_this_spell(&self, mut fault: Fault) -> Result<Fault> {
+        if self.standing(&fault)? == Some(Standing::Acknowledged)
+            && let Some(acknowledged) = self.fact::<WatchTime>(&spell_of(&fault))?
+            && let since = self.since(&fault.key)?
+            && since != acknowledged
+        {
+            fault.key += &format!("/again/{since}");
+        }
+        Ok(fault)
     }
 
     pub fn lapse_since(&self, fault: Fault, since: WatchTime, window: Duration) -> Result<()> {
@@ -144,17 +171,22 @@ impl Ledger<'_> {
              ON CONFLICT DO UPDATE SET standing = ?4, proof = ?5, renewed = ?6, body = ?7",
             params![finding.id, key, finding.rule, label(standing), proof, renewed, serde_json::to_string(&finding)?],
         )?;
-        if earlier.is_none_or(|earlier| earlier.standing != standing) && self.is_listed(&finding)? {
+        let is_news = earlier.is_none_or(|earlier| (earlier.standing, earlier.proof) != (standing, proof));
+        if is_news && self.is_worth_an_alert(&finding)? {
             self.has_news.set(true);
             self.alerts.about_finding(self.db, &finding)?;
         }
         Ok(())
     }
 
-    fn is_listed(&self, finding: &Finding) -> Result<bool> {
-        let sql = "SELECT 1 FROM findings WHERE rule = ? AND standing = ? AND proof = ? LIMIT 1 OFFSET ?";
+    /// A conflict is if it is listed. Warnings pile up over the years, so they are held back only in a flood.
+    fn is_worth_an_alert(&self, finding: &Finding) -> Result<bool> {
+        let sql =
+            format!("SELECT body ->> 'first_seen' FROM findings WHERE {OF_CLASS} ORDER BY rowid DESC LIMIT 1 OFFSET ?");
         let class = params![finding.rule, label(finding.standing), finding.proof, MAX_LISTED];
-        Ok(self.row(sql, class, |_| Ok(()))?.is_none())
+        let is_long_ago = |first_seen: u64| now().saturating_sub(first_seen) > FLOOD.as_secs();
+        let past_the_cap = self.row(&sql, class, |row| row.get(0))?;
+        Ok(past_the_cap.is_none_or(|first_seen| finding.standing == Standing::Warning && is_long_ago(first_seen)))
     }
 }
 
@@ -165,20 +197,25 @@ impl Ledger<'_> {
         Ok(body.map(|body| serde_json::from_str(&body)).transpose()?)
     }
 
-    pub fn is_acknowledged(&self, fault: &Fault) -> Result<bool> {
-        Ok(self.finding(&fault.id())?.is_some_and(|finding| finding.standing == Standing::Acknowledged))
+    fn standing(&self, fault: &Fault) -> Result<Option<Standing>> {
+        Ok(self.finding(&fault.id())?.map(|finding| finding.standing))
     }
 
-    /// The oldest of each rule and standing, every acknowledgement, and the count of the rest.
+    pub fn is_acknowledged(&self, fault: &Fault) -> Result<bool> {
+        Ok(self.standing(&self.in_this_spell(fault.clone())?)? == Some(Standing::Acknowledged))
+    }
+
+    /// Of each rule, the oldest conflicts and the newest warnings; every acknowledgement; and the count of the rest.
     pub(crate) fn findings(&self) -> Result<(Vec<Finding>, u64)> {
         let classes = "SELECT rule, standing, proof, count(*) FROM findings GROUP BY 1, 2, 3";
         let (mut listed, mut total) = (Vec::<(i64, String)>::new(), 0);
         for class in self.rows(classes, [], |row| <(String, String, bool, u64)>::try_from(row))? {
             let (rule, standing, proof, count) = class;
             let limit = if standing == label(Standing::Acknowledged) { count } else { MAX_LISTED };
-            let sql =
-                "SELECT rowid, body FROM findings WHERE rule = ? AND standing = ? AND proof = ? ORDER BY 1 LIMIT ?";
-            listed.extend(self.rows(sql, params![rule, standing, proof, limit], |row| <(i64, String)>::try_from(row))?);
+            let order = if standing == label(Standing::Warning) { "DESC" } else { "ASC" };
+            let sql = format!("SELECT rowid, body FROM findings WHERE {OF_CLASS} ORDER BY 1 {order} LIMIT ?");
+            listed
+                .extend(self.rows(&sql, params![rule, standing, proof, limit], |row| <(i64, String)>::try_from(row))?);
             total += count;
         }
         listed.sort();
