@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use onlooker_evidence::report::utc;
 use onlooker_host::files::{self, DirLock};
 use onlooker_host::time::now;
-use onlooker_tlog::{Signer, VerifierKey};
+use onlooker_tlog::{Hash, Signer, VerifierKey};
 use serde::{Deserialize, Serialize};
 
 use crate::alerts::Alerts;
@@ -21,6 +21,8 @@ pub const VKEY_FILE: &str = "monitor.vkey";
 const KEY_FILE: &str = "monitor.key";
 const DEFAULT_NAME: &str = "onlooker-monitor";
 const IDENTITY: &str = "identity";
+/// The hash of a seed, stored before its file is written.
+const KEY_MADE_HERE: &str = "key made here";
 
 pub struct State {
     pub store: Store,
@@ -73,6 +75,9 @@ impl State {
             check_first_use(options, &key_path, &store_path)?;
         }
         let store = Store::open(&store_path, is_new, alerts)?;
+        if store.write(Clock::default(), |ledger| ledger.fact::<Identity>(IDENTITY))?.is_none() {
+            provide_key(options, &store, &key_path, inherits)?;
+        }
         let signer = store.write(Clock::default(), |ledger| {
             let signer = match ledger.fact::<Identity>(IDENTITY)? {
                 Some(Identity { kind, origin, vkey }) => {
@@ -83,14 +88,14 @@ impl State {
                 None => {
                     let signer = first_signer(options, &key_path)?;
                     ledger.db.execute_batch(source.schema())?;
-                    if inherits {
-                        takeover::import(ledger, dir, options)?;
-                    }
                     let (kind, origin) = (options.kind.name(), source.origin().into());
                     ledger.set_fact(IDENTITY, &Identity { kind, origin, vkey: signer.vkey().clone() })?;
                     signer
                 }
             };
+            if inherits {
+                takeover::import(ledger, dir, options)?;
+            }
             source.resume(ledger)?;
             Ok(signer)
         })?;
@@ -113,7 +118,7 @@ fn check_first_use(options: &Options, key_path: &Path, store_path: &Path) -> Res
     let today: String = utc(now()).chars().take_while(|&character| character != 'T').collect();
     if key_path.try_exists()? && !declared {
         bail!(
-            "the key {} exists, but its store {} does not. Restore the store: without it, this key would sign clean \
+            "the key {} exists, but its state in {} does not. Restore the store: without it, this key would sign clean \
              reports on a log that it had caught. If the key has never reported on this log, pass --first-use {today}",
             key_path.display(),
             store_path.display()
@@ -122,17 +127,32 @@ fn check_first_use(options: &Options, key_path: &Path, store_path: &Path) -> Res
     Ok(())
 }
 
+/// For a store that serves no key yet. A start that failed may have left it, so it shows no first use by itself.
+fn provide_key(options: &Options, store: &Store, key_path: &Path, inherits: bool) -> Result<()> {
+    if key_path.try_exists()? {
+        let made_here = store.write(Clock::default(), |ledger| ledger.fact(KEY_MADE_HERE))?;
+        if !inherits && made_here != Some(Hash::of(read_seed(key_path)?)) {
+            check_first_use(options, key_path, &options.state.join(store::FILE_NAME))?;
+        }
+    } else if !options.state.join(VKEY_FILE).try_exists()? {
+        let mut seed = [0; 32];
+        aws_lc_rs::rand::fill(&mut seed).map_err(|_| anyhow!("the system gives no random numbers"))?;
+        named_signer(options, &seed)?;
+        store.write(Clock::default(), |ledger| ledger.set_fact(KEY_MADE_HERE, &Hash::of(seed)))?;
+        store.sync()?;
+        files::create_secret(key_path, &seed)?;
+    }
+    Ok(())
+}
+
+fn named_signer(options: &Options, seed: &[u8; 32]) -> Result<Signer> {
+    Signer::new(options.name.as_deref().unwrap_or(DEFAULT_NAME), seed).context("--name")
+}
+
 /// A folder that already has a vkey keeps it, name and all, since verifiers may have pinned it.
 fn first_signer(options: &Options, key_path: &Path) -> Result<Signer> {
     if options.state.join(VKEY_FILE).try_exists()? {
         return signer_of(&read_vkey(&options.state)?, key_path);
     }
-    let name = options.name.as_deref().unwrap_or(DEFAULT_NAME);
-    if !key_path.try_exists()? {
-        let mut seed = [0; 32];
-        aws_lc_rs::rand::fill(&mut seed).map_err(|_| anyhow!("the system gives no random numbers"))?;
-        Signer::new(name, &seed).context("--name")?;
-        files::create_secret(key_path, &seed)?;
-    }
-    Signer::new(name, &read_seed(key_path)?).context("--name")
+    named_signer(options, &read_seed(key_path)?)
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use onlooker_evidence::tracekit::is_registry_origin;
 use onlooker_host::files;
 use onlooker_tlog::tile::{self, Tile};
-use onlooker_tlog::{Checkpoint, Frontier, Hash};
+use onlooker_tlog::{Frontier, Hash};
 use serde::Deserialize;
 
 use super::Tracekit;
@@ -18,8 +18,8 @@ use crate::finding::Fault;
 use crate::ledger::Ledger;
 use crate::options::Options;
 use crate::source::Source;
-use crate::tree::Tree;
 use crate::tree::stored::StoredTree;
+use crate::tree::{Tree, sightings};
 
 const STATE_FILE: &str = "state.json";
 /// A name that no later start takes for state, should our own store go missing.
@@ -73,7 +73,11 @@ pub(crate) fn finish(dir: &Path) -> Result<()> {
 }
 
 fn import_tree(ledger: &Ledger<'_>, dir: &Path, tree: &Tree, note: &str) -> Result<()> {
-    let head: &Checkpoint = &*tree.open(note.as_bytes())?;
+    let head = &tree.open(note.as_bytes())?;
+    if StoredTree::find(ledger, &tree.origin)?.is_some() {
+        // Tracekit's monitor has run here again since an earlier takeover.
+        return sightings::add(ledger, head, "tracekit monitor");
+    }
     let mut frontier = Frontier::default();
     let mut stored = StoredTree::create(ledger, tree.path.as_deref(), head, note, &frontier)?;
     let folder = dir.join("tiles").join(hex::encode(&Hash::of(&tree.origin).0[..16])).join("0");
@@ -101,5 +105,5 @@ fn import_conflict(ledger: &Ledger<'_>, source: &Tracekit, index: usize, conflic
     let seq = conflict.detail.strip_prefix("seq ").and_then(|rest| rest.split_once(':')?.0.parse::<u64>().ok());
     let place = seq.map(|seq| format!("seq {seq}: ")).unwrap_or_default();
     let detail = format!("{place}reported by tracekit monitor, as conflict {} of its state", index + 1);
-    ledger.conflict(Fault::new(known.unwrap_or(INHERITED), format!("inherited/{index}"), detail))
+    ledger.conflict(Fault::new(known.unwrap_or(INHERITED), format!("inherited/{index}/{place}"), detail))
 }
