@@ -17,7 +17,7 @@ use crate::status::Polls;
 
 /// A stall is this many unfinished polls in a row, or no finished one for this many intervals and at least `STALL_TIME`.
 const STALL_POLLS: u32 = 3;
-const STALL_TIME: Duration = Duration::from_secs(15 * 60);
+pub const STALL_TIME: Duration = Duration::from_secs(15 * 60);
 const STALLED_SINCE: &str = "stalled since";
 
 pub struct Alerts {
@@ -76,7 +76,7 @@ impl Alerts {
         ledger.has_news.set(true);
         self.raise(
             ledger.db,
-            format!("progress-{}-{severity}", ledger.clock.poll),
+            format!("progress-{}-{severity}", polls.finished + polls.unfinished),
             severity,
             "monitor progress",
             summary,

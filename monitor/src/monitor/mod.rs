@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures_util::FutureExt;
 use onlooker_evidence::statement::{End, Standing, Statement};
 use onlooker_host::alert::Alerter;
 use onlooker_host::client::Client;
@@ -17,7 +18,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 use self::publish::Published;
-use crate::alerts::Alerts;
+use crate::alerts::{Alerts, STALL_TIME};
 use crate::clock::Clock;
 use crate::inbox::{self, Order};
 use crate::ledger::Ledger;
@@ -52,6 +53,7 @@ pub struct Monitor {
     progress: Progress,
     published: watch::Sender<Arc<Published>>,
     alive: Notify,
+    opened: Instant,
 }
 
 impl Monitor {
@@ -69,7 +71,15 @@ impl Monitor {
         })?;
         // A crash may have come between a finding and its publication.
         let published = watch::Sender::new(publish::publish(&options, source.as_ref(), &state, false)?.into());
-        Ok(Self { options, source, state, progress: Progress::default(), published, alive: Notify::new() })
+        Ok(Self {
+            options,
+            source,
+            state,
+            progress: Progress::default(),
+            published,
+            alive: Notify::new(),
+            opened: Instant::now(),
+        })
     }
 
     /// Checks `options` and the files that they name, without touching the state folder.
@@ -135,8 +145,14 @@ impl Monitor {
 
     /// Polls once and tries to deliver the alerts that wait. `stop` leaves the poll unfinished.
     pub async fn once(&self, stop: &CancellationToken) -> Result<Outcome> {
-        let polled = stop.run_until_cancelled(self.poll()).await.transpose()?;
-        self.publish_news()?;
+        let polled = stop.run_until_cancelled(self.poll()).await.transpose();
+        let polled = match polled.and_then(|polled| self.publish_news().map(|()| polled)) {
+            Ok(polled) => polled,
+            Err(error) => {
+                self.report_failure(&error).await;
+                None
+            }
+        };
         let alerter = &self.state.store.alerts.alerter;
         if polled.is_some() {
             self.log_result(None);
@@ -157,11 +173,13 @@ impl Monitor {
         let polling = async {
             let mut before: Option<Arc<Published>> = None;
             loop {
-                let mut next_poll = Instant::now() + self.options.every;
+                let next_poll = Instant::now() + self.options.every;
                 match self.poll().await {
                     Ok(held_back) => {
-                        next_poll = next_poll.max(Instant::now() + held_back);
                         self.log_result(before.replace(self.latest()).as_ref().map(|before| &before.status));
+                        if let Err(error) = self.attend(tokio::time::sleep(held_back).map(Ok)).await {
+                            tracing::warn!("{}: {error:#}", self.source.origin());
+                        }
                     }
                     Err(error) => self.report_failure(&error).await,
                 }
@@ -212,15 +230,13 @@ impl Monitor {
         })?;
         let poll = Poll::new(&self.state.store, clock, &self.progress);
         self.progress.begin();
-        let outcome = self.attend(&poll, self.source.poll(&poll)).await;
+        let outcome = self.attend(self.source.poll(&poll)).await;
         self.progress.end();
         outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
         if self.source.waits_on_others() {
             self.conclude(&poll, false)?;
         }
-        self.attend(&poll, self.source.consult(&poll))
-            .await
-            .unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
+        self.attend(self.source.consult(&poll)).await.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
         self.conclude(&poll, true)?;
         self.state.store.rest()?;
         self.alive.notify_one();
@@ -228,7 +244,7 @@ impl Monitor {
     }
 
     /// Keeps findings, orders and the watch for a stall moving while `work` takes its time.
-    async fn attend(&self, poll: &Poll<'_>, work: impl Future<Output = Result<()>>) -> Result<()> {
+    async fn attend(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
         let chores = async {
             let (mut ticks, mut beaten) = (tokio::time::interval_at(Instant::now() + TICK, TICK), Instant::now());
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -236,9 +252,11 @@ impl Monitor {
                 ticks.tick().await;
                 self.take_orders()?;
                 ensure!(!self.is_retired(), "the log was retired during this poll");
-                poll.write(|ledger| {
-                    ledger.alerts.about_progress(ledger, &self.latest().status.polls, self.options.every)
-                })?;
+                // The time before this process began is no sign of a stall: it may be run from a timer.
+                if self.opened.elapsed() > STALL_TIME {
+                    let polls = &self.latest().status.polls;
+                    self.write(|ledger| ledger.alerts.about_progress(ledger, polls, self.options.every))?;
+                }
                 self.publish_news()?;
                 if beaten.elapsed() >= self.options.every {
                     self.alive.notify_one();
