@@ -7,7 +7,7 @@ use onlooker_tlog::encoding::{from_base64, to_base64};
 use onlooker_tlog::{Signer, VerifierKey};
 use serde_json::{Value, json};
 
-use crate::json::{self, Canonical, MAX_SAFE_INTEGER};
+use crate::json::{self, Canonical, Json, MAX_SAFE_INTEGER};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Envelope {
@@ -41,13 +41,23 @@ impl Envelope {
 
     /// The body, if `key` signed it. No tree is built for a document that it did not sign.
     pub fn open(&self, document: &[u8], key: &VerifierKey) -> Result<Value, OpenError> {
+        self.read(document, key, |body| body.to_value())
+    }
+
+    /// As [`open`](Self::open), for a reader that wants only a part of the body.
+    pub fn read<T>(
+        &self,
+        document: &[u8],
+        key: &VerifierKey,
+        pick: impl FnOnce(Json<'_>) -> T,
+    ) -> Result<T, OpenError> {
         let document = Canonical::parse(document)?;
         let [body, signature] = document.json().exactly([self.name, "sig"]).ok_or(OpenError::Shape(self.name))?;
         let signature = signature.unquoted().and_then(from_base64).unwrap_or_default();
         if !key.ed25519().is_some_and(|key| key.verify(&self.message(body.as_bytes()), &signature)) {
             return Err(OpenError::Signature);
         }
-        if body.get("format").is(self.format) { Ok(body.to_value()) } else { Err(OpenError::Format(self.format)) }
+        if body.get("format").is(self.format) { Ok(pick(body)) } else { Err(OpenError::Format(self.format)) }
     }
 
     fn message(&self, canonical_body: &[u8]) -> Vec<u8> {

@@ -14,6 +14,8 @@ use crate::finding::Fault;
 use crate::ledger::Ledger;
 
 const LOG_ID: &str = "log id of leaves";
+/// Far more than are ever listed.
+const MAX_LACKING: u64 = 10_000;
 
 pub(crate) struct Registry<'a> {
     origin: &'a str,
@@ -42,6 +44,12 @@ impl<'a> Registry<'a> {
         if self.span.is_some_and(|(_, last)| seq <= last) {
             return wrong(&format!("points to seq {seq}, out of record order"));
         }
+        if self.span.is_none() {
+            // Its first note may come polls after other registries showed leaves that it is owed too.
+            ledger.execute("INSERT INTO spans VALUES (?1, ?2, ?2)", params![self.tree, seq])?;
+            let sql = "INSERT INTO lacking_leaves SELECT seq, ? FROM shared_leaves WHERE seq > ?";
+            ledger.execute(sql, params![self.tree, seq])?;
+        }
         self.span = Some((self.span.map_or(seq, |(first, _)| first), seq));
         match leaf.leaf_type {
             LeafType::RunRegistered | LeafType::RunFinal => {
@@ -55,7 +63,11 @@ impl<'a> Registry<'a> {
                 }
             }
             LeafType::KeyRetire | LeafType::LogClosed | LeafType::Tamper => {
-                ledger.execute("INSERT INTO shared_leaves VALUES (?, ?)", params![seq, self.tree])?;
+                if ledger.execute("INSERT OR IGNORE INTO shared_leaves VALUES (?)", [seq])? > 0 {
+                    ledger
+                        .execute("INSERT INTO lacking_leaves SELECT ?1, tree FROM spans WHERE first_seq < ?1", [seq])?;
+                }
+                ledger.execute("DELETE FROM lacking_leaves WHERE seq = ? AND tree = ?", params![seq, self.tree])?;
             }
             // It may be owed to one tenant or to all.
             LeafType::Gap => {}
@@ -72,14 +84,8 @@ impl<'a> Registry<'a> {
 
 /// In a poll that read everything: reports each leaf that one registry has, that all are owed, and that another lacks.
 pub(crate) fn report_missing(ledger: &Ledger<'_>, window: Duration) -> Result<()> {
-    let lacking = "SELECT seq, (SELECT origin FROM spans JOIN trees ON id = tree WHERE first_seq < shared.seq
-            AND NOT EXISTS (SELECT 1 FROM shared_leaves AS own WHERE own.seq = shared.seq AND own.tree = spans.tree))
-        FROM (SELECT DISTINCT seq FROM shared_leaves) AS shared";
-    for (seq, registry) in ledger.rows(lacking, [], |row| <(u64, Option<String>)>::try_from(row))? {
-        let Some(registry) = registry else {
-            ledger.execute("DELETE FROM shared_leaves WHERE seq = ?", [seq])?;
-            continue;
-        };
+    let lacking = "SELECT seq, origin FROM lacking_leaves JOIN trees ON id = tree ORDER BY seq, tree LIMIT ?";
+    for (seq, registry) in ledger.rows(lacking, [MAX_LACKING], |row| <(u64, String)>::try_from(row))? {
         let key = format!("{OVERDUE}missing/{seq}/{registry}");
         let since = ledger.since(&key)?;
         overdue(ledger, Fault::new(LEAVES, key, format!("seq {seq} has no leaf in {registry}")), since, window)?;

@@ -51,6 +51,13 @@ pub(crate) fn remember(ledger: &Ledger<'_>, checkpoint: &SignedCheckpoint, serve
     Ok(())
 }
 
+/// Of the sizes up to `read`, each witness's largest is all that the backdating check needs.
+pub(crate) fn prune(ledger: &Ledger<'_>, read: u64) -> Result<()> {
+    let sql = "DELETE FROM cosigned WHERE size < (SELECT max(size) FROM cosigned AS later
+               WHERE later.witness = cosigned.witness AND later.size <= ? AND later.latest >= cosigned.latest)";
+    ledger.execute(sql, [read]).map(drop)
+}
+
 /// The size and note of the largest tree of our history that `witness` was seen to cosign.
 pub(crate) fn largest_note(ledger: &Ledger<'_>, witness: &VerifierKey) -> Result<Option<(u64, String)>> {
     let sql = "SELECT size, note FROM cosigned WHERE witness = ? ORDER BY size DESC LIMIT 1";
@@ -102,8 +109,8 @@ impl Witnessing {
         ledger.conflict(Fault { key: format!("backdated/{horizon}"), ..record_fault(WITNESSING, seq, record, problem) })
     }
 
-    /// Judges the served note. Its last entry was written at `written`, and all up to `read` have been read.
-    pub fn judge(&self, ledger: &Ledger<'_>, size: u64, written: u64, read: u64) -> Result<()> {
+    /// Judges the served note. Its last entry was written at `written`.
+    pub fn judge(&self, ledger: &Ledger<'_>, size: u64, written: u64) -> Result<()> {
         let mut state: State = ledger.fact(STATE)?.unwrap_or_default();
         let times = self.first_covering(ledger, size)?;
         let cosigned = size == 0 || self.is_quorum_by(&times, u64::MAX);
@@ -146,10 +153,6 @@ impl Witnessing {
             WitnessStatus { vkey: key.clone(), last: now.or(earlier.and_then(|status| status.last)) }
         };
         state.witnesses = self.policy.witness_keys().map(status).collect();
-        ledger.set_fact(STATE, &state)?;
-        // Of the sizes behind us, each witness's largest is all that the backdating check needs.
-        let prune = "DELETE FROM cosigned WHERE size < (SELECT max(size) FROM cosigned AS later
-                     WHERE later.witness = cosigned.witness AND later.size <= ? AND later.latest >= cosigned.latest)";
-        ledger.execute(prune, [read]).map(drop)
+        ledger.set_fact(STATE, &state)
     }
 }

@@ -13,7 +13,7 @@ use crate::finding::{AVAILABILITY, CONSISTENCY, WITNESSING};
 use crate::ledger::Ledger;
 use crate::options::{Located, Options};
 use crate::poll::Poll;
-use crate::rules::witnessing::Witnessing;
+use crate::rules::witnessing::{self, Witnessing};
 use crate::tree::stored::{self, StoredTree};
 use crate::tree::{Contact, Contacts, Fed, OpenNote, Reader, Remote, Start, Stop, Tree, sightings};
 
@@ -25,8 +25,8 @@ pub(super) struct TiledLog {
     pub reads_records: bool,
     contacts: Contacts,
     start: Start,
-    /// The size of this poll's note, if it is the head.
-    served_size: Mutex<Option<u64>>,
+    /// If this poll's note is the head, its size and whether that is larger than in an earlier poll.
+    served: Mutex<Option<(u64, bool)>>,
 }
 
 /// How far a poll got with the main tree.
@@ -50,7 +50,11 @@ impl TiledLog {
             "--witness-window needs witnesses: pin them with --trust or --policy"
         );
         let client = Client::new(&options.client)?;
+        let contacts = contacts(options, policy, &client.anonymous())?;
+        let unpinned = contacts.witnesses.iter().map(|witness| &witness.key);
+        let unpinned = unpinned.filter(|key| policy.witness_keys().all(|pinned| pinned != *key));
         let tree = Tree {
+            witnesses: policy.witness_keys().chain(unpinned).cloned().collect(),
             keys: [key].into_iter().chain(hybrid.cloned()).collect(),
             origin,
             policy: Arc::new(policy.clone()),
@@ -59,9 +63,8 @@ impl TiledLog {
             open_served,
             availability_window: options.availability_window,
         };
-        let contacts = contacts(options, policy, &client.anonymous())?;
         let (reads_records, start) = (!options.without_records, options.start_at.unwrap_or(Start::Entry(0)));
-        Ok(Self { tree, witnessing, reads_records, contacts, start, served_size: Mutex::default() })
+        Ok(Self { tree, witnessing, reads_records, contacts, start, served: Mutex::default() })
     }
 
     pub fn rules(&self) -> Vec<&'static str> {
@@ -80,7 +83,7 @@ impl TiledLog {
 
     /// Reads the main tree as far as it can be read. `None` if its note does not open, which ends the poll.
     pub async fn follow(&self, poll: &Poll<'_>, reader: &mut (impl Reader + Send)) -> Result<Option<Reading>> {
-        *self.served_size.lock() = None;
+        *self.served.lock() = None;
         let served = match self.tree.fetch_note().await {
             Ok(served) => served,
             Err(problem) => return self.tree.give_up(poll, problem.into(), false).map(|()| None),
@@ -89,7 +92,7 @@ impl TiledLog {
         let mut entries_not_found = false;
         let outcome = async {
             let mut view = self.tree.advance(poll, served, self.start).await?;
-            *self.served_size.lock() = Some(view.stored.head.size);
+            *self.served.lock() = Some((view.stored.head.size, view.has_grown));
             let read = self.tree.read(poll, &mut view, reader).await;
             entries_not_found = matches!(&read, Err(Stop::Unreadable(problem)) if problem.is_not_found());
             read
@@ -109,19 +112,17 @@ impl TiledLog {
     /// Hears witnesses and peers, then judges the served note. `last_written` is the time of the last entry read.
     pub async fn consult(&self, poll: &Poll<'_>, last_written: Option<u64>) -> Result<()> {
         self.tree.consult(poll, &self.contacts).await;
-        let ahead = self.tree.place_sightings(poll).await?;
-        let Some(size) = *self.served_size.lock() else { return Ok(()) };
-        // The log may simply have grown since the poll began.
-        let served_now =
-            if ahead { self.tree.fetch_note().await.map_or(size, |served| served.checkpoint.size) } else { size };
+        let waiting = self.tree.place_sightings(poll).await?;
+        let Some((size, has_grown)) = *self.served.lock() else { return Ok(()) };
+        self.tree.report_waiting(poll, waiting, has_grown).await?;
         poll.write(|ledger| {
-            self.tree.report_stale_view(ledger, size, served_now)?;
-            let Some((witnessing, stored)) = self.witnessing.as_ref().zip(StoredTree::find(ledger, &self.tree.origin)?)
-            else {
-                return Ok(());
-            };
-            let written = last_written.filter(|_| stored.read == size).unwrap_or(stored.head_seen);
-            witnessing.judge(ledger, size, written, stored.read)
+            ledger.sweep(sightings::OF_THE_LOG)?;
+            let Some(stored) = StoredTree::find(ledger, &self.tree.origin)? else { return Ok(()) };
+            if let Some(witnessing) = &self.witnessing {
+                let written = last_written.filter(|_| stored.read == size).unwrap_or(stored.head_seen);
+                witnessing.judge(ledger, size, written)?;
+            }
+            witnessing::prune(ledger, stored.read)
         })
     }
 

@@ -48,7 +48,7 @@ impl Reader for super::HashesOnly {
 impl Tree {
     /// Reads up to the head, or to where `reader` stops.
     pub async fn read(&self, poll: &Poll<'_>, view: &mut View, reader: &mut (impl Reader + Send)) -> Result<(), Stop> {
-        let View { stored, tiles } = view;
+        let View { stored, tiles, .. } = view;
         let size = stored.head.size;
         let show = |read| self.is_main().then(|| poll.progress.set(read, size));
         show(stored.read);

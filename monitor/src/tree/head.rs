@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use onlooker_tlog::merkle::Path;
+use onlooker_tlog::note::SignatureLine;
 use onlooker_tlog::tile::{self, ProvedTiles, TileError};
 use onlooker_tlog::{Fork, Frontier, Note, SignedCheckpoint, note};
 
@@ -14,6 +15,9 @@ use crate::rules::witnessing;
 
 /// Reports are strict JSON, whose numbers end here.
 const MAX_SIZE: u64 = (1 << 53) - 1;
+/// Of a larger note, only the lines that we verified are kept.
+const MAX_KEPT_LINES: usize = 48;
+const MAX_KEPT_BYTES: usize = 256 << 10;
 
 /// Where to begin reading a tree that is new to the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,14 +37,31 @@ pub(crate) struct Served {
 pub(crate) struct View {
     pub stored: StoredTree,
     pub tiles: ProvedTiles,
+    /// Whether there was a head before, and a smaller one.
+    pub has_grown: bool,
 }
 
 impl Tree {
     pub async fn fetch_note(&self) -> Result<Served, Unreadable> {
         let bytes = self.remote.get("checkpoint", note::MAX_BYTES).await?;
-        let checkpoint = (self.open_served)(&bytes, self)
+        let mut checkpoint = (self.open_served)(&bytes, self)
             .map_err(|error| Unreadable::Wrong(format!("its checkpoint does not open: {error}")))?;
-        let note = if self.is_main() { String::from_utf8_lossy(&bytes).into() } else { checkpoint.note() };
+        if !self.is_main() {
+            return Ok(Served { note: checkpoint.note(), checkpoint });
+        }
+        if self.witnesses.len() > self.policy.witnesses().len()
+            && let Ok(cosigned) = self.open(&bytes)
+        {
+            checkpoint.merge(&cosigned);
+        }
+        // Other lines must not crowd out those that we add, nor pose as those of a witness that we know.
+        let is_false = |line: &SignatureLine<'_>| {
+            self.witnesses.iter().any(|key| key.matches(line))
+                && !checkpoint.cosignatures().iter().any(|cosignature| cosignature.line == line.line)
+        };
+        let is_fit = |note: Note<'_>| note.signatures.len() <= MAX_KEPT_LINES && !note.signatures.iter().any(is_false);
+        let keeps_all = bytes.len() <= MAX_KEPT_BYTES && Note::parse(&bytes).is_ok_and(is_fit);
+        let note = if keeps_all { String::from_utf8_lossy(&bytes).into() } else { checkpoint.note() };
         Ok(Served { checkpoint, note })
     }
 
@@ -57,17 +78,18 @@ impl Tree {
             Some(stored) => self.repeat(poll, stored, &checkpoint).await,
             None => self.begin(poll, &checkpoint, &note, &mut tiles, start).await,
         };
-        if let Err(Stop::Unreadable(_)) = proved {
+        if matches!(proved, Err(Stop::Unreadable(_))) && self.path.is_some() {
             poll.write(|ledger| sightings::add(ledger, &checkpoint, "the log"))?;
         }
         let mut stored = proved?;
+        let has_grown = checkpoint.size > stored.head.size;
         poll.write(|ledger| {
             let earlier = self.open(stored.note.as_bytes()).ok().filter(|_| self.is_main());
             let kept = earlier.map_or(note.clone(), |earlier| with_cosignatures(note, &earlier));
             stored.set_head(ledger, &checkpoint, kept)?;
             self.credit_witnesses(ledger, &checkpoint, true)
         })?;
-        Ok(View { stored, tiles })
+        Ok(View { stored, tiles, has_grown })
     }
 
     async fn begin(
@@ -159,5 +181,7 @@ pub(super) fn with_cosignatures(note: String, other: &SignedCheckpoint) -> Strin
     };
     let absent = other.cosignatures().iter().filter(|new| !parsed.signatures.iter().any(|line| new.key.matches(line)));
     let added: String = absent.map(|cosignature| cosignature.line.as_str()).collect();
-    note + &added
+    let longer = format!("{note}{added}");
+    // Past the limits of a note, it would be no evidence any more.
+    if Note::parse(longer.as_bytes()).is_ok() { longer } else { note }
 }

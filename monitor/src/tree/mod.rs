@@ -41,6 +41,8 @@ pub(crate) struct Tree {
     pub origin: String,
     pub keys: Vec<VerifierKey>,
     pub policy: Arc<Policy>,
+    /// The policy's witnesses, and those that are only asked or fed.
+    pub witnesses: Arc<[VerifierKey]>,
     pub remote: Remote,
     /// Its folder among what the monitor publishes, or `None` if it is not published.
     pub path: Option<String>,
@@ -72,9 +74,13 @@ impl From<anyhow::Error> for Stop {
 impl Tree {
     /// Opens a note under the C2SP rules alone. One that came by way of a witness has only one of the log's lines.
     pub fn open(&self, note: &[u8]) -> Result<SignedCheckpoint, NoteError> {
-        SignedCheckpoint::open(note, &self.origin, &self.keys, self.policy.witness_keys())
-            // A witness's bad line does not undo the log's signature.
-            .or_else(|_| SignedCheckpoint::open(note, &self.origin, &self.keys, []))
+        let open = |witnesses: &[VerifierKey]| SignedCheckpoint::open(note, &self.origin, &self.keys, witnesses);
+        open(&self.witnesses).or_else(|_| {
+            // A witness's bad line undoes neither the log's signature nor another witness's.
+            let mut checkpoint = open(&[])?;
+            self.witnesses.chunks(1).flat_map(open).for_each(|cosigned| checkpoint.merge(&cosigned));
+            Ok(checkpoint)
+        })
     }
 
     pub fn open_plain(note: &[u8], tree: &Self) -> Result<SignedCheckpoint> {

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::{join, join_all};
-use onlooker_evidence::statement::{self, Statement};
+use onlooker_evidence::json::Json;
+use onlooker_evidence::statement;
 use onlooker_host::text::printable;
-use onlooker_tlog::{Hash, note};
+use onlooker_tlog::{Fork, Hash, SignedCheckpoint, note};
+use tokio::task::block_in_place;
 
 use super::feed::Fed;
 use super::{Remote, Tree, sightings};
@@ -15,6 +17,7 @@ use crate::poll::Poll;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
+const MAX_FORKS: usize = 200;
 
 /// A witness or a peer, and where it answers.
 pub(crate) struct Contact {
@@ -65,18 +68,23 @@ impl Tree {
     }
 
     async fn ask_peer(&self, poll: &Poll<'_>, peer: &Contact) -> Result<()> {
-        let statement = Statement::open(&peer.remote.get(statement::FILE_NAME, MAX_STATEMENT_BYTES).await?, &peer.key)?;
+        let document = peer.remote.get(statement::FILE_NAME, MAX_STATEMENT_BYTES).await?;
+        let (note, fork) = block_in_place(|| statement::ENVELOPE.read(&document, &peer.key, |body| self.claims(body)))?;
         let source = format!("the monitor {}", peer.key.name());
-        let note = statement.tree(&self.origin).and_then(|tree| self.open(tree.note.as_ref()?.as_bytes()).ok());
-        let forks = statement.findings.into_iter().filter_map(|finding| finding.fork);
-        let fork = forks.take(10).find(|fork| fork.verify(&self.origin, &self.keys, &[]).is_ok());
         poll.write(|ledger| {
             note.map(|note| sightings::add(ledger, &note, &source)).transpose()?;
-            let trimmed = fork.map(|fork| onlooker_tlog::Fork {
-                notes: fork.notes.each_ref().map(|note| self.trimmed(note)),
-                ..fork
-            });
-            trimmed.map_or(Ok(()), |fork| self.report_fork(ledger, fork))
+            fork.map_or(Ok(()), |fork| self.report_fork(ledger, fork))
         })
+    }
+
+    /// The note and the fork of this tree in a peer's statement, if the log did sign them. Nothing else is parsed, as
+    /// a tree of JSON values takes many times the size of its text.
+    fn claims(&self, statement: Json<'_>) -> (Option<SignedCheckpoint>, Option<Fork>) {
+        let tree = statement.get("trees").items().next().unwrap_or_default();
+        let note = tree.get("note").as_str().and_then(|note| self.open(note.as_bytes()).ok());
+        let forks = statement.get("findings").items().map(|finding| finding.get("fork")).filter(|fork| fork.exists());
+        let mut forks = forks.take(MAX_FORKS).filter_map(|fork| serde_json::from_slice::<Fork>(fork.as_bytes()).ok());
+        let fork = forks.find(|fork| fork.verify(&self.origin, &self.keys, &[]).is_ok());
+        (note, fork.map(|fork| Fork { notes: fork.notes.each_ref().map(|note| self.trimmed(note)), ..fork }))
     }
 }

@@ -96,7 +96,7 @@ impl Remote {
         path: &str,
         limit: usize,
         line_limit: usize,
-        mut take: impl FnMut(&[u8]) -> anyhow::Result<()>,
+        mut take: impl FnMut(&[u8]) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let failed = |error| Unreadable::Fetch { path: path.into(), error };
         let _connection = self.connection().await;

@@ -26,10 +26,10 @@ use crate::rules::leaves::LEAVES;
 use crate::rules::log_chain::{LOG_CHAIN, LOG_CLOSED, LogChain};
 use crate::rules::runs;
 use crate::rules::signer_reports::SIGNER_REPORTS;
-use crate::tree::{HashesOnly, STUCK, Tree};
+use crate::tree::{HashesOnly, Tree};
 
-const RULE_TABLES: [&str; 8] =
-    ["runs", "keys", "tenants", "owed", "run_hashes", "spans", "run_leaves", "shared_leaves"];
+const RULE_TABLES: [&str; 9] =
+    ["runs", "keys", "tenants", "owed", "run_hashes", "spans", "run_leaves", "shared_leaves", "lacking_leaves"];
 
 pub(super) struct Tracekit {
     log: TiledLog,
@@ -76,7 +76,6 @@ impl Tracekit {
             );
         }
         self.read_registries(poll, &reading).await?;
-        poll.write(|ledger| ledger.sweep(STUCK))?;
         match &self.rekor {
             Some(rekor) => rekor.check_anchors(poll, &self.log.tree).await,
             None => Ok(()),

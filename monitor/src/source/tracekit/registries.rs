@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use onlooker_evidence::tracekit::{Leaf, is_registry_origin, registry_keys};
 use onlooker_tlog::log_list;
 use onlooker_tlog::merkle::leaf_hash;
+use parking_lot::Mutex;
 
 use super::Tracekit;
 use crate::finding::{AVAILABILITY, Fault};
@@ -18,10 +20,13 @@ use crate::rules::leaves_by_hash;
 use crate::rules::log_chain::LogChain;
 use crate::source::tiled::Reading;
 use crate::tree::stored::StoredTree;
-use crate::tree::{Entry, Format, Framing, Reader, STUCK, Start, Stop, Tree, Unreadable};
+use crate::tree::{Entry, Format, Framing, Reader, STUCK, Start, Stop, Tree, Unreadable, sightings};
 
 const MAX_REGISTRIES: usize = 50_000;
 const MAX_LIST_BYTES: usize = 24 << 20;
+/// The time that one poll gives to registries that fail, or is asked to wait, all added up. Without a limit, a list of
+/// registries that hang would keep the monitor from the record log for days.
+const MAX_WASTED: Duration = Duration::from_secs(120);
 const LIST: &str = "logs/v0";
 
 impl Tracekit {
@@ -30,7 +35,8 @@ impl Tracekit {
         let folder = origin.strip_prefix(&main.origin).context("not a registry of this log")?.trim_start_matches('/');
         Ok(Tree {
             origin: origin.into(),
-            keys: registry_keys(&main.keys, &main.origin, origin)?,
+            // An idle registry keeps a note from before the signer had its SLH-DSA key.
+            keys: registry_keys(&main.keys[..1], &main.origin, origin)?,
             remote: main.remote.under(folder),
             path: Some(format!("{folder}/")),
             ..main.clone()
@@ -40,10 +46,11 @@ impl Tracekit {
     /// The list is unsigned, so a registry whose note ever opened is followed whether or not it is still listed.
     pub(super) async fn read_registries(&self, poll: &Poll<'_>, reading: &Reading) -> Result<()> {
         let known = "SELECT origin FROM trees WHERE path <> ''";
-        let mut origins: BTreeSet<String> =
+        let known: BTreeSet<String> =
             poll.write(|ledger| ledger.rows(known, [], |row| row.get(0)))?.into_iter().collect();
-        match self.listed(&origins).await {
-            Ok(mut listed) => origins.append(&mut listed),
+        let mut new = BTreeSet::new();
+        match self.listed(&known).await {
+            Ok(listed) => new = listed,
             Err(problem) => {
                 let fault = Fault::new(
                     AVAILABILITY,
@@ -56,12 +63,18 @@ impl Tracekit {
                 }
             }
         }
-        let reads = stream::iter(origins).map(|origin| self.read_registry(poll, origin, reading));
+        let (mut origins, wasted) = (known.into_iter().chain(new), Mutex::new(Duration::ZERO));
+        let next = std::iter::from_fn(|| (*wasted.lock() < MAX_WASTED).then(|| origins.next())?);
+        let reads = stream::iter(next).map(|origin| self.read_registry(poll, origin, reading, &wasted));
         let ahead: Vec<_> = reads
             .buffer_unordered(2 * self.log.tree.remote.width())
             .try_filter_map(async |ahead| Ok(ahead))
             .try_collect()
             .await?;
+        match origins.count() {
+            0 => poll.write(|ledger| ledger.sweep(STUCK))?,
+            left => poll.unfinished(format!("so many registries fail that {left} more are left to the next poll")),
+        }
         if !poll.has_read_everything() {
             return Ok(());
         }
@@ -96,8 +109,14 @@ impl Tracekit {
     }
 
     /// Gives the origin and index of a leaf that has to wait for its record.
-    async fn read_registry(&self, poll: &Poll<'_>, origin: String, reading: &Reading) -> Result<Option<(String, u64)>> {
-        let tree = self.registry(&origin)?;
+    async fn read_registry(
+        &self,
+        poll: &Poll<'_>,
+        origin: String,
+        reading: &Reading,
+        wasted: &Mutex<Duration>,
+    ) -> Result<Option<(String, u64)>> {
+        let (tree, started) = (self.registry(&origin)?, Instant::now());
         let outcome: Result<_, Stop> = async {
             let served = match tree.fetch_note().await {
                 // A new registry is listed before its first note.
@@ -116,18 +135,26 @@ impl Tracekit {
         .await;
         match outcome {
             Ok(waiting) => Ok(waiting.map(|index| (origin, index))),
-            Err(stop) => tree.give_up(poll, stop, reading.serves_entries).map(|()| None),
+            Err(stop) => {
+                tree.give_up(poll, stop, reading.serves_entries)?;
+                *wasted.lock() += started.elapsed().max(poll.retry_after());
+                Ok(None)
+            }
         }
     }
 
     pub(super) async fn place_registry_sightings(&self, poll: &Poll<'_>) -> Result<()> {
-        let sql = "SELECT DISTINCT origin FROM sightings";
+        let (sql, heads_are_current) = ("SELECT DISTINCT origin FROM sightings", poll.has_read_everything());
         for origin in poll.write(|ledger| ledger.rows(sql, [], |row| row.get::<_, String>(0)))? {
             if is_registry_origin(&origin, &self.log.tree.origin) {
-                self.registry(&origin)?.place_sightings(poll).await?;
+                let registry = self.registry(&origin)?;
+                let waiting = registry.place_sightings(poll).await?;
+                if heads_are_current {
+                    registry.report_waiting(poll, waiting, false).await?;
+                }
             }
         }
-        Ok(())
+        if heads_are_current { poll.write(|ledger| ledger.sweep(sightings::OF_REGISTRIES)) } else { Ok(()) }
     }
 }
 

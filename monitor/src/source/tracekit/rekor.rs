@@ -23,6 +23,7 @@ use crate::tree::{Entry, Format, Framing, Reader, Remote, Start, Stop, Tree, Unr
 pub(super) const ANCHORS: &str = "rekor anchors";
 const PATH: &str = "anchors";
 /// Twenty years of hourly anchors.
+const MAX_ANCHORS: usize = 200_000;
 const MAX_LIST_BYTES: usize = 2 << 30;
 const MAX_ANCHOR_BYTES: usize = 1 << 20;
 const MAX_BAD_ANCHORS: usize = 100;
@@ -44,8 +45,13 @@ impl Rekor {
         let root = trust::from_file(&files::read(path, trust::MAX_BYTES as u64)?)
             .with_context(|| path.display().to_string())?;
         let pins = Published(Pins::new(&root, &options.publishing_key()?).context("--publishing-key")?).into();
-        let template =
-            Tree { path: None, policy: Policy::default().into(), open_served: Tree::open_plain, ..log.clone() };
+        let template = Tree {
+            path: None,
+            policy: Policy::default().into(),
+            witnesses: Arc::default(),
+            open_served: Tree::open_plain,
+            ..log.clone()
+        };
         Ok(Some(Self { pins, start: options.rekor_start_at, template }))
     }
 
@@ -61,18 +67,21 @@ impl Rekor {
         let (mut number, mut bad) = (0, 0);
         let checked = log.remote.for_each_line(PATH, MAX_LIST_BYTES, MAX_ANCHOR_BYTES, |line| {
             number += 1;
-            poll.write(|ledger| match self.check_anchor(ledger, log, line)? {
-                Some(problem) if bad < MAX_BAD_ANCHORS => {
-                    bad += 1;
-                    lapse(ledger, &number.to_string(), format!("anchor {number} of the list {problem}"))
-                }
-                Some(_) => lapse(ledger, "many", format!("more than {MAX_BAD_ANCHORS} anchors do not verify")),
-                None => Ok(()),
-            })
+            if let Some(problem) = poll.write(|ledger| self.check_anchor(ledger, log, line))? {
+                bad += 1;
+                let problem = format!("anchor {number} of the list {problem}");
+                poll.write(|ledger| lapse(ledger, &number.to_string(), problem))?;
+            }
+            let excess = match (number, bad) {
+                (MAX_ANCHORS.., _) => format!("it serves {MAX_ANCHORS} or more"),
+                (_, MAX_BAD_ANCHORS..) => format!("{MAX_BAD_ANCHORS} of them do not verify"),
+                _ => return Ok(()),
+            };
+            Err(Unreadable::Wrong(excess).into())
         });
         match checked.await {
             Err(Stop::Unreadable(problem)) => {
-                poll.unfinished(&problem);
+                poll.unfinished(format!("the anchors cannot be read: {problem}"));
                 poll.write(|ledger| lapse(ledger, "list", format!("the anchors cannot be read: {}", problem.public())))
             }
             Err(stop) => log.give_up(poll, stop, false),

@@ -36,7 +36,8 @@ CREATE TABLE run_leaves (
     leaf_type INTEGER NOT NULL,
     UNIQUE (run_hash, leaf_type)
 ) STRICT;
-CREATE TABLE shared_leaves (seq INTEGER NOT NULL, tree INTEGER NOT NULL, PRIMARY KEY (seq, tree)) STRICT, WITHOUT ROWID;
+CREATE TABLE shared_leaves (seq INTEGER PRIMARY KEY) STRICT;
+CREATE TABLE lacking_leaves (seq INTEGER NOT NULL, tree INTEGER NOT NULL, PRIMARY KEY (seq, tree)) STRICT, WITHOUT ROWID;
 
 -- rekor.rs: the lines of /anchors that verified, the shards that they are in, and entries under the publishing key.
 CREATE TABLE anchors (line BLOB PRIMARY KEY, digest BLOB NOT NULL) STRICT, WITHOUT ROWID;
