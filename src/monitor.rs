@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use onlooker_host::signal;
 use onlooker_monitor::inbox::{Delivery, Order};
+use onlooker_monitor::service::Service;
 use onlooker_monitor::{Monitor, Options, Outcome, reports};
 
 #[derive(clap::Args)]
@@ -16,7 +17,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     /// Poll once. Exit 0 if clean, 1 if there is a conflict, 2 if something could not be checked
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["listen", "bastion"])]
     once: bool,
     #[command(flatten)]
     options: Option<Options>,
@@ -101,7 +102,7 @@ async fn watch(options: Options, once: bool) -> Result<ExitCode> {
     }
     tracing::info!("monitor {}", monitor.vkey());
     if !once {
-        monitor.run(stop).await;
+        Service::bind(monitor).await?.run(stop).await;
         return Ok(ExitCode::SUCCESS);
     }
     Ok(match monitor.once(&stop).await? {

@@ -26,6 +26,15 @@ pub fn shorten(text: &str, characters: usize) -> Cow<'_, str> {
     }
 }
 
+/// The same JSON in ASCII alone. JSON need not escape every control that a terminal obeys.
+pub fn ascii_json(json: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(escape).collect()
+}
+
 fn is_unprintable(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')

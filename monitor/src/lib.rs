@@ -6,20 +6,25 @@
 mod alerts;
 mod clock;
 mod finding;
+pub mod http;
 pub mod inbox;
 mod ledger;
+pub mod metrics;
 mod monitor;
 mod options;
+pub mod page;
 mod poll;
 mod progress;
 mod public;
 pub mod reports;
 mod rules;
+pub mod service;
 mod source;
 mod state;
 pub mod status;
 mod store;
 mod tree;
+pub mod verdict;
 
 pub use monitor::{Monitor, Outcome};
 pub use options::{Kind, Located, Options, read_trust};

@@ -6,10 +6,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+use clap::builder::Resettable;
 use onlooker_evidence::trust::{self, Trust};
 use onlooker_host::alert::AlertOptions;
 use onlooker_host::client::{ClientOptions, parse_url};
 use onlooker_host::files;
+use onlooker_host::listen::ListenOptions;
 use onlooker_host::time::parse_duration;
 use onlooker_tlog::encoding::from_base64;
 use onlooker_tlog::{Hash, Policy, VerifierKey};
@@ -17,6 +19,7 @@ use url::Url;
 
 use crate::tree::Start;
 
+const LISTEN: &str = "Serve the status page, metrics, health checks and DIR/public here, such as 127.0.0.1:7381";
 const WINDOWS: &str = "Windows";
 const OTHERS: &str = "Witnesses and peers";
 const TRACEKIT: &str = "Tracekit logs";
@@ -38,6 +41,8 @@ impl Kind {
 #[derive(Debug, Clone, PartialEq, clap::Args)]
 // clap leaves the group of a struct with flattened parts empty, and `Option<Options>` needs a member to look for.
 #[group(arg = "log")]
+// Unlike a witness, a monitor needs no port.
+#[command(mut_arg("listen", |listen| listen.required_unless_present(Resettable::Reset).help(LISTEN)))]
 pub struct Options {
     /// The kind of log
     #[arg(long, value_enum, ignore_case = true, default_value = "tracekit")]
@@ -115,6 +120,8 @@ pub struct Options {
     #[arg(long, value_name = "N|latest", requires = "rekor", help_heading = TRACEKIT)]
     pub rekor_start_at: Option<Start>,
 
+    #[command(flatten)]
+    pub listen: ListenOptions,
     #[command(flatten)]
     pub client: ClientOptions,
     #[command(flatten)]

@@ -2,18 +2,43 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use onlooker_evidence::{report, statement};
 use onlooker_host::files;
 use onlooker_tlog::tile::Tile;
 
 use crate::ledger::Ledger;
+use crate::state::VKEY_FILE;
 use crate::tree::stored::read_tile;
 
 pub const FOLDER: &str = "public";
 /// Up to this many files are synced one by one. After a catch-up, syncing the file system once is far quicker.
 const FEW_FILES: usize = 16;
+
+/// The content type and the cache rule of the file `name`, if the folder can have one of that name.
+pub(crate) fn headers(name: &str) -> Option<(&'static str, &'static str)> {
+    const TEXT: &str = "text/plain; charset=utf-8";
+    let is_id = |id: &str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    let in_registry = name.strip_prefix("registry/").and_then(|rest| rest.split_once('/')).filter(|(id, _)| is_id(id));
+    match (name, in_registry.map_or(name, |(_, rest)| rest)) {
+        (report::FILE_NAME | statement::FILE_NAME, _) => Some(("application/json", "no-cache")),
+        (VKEY_FILE, _) | (_, "checkpoint") => Some((TEXT, "no-cache")),
+        (_, tile) => Tile::from_path(tile).map(|_| ("application/octet-stream", "public, max-age=31536000, immutable")),
+    }
+}
+
+/// `None` if there is no such file.
+pub(crate) fn read(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {
+    match files::read(&folder.join(name), statement::MAX_BYTES as u64) {
+        Err(error) if error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::NotFound) => {
+            Ok(None)
+        }
+        content => content.map(Some),
+    }
+}
 
 /// Writes the tiles and notes that the folder lacks. If it was `emptied`, that is all of them.
 pub(crate) fn write_trees(ledger: &Ledger<'_>, folder: &Path, emptied: bool) -> Result<()> {

@@ -60,4 +60,8 @@ impl Status {
         serde_json::from_slice(&files::read(&path, statement::MAX_BYTES as u64)?)
             .with_context(|| format!("{} is damaged", path.display()))
     }
+
+    pub(crate) fn write(&self, dir: &Path) -> Result<()> {
+        files::write_atomic(&dir.join(FILE_NAME), &serde_json::to_vec(self)?)
+    }
 }

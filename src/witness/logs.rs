@@ -126,9 +126,5 @@ async fn list(state: &StateOptions, as_json: bool) -> Result<()> {
 
 /// JSON in ASCII alone, so that no origin or contact can steer a terminal.
 pub fn json(value: &impl serde::Serialize) -> Result<String> {
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    Ok(serde_json::to_string(value)?.encode_utf16().map(escape).collect())
+    Ok(onlooker_host::text::ascii_json(&serde_json::to_string(value)?))
 }

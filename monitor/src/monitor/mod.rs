@@ -17,7 +17,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use self::publish::Published;
+pub(crate) use self::publish::Published;
+pub(crate) use self::publish::Published;
 use crate::alerts::{Alerts, STALL_TIME};
 use crate::clock::Clock;
 use crate::inbox::{self, Order};
@@ -85,6 +86,7 @@ impl Monitor {
     /// Checks `options` and the files that they name, without touching the state folder.
     pub fn check(options: &Options) -> Result<()> {
         options.check_fit()?;
+        options.listen.check()?;
         Alerter::new(&options.alerts, &Client::new(&options.client)?)?;
         source::open(options).map(drop)
     }
@@ -124,7 +126,7 @@ impl Monitor {
         reports::sized(&self.statement(), &self.public_folder(), &self.state.signer, size)
     }
 
-    fn latest(&self) -> Arc<Published> {
+    pub(crate) fn latest(&self) -> Arc<Published> {
         Arc::clone(&self.published.borrow())
     }
 
@@ -141,6 +143,25 @@ impl Monitor {
 
     fn publish_news(&self) -> Result<()> {
         if self.state.store.take_news() { self.publish(false) } else { Ok(()) }
+    }
+
+    /// Lets `onlooker status` follow a catch-up.
+    fn show_progress(&self) -> Result<()> {
+        let status = self.status();
+        if status.read_size == self.latest().status.read_size {
+            return Ok(());
+        }
+        self.amend_status(status)
+    }
+
+    /// For what changes between two statements.
+    fn amend_status(&self, status: Status) -> Result<()> {
+        tokio::task::block_in_place(|| status.write(&self.options.state))?;
+        self.published.send_if_modified(|published| {
+            Arc::make_mut(published).status = status;
+            false
+        });
+        Ok(())
     }
 
     /// Polls once and tries to deliver the alerts that wait. `stop` leaves the poll unfinished.
@@ -258,6 +279,7 @@ impl Monitor {
                     self.write(|ledger| ledger.alerts.about_progress(ledger, polls, self.options.every))?;
                 }
                 self.publish_news()?;
+                self.show_progress()?;
                 if beaten.elapsed() >= self.options.every {
                     self.alive.notify_one();
                     beaten = Instant::now();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use bytes::Bytes;
 use onlooker_evidence::report;
 use onlooker_evidence::statement::{self, Standing, Statement};
 use onlooker_host::files;
@@ -16,13 +17,17 @@ use crate::options::Options;
 use crate::rules::witnessing;
 use crate::source::Source;
 use crate::state::{State, VKEY_FILE};
-use crate::status::{self, Polls, Status};
+use crate::status::{Polls, Status};
 use crate::tree::stored::{self, StoredTree};
 use crate::{public, reports};
 
-pub(super) struct Published {
+#[derive(Clone)]
+pub(crate) struct Published {
     pub statement: Arc<Statement>,
     pub status: Status,
+    /// The two files, so that whoever serves or copies them gets the pair that goes with `statement`.
+    pub statement_json: Bytes,
+    pub report_json: Option<Bytes>,
 }
 
 /// `finished` says that a poll has just read everything. Without that or a conflict, `report.json` stays as it was.
@@ -30,8 +35,7 @@ pub(super) fn publish(options: &Options, source: &dyn Source, state: &State, fin
     let State { store, signer, .. } = state;
     let (dir, folder) = (&options.state, options.state.join(public::FOLDER));
     store.take_news();
-    let published = store.write(Clock::default(), |ledger| describe(ledger, options, source, state))?;
-    let Published { statement, status } = &published;
+    let (statement, status) = store.write(Clock::default(), |ledger| describe(ledger, options, source, state))?;
     store.sync()?;
 
     let emptied = !folder.join(VKEY_FILE).exists();
@@ -39,10 +43,14 @@ pub(super) fn publish(options: &Options, source: &dyn Source, state: &State, fin
     store.write(Clock::default(), |ledger| public::write_trees(ledger, &folder, emptied))?;
     block_in_place(|| {
         let was_ever_in_conflict = statement.findings.iter().any(|finding| finding.standing != Standing::Warning);
-        let signed = statement.sign(signer);
-        files::write_atomic(&folder.join(statement::FILE_NAME), &signed)?;
+        let statement_json = Bytes::from(statement.sign(signer));
+        files::write_atomic(&folder.join(statement::FILE_NAME), &statement_json)?;
         if finished || was_ever_in_conflict {
-            let signed = if source.has_tree() { reports::latest(statement).sign(signer) } else { signed };
+            let signed = if source.has_tree() {
+                reports::latest(&statement).sign(signer).into()
+            } else {
+                statement_json.clone()
+            };
             [&folder, dir]
                 .into_iter()
                 .try_for_each(|place| files::write_atomic(&place.join(report::FILE_NAME), &signed))?;
@@ -50,12 +58,13 @@ pub(super) fn publish(options: &Options, source: &dyn Source, state: &State, fin
         if emptied {
             files::write_atomic(&folder.join(VKEY_FILE), format!("{}\n", signer.vkey()).as_bytes())?;
         }
-        files::write_atomic(&dir.join(status::FILE_NAME), &serde_json::to_vec(status)?)
-    })?;
-    Ok(published)
+        status.write(dir)?;
+        let report_json = public::read(&folder, report::FILE_NAME)?.map(Bytes::from);
+        Ok(Published { statement: statement.into(), status, statement_json, report_json })
+    })
 }
 
-fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: &State) -> Result<Published> {
+fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: &State) -> Result<(Statement, Status)> {
     let polls: Polls = ledger.fact(POLLS)?.unwrap_or_default();
     let (findings, findings_omitted) = ledger.findings()?;
     let mut rules_checked: Vec<String> = source.rules().into_iter().map(Into::into).collect();
@@ -98,5 +107,5 @@ fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: 
         polls,
         witnesses: witnessing::statuses(ledger)?,
     };
-    Ok(Published { statement: Statement { trees, details, ..statement }.into(), status })
+    Ok((Statement { trees, details, ..statement }, status))
 }
