@@ -8,10 +8,11 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{self, format};
 use tracing_subscriber::prelude::*;
 
-pub fn start() -> Result<()> {
+/// `ONLOOKER_LOG` overrides `usual`.
+pub fn start(usual: LevelFilter) -> Result<()> {
     let level = match std::env::var("ONLOOKER_LOG") {
         Ok(level) if !level.is_empty() => level.trim().parse().context("cannot use ONLOOKER_LOG")?,
-        _ => LevelFilter::INFO,
+        _ => usual,
     };
     let fields = format::debug_fn(|line, field, value| {
         if field.name() != "message" {

@@ -1,9 +1,11 @@
 //! The `onlooker` command. Each subcommand is one module, with its `Args` and its `run`.
 
 mod check_fork;
+mod demo;
 mod logging;
 mod manual;
 mod monitor;
+mod status;
 mod verify;
 mod witness;
 
@@ -13,6 +15,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use onlooker_host::text::printable;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::level_filters::LevelFilter;
 
 /// A witness, monitor and verifier for transparency logs
 #[derive(Parser)]
@@ -25,6 +28,8 @@ struct Cli {
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one value, for the whole run")]
 enum Command {
+    /// Watch a witness and a monitor catch a lying log, on this machine
+    Demo(demo::Args),
     /// Cosign checkpoints as a C2SP tlog-witness
     Witness(witness::Args),
     /// Read a whole log, check it, and publish signed reports
@@ -33,6 +38,8 @@ enum Command {
     Verify(verify::Args),
     /// Confirm the evidence of a fork with only the log's key
     CheckFork(check_fork::Args),
+    /// Say how the watch of a log is going, from its monitor's folder
+    Status(status::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Print the manual page, or write one for every command
@@ -42,10 +49,12 @@ enum Command {
 impl Command {
     async fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Demo(args) => demo::run(args).await,
             Self::Witness(args) => witness::run(args).await,
             Self::Monitor(args) => monitor::run(args).await,
             Self::Verify(args) => verify::run(args).await,
             Self::CheckFork(args) => check_fork::run(args).await,
+            Self::Status(args) => status::run(&args),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }
@@ -60,7 +69,8 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<ExitCode> {
-    logging::start()?;
+    // The demo tells its own story.
+    logging::start(if matches!(command, Command::Demo(_)) { LevelFilter::OFF } else { LevelFilter::INFO })?;
     raise_file_limit();
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let outcome = runtime.block_on(command.run());

@@ -116,7 +116,9 @@ impl Reviews {
         labels.add_many("imported", self.imported);
         for run in runs.all.values() {
             let (own, run_id) = (&run.registration, &run.run_id);
-            let Some((count, analysed)) = self.signed.remove(&run.first.run).zip(own.analyzes.as_ref()) else { continue };
+            let Some((count, analysed)) = self.signed.remove(&run.first.run).zip(own.analyzes.as_ref()) else {
+                continue;
+            };
             let author = own.identity.as_deref().unwrap_or("none");
             let label = match by_id.get(analysed.as_str()).map(|run| &run.registration) {
                 None => {
