@@ -18,7 +18,6 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::publish::Published;
-pub(crate) use self::publish::Published;
 use crate::alerts::{Alerts, STALL_TIME};
 use crate::clock::Clock;
 use crate::inbox::{self, Order};
