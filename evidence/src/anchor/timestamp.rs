@@ -1,9 +1,8 @@
 //! RFC 3161 timestamps: a `TSTInfo` inside CMS signed data.
 
 use aws_lc_rs::digest;
-use cms::cert::CertificateChoices;
 use cms::content_info::ContentInfo;
-use cms::signed_data::{SignedData, SignerInfo};
+use cms::signed_data::{EncapsulatedContentInfo, SignedAttributes, SignerIdentifier};
 use jiff::Timestamp;
 use onlooker_tlog::Hash;
 use rustls_pki_types::SignatureVerificationAlgorithm;
@@ -11,7 +10,7 @@ use webpki::aws_lc_rs as algorithms;
 use x509_cert::der::asn1::{AnyRef, OctetStringRef};
 use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::{rfc5911, rfc5912, rfc8410};
-use x509_cert::der::{Decode, Encode, Tag, Tagged};
+use x509_cert::der::{Decode, Encode, Reader, SliceReader, Tag, TagNumber, Tagged};
 use x509_cert::spki::AlgorithmIdentifierRef;
 
 use super::{Certificate, Error, ensure};
@@ -33,6 +32,36 @@ pub struct Token {
     certificates: Vec<Certificate>,
 }
 
+/// The tag of both a token's certificates and a signer's signed attributes.
+const FIRST_OPTIONAL: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber::N0 };
+
+#[derive(Debug)]
+struct SignerInfo {
+    /// It is not signed, and a pinned authority is found without it, so a token may leave it unreadable.
+    id: Option<SignerIdentifier>,
+    digest_algorithm: ObjectIdentifier,
+    signed_attrs: Option<SignedAttributes>,
+    signature_algorithm: ObjectIdentifier,
+    signature: Vec<u8>,
+}
+
+impl SignerInfo {
+    fn decode(signer: AnyRef<'_>) -> Option<Self> {
+        let [_version, id, digest_algorithm, rest @ ..] = &items(signer)?[..] else { return None };
+        let (attributes, rest) = rest.split_at(usize::from(rest.first()?.tag() == FIRST_OPTIONAL));
+        let [signature_algorithm, signature, ..] = rest else { return None };
+        let oid = |algorithm: &AnyRef<'_>| Some(algorithm.decode_as::<AlgorithmIdentifierRef>().ok()?.oid);
+        let as_set = |attributes: &AnyRef<'_>| AnyRef::new(Tag::Set, attributes.value())?.decode_as();
+        Some(Self {
+            id: id.to_der().and_then(|id| SignerIdentifier::from_der(&id)).ok(),
+            digest_algorithm: oid(digest_algorithm)?,
+            signed_attrs: attributes.first().map(as_set).transpose().ok()?,
+            signature_algorithm: oid(signature_algorithm)?,
+            signature: signature.decode_as::<OctetStringRef>().ok()?.as_bytes().into(),
+        })
+    }
+}
+
 impl Token {
     /// Reads a bare `TimeStampToken`.
     pub fn parse(der: &[u8]) -> Result<Self, Error> {
@@ -52,8 +81,11 @@ impl Token {
 
     fn decode(der: &[u8]) -> Option<Self> {
         let outer = ContentInfo::from_der(der).ok().filter(|outer| outer.content_type == rfc5911::ID_SIGNED_DATA)?;
-        let signed: SignedData = outer.content.decode_as().ok()?;
-        let content = Some(signed.encap_content_info).filter(|content| content.econtent_type == TST_INFO)?.econtent?;
+        let [_version, _digests, content, sets @ .., signers] = &items((&outer.content).into())?[..] else {
+            return None;
+        };
+        let content: EncapsulatedContentInfo = content.decode_as().ok()?;
+        let content = content.econtent.filter(|_| content.econtent_type == TST_INFO)?;
         let info = content.decode_as::<OctetStringRef>().ok()?.as_bytes();
 
         // Read by position, as the typed readers refuse the fractions of a second that authorities write.
@@ -63,18 +95,17 @@ impl Token {
         let is_sha256 = algorithm.decode_as::<AlgorithmIdentifierRef>().ok()?.oid == rfc5912::ID_SHA_256;
         let hashed = hashed.decode_as::<OctetStringRef>().ok()?;
 
-        let certificates = signed.certificates.into_iter().flat_map(|set| set.0.into_vec());
-        let certificates = certificates.filter_map(|choice| match choice {
-            CertificateChoices::Certificate(certificate) => Certificate::from_der(&certificate.to_der().ok()?).ok(),
-            CertificateChoices::Other(_) => None,
-        });
+        let certificates =
+            sets.iter().filter(|set| set.tag() == FIRST_OPTIONAL).filter_map(|set| items(*set)).flatten();
+        let certificates =
+            certificates.filter_map(|certificate| Certificate::from_der(&certificate.to_der().ok()?).ok());
         Some(Self {
             time: generalized_time(*time)?,
             imprint: Hash::from_slice(hashed.as_bytes()).filter(|_| is_sha256),
             policy: policy.decode_as::<ObjectIdentifier>().ok()?.to_string(),
             nonce: optional.iter().find_map(|field| field.decode_as().ok()),
             info: info.into(),
-            signers: signed.signer_infos.0.into_vec(),
+            signers: items(*signers)?.into_iter().map(SignerInfo::decode).collect::<Option<_>>()?,
             certificates: certificates.collect(),
         })
     }
@@ -86,7 +117,7 @@ impl Token {
     /// Checks the signature under the certificate that the token names, found in it or among `others`. That proves
     /// nothing about who signed.
     pub fn verify_signature<'a>(&'a self, others: &'a [Certificate]) -> Result<&'a Certificate, Error> {
-        let named = &self.signer()?.sid;
+        let named = self.signer()?.id.as_ref().ok_or(Error::Malformed("the name of the timestamp's signer"))?;
         let certificate = self.certificates.iter().chain(others).find(|certificate| certificate.is_named_by(named));
         let certificate = certificate.ok_or(Error::Unchecked("the timestamp lacks its signer's certificate"))?;
         self.verify_under(certificate).map(|()| certificate)
@@ -116,7 +147,7 @@ impl Token {
                 attributes.to_der().map_err(|_| Error::Malformed("the timestamp token"))?
             }
         };
-        let signature = signer.signature.as_bytes();
+        let signature = &signer.signature;
         let verified = candidates.into_iter().any(|algorithm| certificate.signed(algorithm, &message, signature));
         ensure(verified, "the timestamp's signature does not verify")
     }
@@ -130,8 +161,10 @@ impl Token {
     }
 }
 
-fn items(sequence: AnyRef<'_>) -> Option<Vec<AnyRef<'_>>> {
-    sequence.decode_as().ok()
+/// The elements of a sequence or a set.
+fn items(constructed: AnyRef<'_>) -> Option<Vec<AnyRef<'_>>> {
+    let mut reader = SliceReader::new(constructed.value()).ok().filter(|_| constructed.tag().is_constructed())?;
+    std::iter::from_fn(|| (!reader.is_finished()).then(|| reader.decode().ok())).collect()
 }
 
 fn generalized_time(field: AnyRef<'_>) -> Option<Timestamp> {
@@ -145,7 +178,7 @@ fn algorithms_of(
     signer: &SignerInfo,
 ) -> Option<(&'static digest::Algorithm, Vec<&'static dyn SignatureVerificationAlgorithm>)> {
     use algorithms::*;
-    let (hash, (ecdsa_oid, ecdsa), (rsa_oid, rsa)) = match signer.digest_alg.oid {
+    let (hash, (ecdsa_oid, ecdsa), (rsa_oid, rsa)) = match signer.digest_algorithm {
         rfc5912::ID_SHA_256 => (
             &digest::SHA256,
             (rfc5912::ECDSA_WITH_SHA_256, [ECDSA_P256_SHA256, ECDSA_P384_SHA256, ECDSA_P521_SHA256]),
@@ -163,7 +196,7 @@ fn algorithms_of(
         ),
         _ => return None,
     };
-    let candidates = match signer.signature_algorithm.oid {
+    let candidates = match signer.signature_algorithm {
         oid if oid == ecdsa_oid => ecdsa.into(),
         oid if oid == rsa_oid || oid == rfc5912::RSA_ENCRYPTION => vec![rsa],
         rfc8410::ID_ED_25519 => vec![ED25519],
