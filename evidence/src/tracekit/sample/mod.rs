@@ -88,7 +88,8 @@ impl Log {
 
     /// Like each method that writes one record, it gives that record's seq.
     pub fn register(&mut self, tenant: &str, run_id: &str) -> u64 {
-        self.write(tenant, run_id, "run.registered", json!({}))
+        let identity = json!({ "scheme": "uid", "subject": "1000", "attested": true });
+        self.write(tenant, run_id, "run.registered", json!({ "agent": { "name": "sample" }, "identity": identity }))
     }
 
     pub fn finish(&mut self, tenant: &str, run_id: &str) -> u64 {
@@ -98,7 +99,7 @@ impl Log {
 
     /// A gap that concerns every tenant.
     pub fn gap(&mut self) -> u64 {
-        self.write_own("capture.gap", json!({ "tenant_level": true, "reason": "witness_failed" }))
+        self.write_own("capture.gap", json!({ "tenant_level": true, "kind": "witness_failed", "reason": "no answer" }))
     }
 
     pub fn close(&mut self) -> u64 {
@@ -131,10 +132,15 @@ impl Log {
     pub fn event(&self, tenant: &str, run_id: &str, kind: &str, data: Value) -> Value {
         let last = self.runs.get(&(tenant.into(), run_id.into()));
         json!({
+            "schema_version": "tracekit.event.v2",
+            "id": format!("{:032x}", self.size()),
+            "agent_id": "main",
+            "parent_id": null,
+            "source": "signer",
             "seq": self.size(),
             "prev_hash": spell_hash(&self.head),
             "log_id": hex::encode(&Hash::of(self.origin()).0[..16]),
-            "ts": utc(self.time),
+            "ts": utc(self.time).replace('Z', ".000000Z"),
             "tenant": tenant,
             "run_id": run_id,
             "run_seq": last.map_or(0, |(run_seq, _)| run_seq.saturating_add(1)),
@@ -195,6 +201,6 @@ impl Log {
     }
 }
 
-fn salt(tenant: &str) -> [u8; 32] {
+pub fn salt(tenant: &str) -> [u8; 32] {
     Hash::of_parts(&[b"sample salt ", tenant.as_bytes()]).0
 }
