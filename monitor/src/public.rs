@@ -1,6 +1,5 @@
 //! Writing `DIR/public/`. Tiles come first and the statement last, so a reader finds all that a statement names.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,6 +8,7 @@ use anyhow::{Context, Result};
 use onlooker_evidence::{report, statement};
 use onlooker_host::files;
 use onlooker_tlog::tile::Tile;
+use rayon::prelude::*;
 
 use crate::ledger::Ledger;
 use crate::state::VKEY_FILE;
@@ -17,6 +17,8 @@ use crate::tree::stored::read_tile;
 pub const FOLDER: &str = "public";
 /// Up to this many files are synced one by one. After a catch-up, syncing the file system once is far quicker.
 const FEW_FILES: usize = 16;
+/// At most 16 MiB, and two folders of tiles, so that two cores do not wait for one folder's lock.
+const BATCH_FILES: usize = 2000;
 
 /// The content type and the cache rule of the file `name`, if the folder can have one of that name.
 pub(crate) fn headers(name: &str) -> Option<(&'static str, &'static str)> {
@@ -46,63 +48,79 @@ pub(crate) fn write_trees(ledger: &Ledger<'_>, folder: &Path, emptied: bool) -> 
         ledger.execute("UPDATE trees SET published = NULL, note_published = 0", [])?;
     }
     // A note is served only once the tiles reach its size.
-    let due = "SELECT id, path, start, published, vouched_size, iif(vouched_size = head_size AND NOT note_published, note, NULL) AS due
+    let due = "SELECT id, path, start, published, vouched_size,
+               iif(vouched_size = head_size AND NOT note_published, note, NULL) AS due
                FROM trees WHERE path IS NOT NULL AND (published IS NOT vouched_size OR due IS NOT NULL)";
-    let mut writer = Writer { folder, written: 0 };
+    let mut writer = Writer { folder, waiting: Vec::new(), is_bulk: false };
+    let (mut notes, mut outgrown) = (Vec::new(), Vec::new());
     for tree in ledger.rows(due, [], |row| <(i64, String, u64, Option<u64>, u64, Option<String>)>::try_from(row))? {
         let (id, path, start, published, size, note) = tree;
         let old_size = published.unwrap_or(start);
-        let edge: BTreeSet<_> = Tile::edge(size).collect();
-        for tile in Tile::added(old_size, size)
-            .filter(|tile| published.is_some() || tile.is_full())
-            .chain(edge.into_iter().filter(|_| published.is_none()))
-        {
-            writer.write(&format!("{path}{}", tile.path()), &read_tile(ledger, id, tile)?)?;
-        }
-        if let Some(note) = &note {
-            writer.write(&format!("{path}checkpoint"), note.as_bytes())?;
-        }
-        // Readers fall back on the full tile, as c2sp.org/tlog-tiles has them do.
-        for filled in
-            Tile::edge(old_size).filter(|old| Tile::in_tree(old.level, old.index, size).is_some_and(Tile::is_full))
-        {
-            let _ = fs::remove_dir_all(files::parent(&folder.join(&path).join(filled.path())));
+        // A tree that is read from the middle also needs the upper tiles that have not changed since.
+        let unchanged =
+            Tile::edge(old_size).filter(|&tile| published.is_none() && Tile::edge(size).any(|edge| edge == tile));
+        for tile in Tile::added(old_size, size).chain(unchanged) {
+            writer.add(&format!("{path}{}", tile.path()), read_tile(ledger, id, tile)?)?;
         }
         let sql = "UPDATE trees SET published = ?, note_published = note_published OR ? WHERE id = ?";
         ledger.execute(sql, (size, note.is_some(), id))?;
+        notes.extend(note.map(|note| (format!("{path}checkpoint"), note)));
+        let is_filled = |old: &Tile| Tile::in_tree(old.level, old.index, size).is_some_and(Tile::is_full);
+        outgrown.extend(Tile::edge(old_size).filter(is_filled).map(|tile| folder.join(&path).join(tile.path())));
     }
-    writer.finish()
+    writer.flush()?;
+    notes.into_iter().try_for_each(|(name, note)| writer.add(&name, note.into()))?;
+    writer.finish()?;
+    // Readers fall back on the full tile, as c2sp.org/tlog-tiles has them do.
+    for partial in outgrown {
+        let _ = fs::remove_dir_all(files::parent(&partial));
+    }
+    Ok(())
 }
 
 struct Writer<'a> {
     folder: &'a Path,
-    written: usize,
+    waiting: Vec<(PathBuf, Vec<u8>)>,
+    /// Some files were written without a sync of their own.
+    is_bulk: bool,
 }
 
 impl Writer<'_> {
-    fn write(&mut self, name: &str, content: &[u8]) -> Result<()> {
-        let path = self.folder.join(name);
-        self.written += 1;
-        if self.written <= FEW_FILES {
-            files::create_dir(files::parent(&path))?;
-            return files::write_atomic(&path, content);
-        }
-        let staged: PathBuf = path.with_file_name(".staged");
-        let write = || {
-            fs::create_dir_all(files::parent(&path))?;
-            fs::write(&staged, content)?;
-            fs::rename(&staged, &path)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
+    fn add(&mut self, name: &str, content: Vec<u8>) -> Result<()> {
+        self.waiting.push((self.folder.join(name), content));
+        if self.waiting.len() < BATCH_FILES { Ok(()) } else { self.flush() }
     }
 
-    fn finish(self) -> Result<()> {
-        if self.written > FEW_FILES {
+    fn flush(&mut self) -> Result<()> {
+        self.is_bulk |= self.waiting.len() > FEW_FILES;
+        let waiting = std::mem::take(&mut self.waiting);
+        if self.is_bulk {
+            let write = |(path, content): (PathBuf, Vec<u8>)| {
+                replace(&path, &content).with_context(|| format!("cannot write {}", path.display()))
+            };
+            return waiting.into_par_iter().try_for_each(write);
+        }
+        waiting.iter().try_for_each(|(path, content)| {
+            files::create_dir(files::parent(path)).and_then(|()| files::write_atomic(path, content))
+        })
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.flush()?;
+        if self.is_bulk {
             sync_file_system(&File::open(self.folder)?)
                 .with_context(|| format!("cannot sync {}", self.folder.display()))?;
         }
         Ok(())
     }
+}
+
+/// Atomic for readers, but not yet durable.
+fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
+    let staged = path.with_extension("staged");
+    fs::create_dir_all(files::parent(path))?;
+    fs::write(&staged, content)?;
+    fs::rename(&staged, path)
 }
 
 #[cfg(target_os = "linux")]

@@ -1,6 +1,6 @@
 //! The right edge of a growing tree: enough to append leaves and to know the root, in a few KiB.
 
-use crate::tile::{Tile, TileError, WIDTH, to_hashes};
+use crate::tile::{HEIGHT, Tile, TileError, WIDTH, to_hashes};
 use crate::{Hash, merkle};
 
 #[derive(Debug, Clone, Default)]
@@ -8,15 +8,49 @@ pub struct Frontier {
     size: u64,
     /// The partial tile of each level.
     levels: [Vec<Hash>; 8],
+    /// The roots of the full subtrees that make up the tree, largest first.
+    peaks: Vec<Hash>,
+}
+
+/// Leaf hashes with their root, which can be worked out ahead of time and on another thread.
+#[derive(Debug, Clone)]
+pub struct Leaves {
+    hashes: Vec<Hash>,
+    tile_root: Option<Hash>,
+}
+
+impl Leaves {
+    pub fn new(hashes: Vec<Hash>) -> Self {
+        Self { tile_root: (hashes.len() as u64 == WIDTH).then(|| merkle::root(&hashes)), hashes }
+    }
+
+    pub fn hashes(&self) -> &[Hash] {
+        &self.hashes
+    }
+
+    /// Their root, if they are as many as a full tile holds.
+    pub fn tile_root(&self) -> Option<Hash> {
+        self.tile_root
+    }
+
+    /// Those in `range`, or none if it is out of bounds.
+    pub fn part(self, range: std::ops::Range<usize>) -> Self {
+        if range == (0..self.hashes.len()) {
+            self
+        } else {
+            Self::new(self.hashes.get(range).unwrap_or_default().into())
+        }
+    }
 }
 
 impl Frontier {
     /// `read` gives at least the content of each tile of [`Tile::edge`].
     pub fn load<E: From<TileError>>(size: u64, mut read: impl FnMut(Tile) -> Result<Vec<u8>, E>) -> Result<Self, E> {
-        let mut frontier = Self { size, ..Self::default() };
+        let mut frontier = Self::default();
         for tile in Tile::edge(size) {
-            let hashes = read(tile)?.get(..tile.byte_len()).map(to_hashes).ok_or(TileError::Length(tile))?;
-            frontier.levels[usize::from(tile.level)] = hashes;
+            for hash in read(tile)?.get(..tile.byte_len()).map(to_hashes).ok_or(TileError::Length(tile))? {
+                frontier.push(tile.level, hash, &mut Vec::new());
+            }
         }
         Ok(frontier)
     }
@@ -25,19 +59,37 @@ impl Frontier {
         self.size
     }
 
-    /// Appends a leaf hash, and gives the tiles that it fills.
-    pub fn push(&mut self, leaf: Hash) -> Vec<(Tile, Vec<Hash>)> {
-        let (mut filled, mut hash, mut position) = (Vec::new(), leaf, self.size);
-        self.size = self.size.saturating_add(1);
-        for (level, hashes) in (0..).zip(&mut self.levels) {
-            hashes.push(hash);
-            if hashes.len() < WIDTH as usize {
-                break;
+    /// Appends leaves, and gives the tiles that they fill.
+    pub fn extend(&mut self, leaves: Leaves) -> Vec<(Tile, Vec<Hash>)> {
+        let mut filled = Vec::new();
+        match leaves.tile_root.filter(|_| self.size.is_multiple_of(WIDTH)) {
+            Some(root) => {
+                filled.push((Tile { level: 0, index: self.size / WIDTH, width: WIDTH as u16 }, leaves.hashes));
+                self.push(1, root, &mut filled);
             }
-            (hash, position) = (merkle::root(hashes), position / WIDTH);
-            filled.push((Tile { level, index: position, width: WIDTH as u16 }, std::mem::take(hashes)));
+            None => leaves.hashes.into_iter().for_each(|leaf| self.push(0, leaf, &mut filled)),
         }
         filled
+    }
+
+    /// Appends the root of a full subtree at a tile level. The size is a multiple of that subtree's.
+    fn push(&mut self, level: u8, mut hash: Hash, filled: &mut Vec<(Tile, Vec<Hash>)>) {
+        let (old_size, lowest) = (self.size, HEIGHT * u32::from(level));
+        self.size = old_size.saturating_add(1 << lowest);
+        for height in lowest..u64::BITS {
+            let level = (height / HEIGHT) as u8;
+            if height.is_multiple_of(HEIGHT) {
+                let hashes = &mut self.levels[usize::from(level)];
+                hashes.push(hash);
+                if hashes.len() as u64 == WIDTH {
+                    let tile = Tile { level, index: (old_size >> height) / WIDTH, width: WIDTH as u16 };
+                    filled.push((tile, std::mem::take(hashes)));
+                }
+            }
+            let Some(left) = self.peaks.pop_if(|_| old_size >> height & 1 == 1) else { break };
+            hash = merkle::node_hash(&left, &hash);
+        }
+        self.peaks.push(hash);
     }
 
     pub fn partial_tiles(&self) -> impl Iterator<Item = (Tile, &[Hash])> {
@@ -45,14 +97,6 @@ impl Frontier {
     }
 
     pub fn root(&self) -> Hash {
-        let mut subtrees = Vec::new();
-        for (_, mut rest) in self.partial_tiles() {
-            while let Some(height) = rest.len().checked_ilog2() {
-                let (subtree, later) = rest.split_at(1 << height);
-                subtrees.push(merkle::root(subtree));
-                rest = later;
-            }
-        }
-        merkle::join(subtrees.into_iter())
+        merkle::join(self.peaks.iter().copied())
     }
 }

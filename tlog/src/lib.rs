@@ -19,7 +19,7 @@ pub mod tlog_proof;
 
 pub use checkpoint::{Checkpoint, Cosignature, SignedCheckpoint};
 pub use fork::{Fork, ForkError};
-pub use frontier::Frontier;
+pub use frontier::{Frontier, Leaves};
 pub use hash::Hash;
 pub use key::{KeyError, KeyType, VerifierKey};
 pub use note::{Note, NoteError};

@@ -3,7 +3,7 @@
 
 use onlooker_tlog::merkle::{self, Path, ProofError, Tree};
 use onlooker_tlog::tile::{self, ProvedTiles, Tile, TileError};
-use onlooker_tlog::{Frontier, Hash};
+use onlooker_tlog::{Frontier, Hash, Leaves};
 
 fn tree(size: u64) -> Tree {
     (0..size).map(u64::to_be_bytes).collect()
@@ -82,12 +82,12 @@ fn extreme_sizes_do_not_overflow() {
 fn the_frontier_writes_the_trees_tiles_and_resumes_from_them() {
     let (whole, mut frontier) = (tree(66_000), Frontier::default());
     let mut filled = Vec::new();
-    for &leaf in &whole.leaves {
-        filled.extend(frontier.push(leaf));
-        let size = frontier.size();
-        if size < 20 || [255, 256, 257, 65_536, 66_000].contains(&size) {
-            assert_eq!(Some(frontier.root()), whole.hash(0..size));
-            frontier = Frontier::load::<TileError>(size, |tile| Ok(whole.tile(tile).unwrap())).unwrap();
+    // Leaf by leaf, across a tile's edge, and then in whole tiles.
+    for size in (1..20).chain([255, 256, 257, 513]).chain((768..66_000).step_by(256)).chain([66_000]) {
+        filled.extend(frontier.extend(Leaves::new(whole.leaves[frontier.size() as usize..size].into())));
+        if !(1024..65_536).contains(&size) {
+            assert_eq!(Some(frontier.root()), whole.hash(0..size as u64));
+            frontier = Frontier::load::<TileError>(size as u64, |tile| Ok(whole.tile(tile).unwrap())).unwrap();
         }
     }
     filled.extend(frontier.partial_tiles().map(|(tile, hashes)| (tile, hashes.to_vec())));

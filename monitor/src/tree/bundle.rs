@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use onlooker_tlog::Hash;
 use onlooker_tlog::tile::{self, Tile};
+use onlooker_tlog::{Hash, Leaves};
 use tokio::sync::oneshot;
 
 use super::remote::{or_full, with_retries};
@@ -75,15 +75,23 @@ impl Format for HashesOnly {
 
 /// The wanted entries of a bundle, not yet bound to a root. If some are lacking, `problem` says why.
 pub(super) struct Bundle<T> {
-    pub entries: Vec<Entry<T>>,
+    pub leaves: Leaves,
+    pub items: Vec<T>,
     pub problem: Option<Unreadable>,
+}
+
+impl<T> Bundle<T> {
+    fn new(entries: Vec<Entry<T>>, problem: Option<Unreadable>) -> Self {
+        let (leaves, items) = entries.into_iter().map(|entry| (entry.leaf, entry.item)).unzip();
+        Self { leaves: Leaves::new(leaves), items, problem }
+    }
 }
 
 /// The entries of `tile` but for the first `skip`.
 pub(super) async fn fetch<F: Format>(remote: Remote, format: Arc<F>, tile: Tile, skip: usize) -> Bundle<F::Item> {
     let (remote, format) = (&remote, &format);
     let attempt = |served: Tile| with_retries(move || download(remote, format, served, skip, tile.width.into()));
-    or_full(tile, attempt).await.unwrap_or_else(|problem| Bundle { entries: Vec::new(), problem: Some(problem) })
+    or_full(tile, attempt).await.unwrap_or_else(|problem| Bundle::new(Vec::new(), Some(problem)))
 }
 
 async fn download<F: Format>(
@@ -117,7 +125,7 @@ async fn download<F: Format>(
     let position = served.span().start + (skip + decoder.entries.len()) as u64;
     let problem = decoder.problem.or_else(|| (decoder.seen < width).then(|| format!("{path} ends before it")));
     let problem = problem.map(|problem| Unreadable::Wrong(format!("entry {position}: {problem}")));
-    Ok(Bundle { entries: decoder.entries, problem })
+    Ok(Bundle::new(decoder.entries, problem))
 }
 
 struct Decoder<T> {

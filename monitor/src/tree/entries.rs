@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use onlooker_tlog::Leaves;
 use onlooker_tlog::tile::{ProvedTiles, Tile, WIDTH};
-use onlooker_tlog::{Hash, merkle};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -70,15 +70,12 @@ impl Tree {
                 requested = tile.span().end;
             }
             let (tile, download, _permit) = under_way.pop_front().context("no bundle is under way")?;
-            let Bundle { entries, problem } = download.await.context("a download failed")?;
-            let (mut leaves, mut items): (Vec<_>, Vec<_>) =
-                entries.into_iter().map(|entry| (entry.leaf, entry.item)).unzip();
+            let Bundle { leaves, mut items, problem } = download.await.context("a download failed")?;
             let (bound, unbound) = self.bind(tiles, tile, stored.read, &leaves).await;
             items.truncate(bound);
             let applied = poll.write(|ledger| {
                 let applied = reader.apply(ledger, stored.read, items)?;
-                leaves.truncate(applied);
-                stored.append(ledger, &mut frontier, &leaves)?;
+                stored.append(ledger, &mut frontier, leaves.part(0..applied))?;
                 Ok(applied)
             })?;
             show(stored.read);
@@ -104,15 +101,16 @@ impl Tree {
         tiles: &mut ProvedTiles,
         tile: Tile,
         first: u64,
-        leaves: &[Hash],
+        leaves: &Leaves,
     ) -> (usize, Option<Unreadable>) {
+        let (tile_root, leaves) = (leaves.tile_root(), leaves.hashes());
         if leaves.is_empty() {
             return (0, None);
         }
         // A whole bundle has one hash in the level above, which saves fetching level 0.
-        if leaves.len() as u64 == WIDTH {
+        if let Some(root) = tile_root {
             match self.remote.prove(tiles, &[tile.span()]).await {
-                Ok(hash) if hash == [merkle::root(leaves)] => return (leaves.len(), None),
+                Ok(hash) if hash == [root] => return (leaves.len(), None),
                 Ok(_) => {}
                 Err(problem) => return (0, Some(problem)),
             }

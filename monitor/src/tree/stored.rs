@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use onlooker_evidence::statement;
 use onlooker_host::time::now;
 use onlooker_tlog::tile::{self, ProvedTiles, Tile};
-use onlooker_tlog::{Checkpoint, Frontier, Hash};
+use onlooker_tlog::{Checkpoint, Frontier, Hash, Leaves};
 use rusqlite::{Row, params};
 
 use crate::ledger::Ledger;
@@ -86,14 +86,14 @@ impl StoredTree {
     }
 
     /// Moves the cursor past `leaves`, the hashes of the next entries, and keeps those that are new.
-    pub fn append(&mut self, ledger: &Ledger<'_>, frontier: &mut Frontier, leaves: &[Hash]) -> Result<()> {
-        let known = self.held_size - self.read;
-        self.read += leaves.len() as u64;
-        self.hold(ledger, frontier, leaves.get(known.try_into()?..).unwrap_or_default())
+    pub fn append(&mut self, ledger: &Ledger<'_>, frontier: &mut Frontier, leaves: Leaves) -> Result<()> {
+        let (known, count) = (self.held_size - self.read, leaves.hashes().len());
+        self.read += count as u64;
+        self.hold(ledger, frontier, leaves.part(known.try_into()?..count))
     }
 
-    pub fn hold(&mut self, ledger: &Ledger<'_>, frontier: &mut Frontier, leaves: &[Hash]) -> Result<()> {
-        for (tile, hashes) in leaves.iter().flat_map(|&leaf| frontier.push(leaf)) {
+    pub fn hold(&mut self, ledger: &Ledger<'_>, frontier: &mut Frontier, leaves: Leaves) -> Result<()> {
+        for (tile, hashes) in frontier.extend(leaves) {
             self.put_tile(ledger, tile, &hashes)?;
         }
         let grown: Vec<_> = Tile::added(self.held_size, frontier.size()).collect();

@@ -10,7 +10,7 @@ use crate::Hash;
 use crate::encoding::decimal;
 
 pub const WIDTH: u64 = 256;
-const HEIGHT: u32 = 8;
+pub(crate) const HEIGHT: u32 = 8;
 /// Enough for any 64-bit size.
 const LEVELS: u8 = 8;
 
@@ -98,7 +98,7 @@ impl Tile {
 }
 
 pub fn to_bytes(hashes: &[Hash]) -> Vec<u8> {
-    hashes.iter().flat_map(|hash| hash.0).collect()
+    hashes.iter().map(|hash| hash.0).collect::<Vec<_>>().into_flattened()
 }
 
 /// The whole hashes in `bytes`.

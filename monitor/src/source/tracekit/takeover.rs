@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use onlooker_evidence::tracekit::is_registry_origin;
 use onlooker_host::files;
 use onlooker_tlog::tile::{self, Tile};
-use onlooker_tlog::{Frontier, Hash};
+use onlooker_tlog::{Frontier, Hash, Leaves};
 use serde::Deserialize;
 
 use super::Tracekit;
@@ -83,7 +83,7 @@ fn import_tree(ledger: &Ledger<'_>, dir: &Path, tree: &Tree, note: &str) -> Resu
     let folder = dir.join("tiles").join(hex::encode(&Hash::of(&tree.origin).0[..16])).join("0");
     for tile in Tile::added(0, head.size).take_while(|tile| tile.level == 0) {
         let hashes = files::read(&folder.join(format!("{}.{}", tile.index, tile.width)), tile.byte_len() as u64)?;
-        stored.hold(ledger, &mut frontier, &tile::to_hashes(&hashes))?;
+        stored.hold(ledger, &mut frontier, Leaves::new(tile::to_hashes(&hashes)))?;
     }
     ensure!(
         (frontier.size(), frontier.root()) == (head.size, head.root),
