@@ -1,10 +1,12 @@
 //! The `onlooker` command. Each subcommand is one module, with its `Args` and its `run`.
 
 mod check_fork;
+mod config;
 mod demo;
 mod logging;
 mod manual;
 mod monitor;
+mod run;
 mod status;
 mod verify;
 mod witness;
@@ -40,6 +42,10 @@ enum Command {
     CheckFork(check_fork::Args),
     /// Say how the watch of a log is going, from its monitor's folder
     Status(status::Args),
+    /// Run a witness, many monitors or both from one file; SIGHUP reloads it
+    Run(run::Args),
+    /// Check such a file and the files that it names, without starting anything
+    CheckConfig(run::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Print the manual page, or write one for every command
@@ -55,6 +61,8 @@ impl Command {
             Self::Verify(args) => verify::run(args).await,
             Self::CheckFork(args) => check_fork::run(args).await,
             Self::Status(args) => status::run(&args),
+            Self::Run(args) => run::run(args).await,
+            Self::CheckConfig(args) => run::check(&args),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }

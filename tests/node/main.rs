@@ -3,9 +3,14 @@
 #![cfg(test)]
 
 mod bastion;
+mod deploy;
 #[cfg(target_os = "linux")]
 mod listener;
 mod log;
 mod manual;
+#[cfg(target_os = "linux")]
+mod many_logs;
+mod run;
+mod site;
 #[path = "../support/mod.rs"]
 mod support;

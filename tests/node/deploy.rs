@@ -1,0 +1,163 @@
+//! The files in `deploy/` name only what exists, and each passes its own tool.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::log::Log;
+use crate::site::Site;
+use crate::support::{Process, free_address, onlooker, post, repository, run};
+
+const UNITS: [&str; 2] = ["onlooker-witness.service", "onlooker-monitor.service"];
+const MANIFESTS: [&str; 3] = ["witness-init.yaml", "witness.yaml", "monitor.yaml"];
+
+fn read(path: &str) -> String {
+    fs::read_to_string(repository("deploy").join(path)).unwrap()
+}
+
+/// The arguments in a unit's `Exec` lines, or in a YAML file's `args:` and `command:` blocks.
+fn command_lines(text: &str) -> Vec<Vec<&str>> {
+    let executed = text.lines().filter_map(|line| Some(line.split_once("/bin/onlooker ")?.1.split(' ').collect()));
+    let blocks = [" args:\n", " command:\n"].into_iter().flat_map(|key| text.split(key).skip(1));
+    executed
+        .chain(blocks.map(|block| block.lines().map_while(|line| line.trim().strip_prefix("- ")).collect()))
+        .collect()
+}
+
+#[test]
+fn every_flag_exists() {
+    let units = UNITS.map(|name| format!("systemd/{name}"));
+    let manifests = MANIFESTS.map(|name| format!("kubernetes/{name}"));
+    for path in units.into_iter().chain(manifests).chain(["container/compose.yaml".into()]) {
+        let text = read(&path);
+        let lines = command_lines(&text);
+        assert!(!lines.is_empty(), "{path}");
+        for line in lines {
+            let subcommand = line.iter().take_while(|word| !word.starts_with("--"));
+            let help = run(onlooker(subcommand).arg("--help")).expect_code(0).stdout;
+            for flag in line.iter().filter(|word| word.starts_with("--")).filter_map(|word| word.split('=').next()) {
+                assert!(help.contains(&format!("  {flag} ")), "{path}: {flag}");
+            }
+        }
+    }
+}
+
+/// The metrics of a node whose every part has had something to count.
+fn live_metrics() -> String {
+    let (site, witness) = (Site::new(), free_address());
+    fs::write(site.path("list"), "logs/v0\n").unwrap();
+    let table = format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlogs = 'list'\n");
+    site.configure(&(table + &site.add_log("a")));
+    let _node = site.start();
+    post(witness, "/add-checkpoint", Log::new("a", 3).submission(0));
+    site.metrics()
+}
+
+#[test]
+fn every_metric_exists() {
+    let metrics = live_metrics();
+    let mut exposed = BTreeSet::new();
+    for (name, kind) in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
+        let suffix = [("counter", "_total"), ("histogram", "_bucket")].into_iter().find(|(known, _)| *known == kind);
+        exposed.insert(format!("{name}{}", suffix.unwrap_or_default().1));
+    }
+    for path in ["prometheus/alerts.yml", "prometheus/alerts.test.yml", "grafana/onlooker.json"] {
+        let text = read(path);
+        let words = text.split(|character: char| !character.is_alphanumeric() && character != '_');
+        let named: Vec<_> = words.filter(|word| word.starts_with("onlooker_")).collect();
+        assert!(!named.is_empty(), "{path}");
+        named.into_iter().for_each(|name| assert!(exposed.contains(name), "{path}: {name}"));
+    }
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_passes_the_rules_and_the_dashboard_queries() {
+    let promtool =
+        |args: &[&str]| run(Command::new("promtool").args(args).current_dir(repository("deploy/prometheus")));
+    promtool(&["check", "rules", "alerts.yml"]).expect_code(0);
+    promtool(&["test", "rules", "alerts.test.yml"]).expect_code(0);
+
+    let dashboard: Value = serde_json::from_str(&read("grafana/onlooker.json")).unwrap();
+    let targets =
+        dashboard["panels"].as_array().unwrap().iter().filter_map(|panel| panel["targets"].as_array()).flatten();
+    let rules: Vec<_> = (targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "5m")))
+        .enumerate()
+        .map(|(number, query)| json!({"record": format!("panel:{number}"), "expr": query}))
+        .collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
+    promtool(&["check", "rules", file.path().to_str().unwrap()]).expect_code(0);
+}
+
+#[test]
+#[ignore = "needs systemd-analyze"]
+fn systemd_accepts_the_units_and_rates_them_well_confined() {
+    let dir = tempfile::tempdir().unwrap();
+    for name in UNITS {
+        let (path, unit) = (dir.path().join(name), read(&format!("systemd/{name}")));
+        fs::write(&path, unit.replace("/usr/local/bin/onlooker", env!("CARGO_BIN_EXE_onlooker"))).unwrap();
+        let analyze = |args: &[&str]| run(Command::new("systemd-analyze").args(args).arg(&path)).expect_code(0);
+        // A misspelt setting is only a warning, which names the unit.
+        let warnings = analyze(&["verify", "--man=no"]).stderr;
+        assert!(!warnings.contains(name), "{warnings}");
+        analyze(&["security", "--offline=true", "--threshold=20"]);
+    }
+    let mut sysusers = Command::new("systemd-sysusers");
+    sysusers.arg("--dry-run").arg("--root").arg(dir.path()).arg(repository("deploy/systemd/onlooker.sysusers.conf"));
+    assert!(run(&mut sysusers).expect_code(0).stderr.contains("onlooker-monitor"));
+}
+
+#[test]
+#[ignore = "needs docker-compose"]
+fn compose_accepts_the_file() {
+    let mut compose = Command::new("docker-compose");
+    compose.args(["config", "--format", "json"]).current_dir(repository("deploy/container"));
+    compose.envs([("WITNESS_NAME", "example.com/w"), ("LOG_KEY", "key")]);
+    let config: Value = serde_json::from_str(&run(&mut compose).expect_code(0).stdout).unwrap();
+    for service in ["witness", "monitor"] {
+        let path = |key| config["services"][service]["build"][key].as_str().unwrap();
+        assert!(std::path::Path::new(path("context")).join(path("dockerfile")).exists());
+    }
+}
+
+#[test]
+#[ignore = "needs etcd, kube-apiserver and kubectl"]
+fn a_kubernetes_api_server_admits_the_manifests_as_restricted_pods() {
+    let (dir, [store, peer, api]) = (tempfile::tempdir().unwrap(), [(); 3].map(|()| free_address()));
+    let command = |line: String| {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().unwrap());
+        // No kubeconfig and no cluster's variables, so that only the server started here can be reached.
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", dir.path());
+        command.args(words).current_dir(&dir);
+        command
+    };
+    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    fs::write(dir.path().join("tls.pem"), certified.cert.pem()).unwrap();
+    fs::write(dir.path().join("tls.key"), certified.signing_key.serialize_pem()).unwrap();
+    fs::write(dir.path().join("tokens"), "test,test,1,system:masters\n").unwrap();
+    let etcd = format!(
+        "etcd --listen-client-urls http://{store} --advertise-client-urls http://{store} --listen-peer-urls http://{peer} \
+         --initial-advertise-peer-urls http://{peer} --initial-cluster default=http://{peer}"
+    );
+    let _etcd = Process::listening(&mut command(etcd), store);
+    let server = format!(
+        "kube-apiserver --etcd-servers http://{store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
+         --endpoint-reconciler-type none --secure-port {} --tls-cert-file tls.pem --tls-private-key-file tls.key \
+         --token-auth-file tokens --service-account-key-file tls.pem --service-account-signing-key-file tls.key \
+         --service-account-issuer test --service-cluster-ip-range 10.0.0.0/24",
+        api.port()
+    );
+    let mut server = Process::listening(&mut command(server), api);
+    let kubectl =
+        |args| command(format!("kubectl --server https://{api} --certificate-authority tls.pem --token test {args}"));
+    server.wait_until("readiness", || run(&mut kubectl("get --raw /readyz")).code == Some(0));
+    run(&mut kubectl("create namespace test")).expect_code(0);
+    run(&mut kubectl("label namespace test pod-security.kubernetes.io/warn=restricted")).expect_code(0);
+    let mut apply = kubectl("apply --namespace test --validate=strict --warnings-as-errors --filename");
+    let applied = run(apply.arg(repository("deploy/kubernetes"))).expect_code(0).stdout;
+    assert_eq!(applied.matches("statefulset.apps/").count(), 2, "{applied}");
+}

@@ -1,0 +1,74 @@
+//! One node follows many small logs in little memory, and two hostile ones hold up none of the rest.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use crate::log::Log;
+use crate::site::Site;
+use crate::support::get;
+
+/// Leaves each connection to `answer`, on a thread of its own.
+fn serve_raw(answer: fn(TcpStream)) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        listener.incoming().flatten().for_each(|stream| drop(std::thread::spawn(move || answer(stream))))
+    });
+    address
+}
+
+fn hang(mut stream: TcpStream) {
+    let _ = stream.read_to_end(&mut Vec::new());
+}
+
+fn never_end(mut stream: TcpStream) {
+    let _ = stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n"));
+    while stream.write_all(&[b'x'; 65_536]).is_ok() {}
+}
+
+/// Gives the node's peak memory, in MiB.
+fn follow(logs: usize, every: Duration) -> u64 {
+    let site = Site::new();
+    let mut tables = format!("[monitor-defaults]\nevery = {}\n", every.as_secs_f64());
+    // Their names sort first, so they also start first.
+    let hostile = [("a-hanging", serve_raw(hang)), ("an-endless", serve_raw(never_end))];
+    for (name, address) in hostile {
+        let key = Log::new(name, 0).vkey();
+        tables += &format!("[monitor.{name}]\nkind = 'tlog-tiles'\nlog = 'http://{address}'\nlog-key = '{key}'\n");
+    }
+    let honest: Vec<_> = (hostile.len()..logs).map(|number| format!("log{number}")).collect();
+    tables.extend(honest.iter().map(|name| site.add_log(name)));
+    site.configure(&tables);
+
+    let started = Instant::now();
+    let mut node = site.start();
+    println!("ready after {:.1?}", started.elapsed());
+    for size in 3..6 {
+        let grown = Instant::now();
+        let mut waiting = honest.iter().peekable();
+        node.wait_until("every honest log's report", || {
+            while waiting.next_if(|name| site.checked_size(name) == Some(size)).is_some() {}
+            waiting.peek().is_none()
+        });
+        println!("size {size} reported after {:.1?}, at {} MiB", grown.elapsed(), node.peak_mib());
+        assert_eq!([get(site.address, "/").status, get(site.address, "/metrics").status], [200, 200]);
+        honest.iter().for_each(|name| site.grow(name));
+    }
+    assert_eq!(hostile.map(|(name, _)| site.checked_size(name)), [None, None]);
+    let peak = node.peak_mib();
+    node.terminate().expect_code(0);
+    peak
+}
+
+#[test]
+fn hostile_logs_hold_up_no_other() {
+    follow(12, Duration::from_millis(200));
+}
+
+#[test]
+#[ignore = "needs a release build and a minute"]
+fn a_thousand_logs_fit_in_256_mib() {
+    let peak = follow(1000, Duration::from_secs(10));
+    assert!(peak <= 256, "{peak} MiB");
+}

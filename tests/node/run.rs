@@ -1,0 +1,166 @@
+//! `onlooker run` and `onlooker check-config`.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+
+use rustix::process::Signal;
+
+use crate::log::Log;
+use crate::site::Site;
+use crate::support::{Process, free_address, get, onlooker, post, repository, run};
+
+const OFTEN: &str = "[monitor-defaults]\nevery = 0.2\n";
+
+/// Sends SIGHUP, and gives the line that says how it went.
+fn reload(node: &mut Process) -> String {
+    let before = node.stderr().len();
+    node.signal(Signal::HUP);
+    crate::support::wait_for("the reload", || {
+        let is_outcome = |line: &&str| line.contains("not reloaded") || line.contains("INFO running ");
+        node.stderr()[before..]
+            .split_inclusive('\n')
+            .find(|line| is_outcome(line) && line.ends_with('\n'))
+            .map(Into::into)
+    })
+}
+
+#[test]
+fn every_example_is_valid() {
+    let summaries =
+        [("node", "a witness and 2 monitors"), ("public-witness", "a witness"), ("tracekit-sidecar", "1 monitor")];
+    assert_eq!(fs::read_dir(repository("config")).unwrap().count(), summaries.len());
+    for (name, summary) in summaries {
+        let checked = run(onlooker(["check-config", "--config"]).arg(repository(&format!("config/{name}.toml"))));
+        assert_eq!(checked.expect_code(0).stdout, format!("The configuration is valid: {summary}.\n"));
+    }
+}
+
+#[test]
+fn checking_reads_the_named_files_beside_the_configuration_and_writes_nothing() {
+    let site = Site::new();
+    site.configure(&format!("{}policy = 'policy'", site.add_log("a")));
+    let check = || run(onlooker(["check-config", "--config"]).arg(site.path("onlooker.toml")));
+    check().expect_error("onlooker.toml:3: [monitor.a]: cannot read policy");
+    fs::write(site.path("policy"), "quorum none\n").unwrap();
+    check().expect_code(0);
+    assert!(!site.path("state").exists());
+}
+
+#[test]
+fn a_monitor_feeds_the_witness_of_its_own_node() {
+    let (site, witness) = (Site::new(), free_address());
+    let init = run(onlooker(["witness", "init", "--name", "example.com/w", "--state"]).arg(site.path("state/witness")));
+    let (vkey, log) = (init.expect_code(0).stdout.trim().to_owned(), Log::new("a", 3));
+    site.configure(&format!(
+        "[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlog = '{}'\n{OFTEN}{}feed = '{vkey}@http://{witness}'",
+        log.vkey(),
+        site.add_log("a")
+    ));
+    let mut node = site.start();
+    site.grow("a");
+    node.wait_until("a published cosignature", || {
+        let note = get(site.address, "/logs/a/checkpoint");
+        note.text().starts_with("example.com/a\n4\n") && note.text().contains("— example.com/w ")
+    });
+    assert_eq!(post(witness, "/add-checkpoint", log.submission(0)).text(), "4\n");
+
+    let (page, metrics) = (get(site.address, "/"), site.metrics());
+    assert!(page.text().contains(&vkey) && page.text().contains("href=\"logs/a/\""), "{}", page.text());
+    assert!(metrics.contains("onlooker_witness_requests_total{") && metrics.contains("log=\"a\""), "{metrics}");
+    assert_eq!(get(site.address, "/logs/a").header("location"), Some("a/"));
+    for private in ["/logs/a/../monitor.key", "/logs/a/monitor.key", "/logs/../witness/witness.key", "/logs/b/"] {
+        assert_eq!(get(site.address, private).status, 404, "{private}");
+    }
+    node.terminate().expect_code(0);
+}
+
+#[test]
+fn a_reload_adds_removes_and_restarts_only_what_changed() {
+    let (mut site, witness) = (Site::new(), free_address());
+    let witness_table = format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\n");
+    let [kept, changed, removed, added] = ["kept", "changed", "removed", "added"].map(|name| site.add_log(name));
+    site.configure(&format!("{witness_table}{OFTEN}{kept}{changed}every = '1h'\n{removed}"));
+    let mut node = site.start();
+    node.wait_until("first reports", || ["changed", "removed"].iter().all(|name| site.checked_size(name) == Some(3)));
+
+    ["kept", "changed"].into_iter().for_each(|name| site.grow(name));
+    let old_address = std::mem::replace(&mut site.address, free_address());
+    site.configure(&format!("{witness_table}{OFTEN}{kept}{changed}{added}"));
+    assert!(reload(&mut node).contains("a witness and 3 monitors"));
+    let sizes = || ["kept", "changed", "removed", "added"].map(|name| site.checked_size(name));
+    node.wait_until("the new setup", || sizes() == [Some(4), Some(4), None, Some(3)]);
+    node.wait_until("the old port to close", || TcpStream::connect(old_address).is_err());
+    assert_eq!(node.stderr().matches("cosigning as").count(), 1);
+    assert!(site.path("state/monitor/removed/report.json").exists());
+}
+
+#[test]
+fn a_reload_restarts_a_role_whose_file_changed() {
+    let (site, witness, log) = (Site::new(), free_address(), Log::new("a", 3));
+    fs::write(site.path("list"), "logs/v0\n").unwrap();
+    site.configure(&format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlogs = 'list'"));
+    let mut node = site.start();
+    assert_eq!(post(witness, "/add-checkpoint", log.submission(0)).status, 404);
+    fs::write(site.path("list"), format!("logs/v0\nvkey {}\nqpd 1000\ncontact nobody\n", log.vkey())).unwrap();
+    assert!(reload(&mut node).contains("running a witness"));
+    assert_eq!(post(witness, "/add-checkpoint", log.submission(0)).status, 200);
+}
+
+#[test]
+fn a_refused_reload_leaves_the_running_setup() {
+    let (site, witness) = (Site::new(), free_address());
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let witness_at = |address| format!("[witness]\nname = 'example.com/w'\nlisten = '{address}'\n{OFTEN}");
+    let (good, a, b) = (witness_at(witness), site.add_log("a"), site.add_log("b"));
+    site.configure(&format!("{good}{a}"));
+    let mut node = site.start();
+    for (size, (tables, cause)) in (4..).zip([
+        (format!("{good}{b}evrey = 1"), "onlooker.toml:12: unknown key `evrey`; did you mean `every`?"),
+        (format!("{good}{b}trust = 'missing.json'"), "cannot read missing.json"),
+        // These two show only when the role starts.
+        (format!("{}{b}", witness_at(taken.local_addr().unwrap())), "cannot listen"),
+        (format!("{good}{b}state = 'state/monitor/a'"), "the state of another log"),
+    ]) {
+        site.configure(&tables);
+        let outcome = reload(&mut node);
+        assert!(outcome.contains(cause), "{outcome}");
+        site.grow("a");
+        node.wait_until("the old monitor to go on", || site.checked_size("a") == Some(size));
+        assert_eq!((get(witness, "/").status, get(site.address, "/readyz").status), (200, 200));
+        assert_eq!(get(site.address, "/logs/b/").status, 404);
+        assert!(site.metrics().contains("onlooker_node_reload_failed 1"));
+    }
+    site.configure(&format!("{good}{a}"));
+    assert!(reload(&mut node).contains("running"));
+    node.wait_until("the metric to clear", || site.metrics().contains("onlooker_node_reload_failed 0"));
+}
+
+#[test]
+fn a_role_that_cannot_start_ends_the_start() {
+    let site = Site::new();
+    site.configure(&format!("{}{}", site.add_log("a"), site.add_log("b")));
+    site.start().terminate().expect_code(0);
+    fs::write(site.path("state/monitor/b/monitor.db"), "").unwrap();
+    let refused = run(onlooker(["run"]).current_dir(site.dir.path()));
+    refused.expect_error("[monitor.b]: cannot use the store state/monitor/b/monitor.db: it is empty");
+}
+
+#[test]
+fn a_role_that_is_down_shows_while_the_others_go_on() {
+    let site = Site::new();
+    let (a, b) = (site.add_log("a"), site.add_log("b"));
+    site.configure(&format!("{OFTEN}{a}{b}"));
+    let mut node = site.start();
+    fs::rename(site.path("state/monitor/b/monitor.key"), site.path("key")).unwrap();
+    site.configure(&format!("{OFTEN}{a}{b}every = 1"));
+    assert!(reload(&mut node).contains("monitor.key"));
+    assert_eq!([get(site.address, "/healthz").status, get(site.address, "/readyz").status], [200, 503]);
+    assert!(get(site.address, "/").text().contains("[monitor.b] has stopped"));
+    assert!(site.metrics().contains("onlooker_node_failed_roles 1"));
+    site.grow("a");
+    node.wait_until("the other monitor to go on", || site.checked_size("a") == Some(4));
+
+    fs::rename(site.path("key"), site.path("state/monitor/b/monitor.key")).unwrap();
+    assert!(reload(&mut node).contains("2 monitors"));
+    assert_eq!(get(site.address, "/readyz").status, 200);
+}
