@@ -15,8 +15,11 @@ use serde::Serialize;
 #[derive(clap::Args)]
 pub struct Args {
     /// The monitor's folder; the monitor need not be running
-    #[arg(long, value_name = "DIR")]
-    state: PathBuf,
+    #[arg(required_unless_present = "state")]
+    dir: Option<PathBuf>,
+    /// The same, as the other commands spell it
+    #[arg(long, value_name = "DIR", conflicts_with = "dir")]
+    state: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -33,8 +36,8 @@ struct Answer<'a> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let status =
-        Status::read(&args.state).with_context(|| format!("no monitor's status is in {}", args.state.display()))?;
+    let dir = args.dir.as_ref().or(args.state.as_ref()).context("name the monitor's folder")?;
+    let status = Status::read(dir).with_context(|| format!("no monitor's status is in {}", dir.display()))?;
     let now = now();
     let verdict = status.verdict(now);
     let text = if args.json {

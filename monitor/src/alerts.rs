@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use tokio::sync::Notify;
 
 use crate::ledger::Ledger;
-use crate::status::Polls;
+use crate::status::{Polls, PublishFailure};
 
 /// A stall is this many unfinished polls in a row, or no finished one for this many intervals and at least `STALL_TIME`.
 const STALL_POLLS: u32 = 3;
@@ -81,6 +81,15 @@ impl Alerts {
             "monitor progress",
             summary,
         )
+    }
+
+    /// Tells that copies to `--publish` have begun to fail, or that they work again. `episode` counts such changes.
+    pub fn about_publishing(&self, db: &Connection, episode: u64, failure: Option<&PublishFailure>) -> Result<()> {
+        let (severity, summary) = match failure {
+            Some(failure) => (Severity::Warning, format!("the published copy is out of date: {}", failure.problem)),
+            None => (Severity::Info, "the published copy is up to date again".into()),
+        };
+        self.raise(db, format!("publishing-{episode}"), severity, "publishing", summary)
     }
 
     fn alert(&self, id: String, severity: Severity, kind: &str, summary: String) -> Alert {

@@ -5,6 +5,7 @@
 
 mod alerts;
 mod clock;
+mod copy;
 mod finding;
 pub mod http;
 pub mod inbox;

@@ -25,6 +25,9 @@ const METRICS: &[Metric] = &[
         plain(u64::from(log.statement.end.is_none() && !log.is_fresh(now())))
     }),
     ("retired", "1 if the watch has ended", |log| plain(u64::from(log.statement.end.is_some()))),
+    ("publish_failing", "1 if the copy at --publish is not being kept up", |log| {
+        plain(u64::from(log.publish_failure.is_some()))
+    }),
     ("conflicts", "Conflicts in the report", |log| plain(log.count(Standing::Conflict) as u64)),
     ("warnings", "Warnings in the statement", |log| plain(log.count(Standing::Warning) as u64)),
     ("acknowledged", "Conflicts that were acknowledged", |log| plain(log.count(Standing::Acknowledged) as u64)),

@@ -17,6 +17,7 @@ use onlooker_tlog::encoding::from_base64;
 use onlooker_tlog::{Hash, Policy, VerifierKey};
 use url::Url;
 
+use crate::copy::CopyOptions;
 use crate::tree::Start;
 
 const LISTEN: &str = "Serve the status page, metrics, health checks and DIR/public here, such as 127.0.0.1:7381";
@@ -122,6 +123,8 @@ pub struct Options {
 
     #[command(flatten)]
     pub listen: ListenOptions,
+    #[command(flatten)]
+    pub copy: CopyOptions,
     #[command(flatten)]
     pub client: ClientOptions,
     #[command(flatten)]

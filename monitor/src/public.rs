@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use onlooker_evidence::{report, statement};
 use onlooker_host::files;
-use onlooker_tlog::tile::Tile;
+use onlooker_tlog::Hash;
+use onlooker_tlog::tile::{ProvedTiles, Tile};
 use rayon::prelude::*;
 
 use crate::ledger::Ledger;
@@ -42,6 +43,34 @@ pub(crate) fn read(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {
     }
 }
 
+/// A partial tile is removed once it has filled, and is then read from the full one.
+pub(crate) fn read_published_tile(folder: &Path, tile: Tile) -> Result<Vec<u8>> {
+    let exact = read(folder, &tile.path()).transpose();
+    let bytes = exact.or_else(|| read(folder, &tile.full().path()).transpose());
+    let mut bytes = bytes.with_context(|| format!("{} lacks {}", folder.display(), tile.path()))??;
+    bytes.truncate(tile.byte_len());
+    Ok(bytes)
+}
+
+/// The root that `tree` had at `size`, from its published tiles.
+pub(crate) fn root_at(folder: &Path, tree: &statement::Tree, size: u64) -> Result<Hash> {
+    let (folder, mut tiles) = (folder.join(&tree.path), ProvedTiles::new(tree.size, tree.root));
+    let roots = tiles.load(std::slice::from_ref(&(0..size)), |tile| read_published_tile(&folder, tile));
+    Ok(roots.with_context(|| format!("the tiles in {} are damaged", folder.display()))?.pop().unwrap_or_default())
+}
+
+/// What a folder lacks of a tree that is read from `start`, when it has the tiles up to `published` or none at all.
+pub(crate) fn tiles_added(published: Option<u64>, start: u64, size: u64) -> impl Iterator<Item = Tile> {
+    let added = Tile::added(published.unwrap_or(start), size).filter(move |tile| published.is_some() || tile.is_full());
+    // A tree that is read from the middle also needs the upper tiles that have not changed since.
+    added.chain(Tile::edge(size).filter(move |_| published.is_none()))
+}
+
+/// The partial tiles that may go, in every width: readers fall back on the full tile, as c2sp.org/tlog-tiles has them do.
+pub(crate) fn tiles_filled(old_size: u64, size: u64) -> impl Iterator<Item = Tile> {
+    Tile::edge(old_size).filter(move |old| Tile::in_tree(old.level, old.index, size).is_some_and(Tile::is_full))
+}
+
 /// Writes the tiles and notes that the folder lacks. If it was `emptied`, that is all of them.
 pub(crate) fn write_trees(ledger: &Ledger<'_>, folder: &Path, emptied: bool) -> Result<()> {
     if emptied {
@@ -55,18 +84,14 @@ pub(crate) fn write_trees(ledger: &Ledger<'_>, folder: &Path, emptied: bool) -> 
     let (mut notes, mut outgrown) = (Vec::new(), Vec::new());
     for tree in ledger.rows(due, [], |row| <(i64, String, u64, Option<u64>, u64, Option<String>)>::try_from(row))? {
         let (id, path, start, published, size, note) = tree;
-        let old_size = published.unwrap_or(start);
-        // A tree that is read from the middle also needs the upper tiles that have not changed since.
-        let unchanged =
-            Tile::edge(old_size).filter(|&tile| published.is_none() && Tile::edge(size).any(|edge| edge == tile));
-        for tile in Tile::added(old_size, size).chain(unchanged) {
+        for tile in tiles_added(published, start, size) {
             writer.add(&format!("{path}{}", tile.path()), read_tile(ledger, id, tile)?)?;
         }
         let sql = "UPDATE trees SET published = ?, note_published = note_published OR ? WHERE id = ?";
         ledger.execute(sql, (size, note.is_some(), id))?;
         notes.extend(note.map(|note| (format!("{path}checkpoint"), note)));
-        let is_filled = |old: &Tile| Tile::in_tree(old.level, old.index, size).is_some_and(Tile::is_full);
-        outgrown.extend(Tile::edge(old_size).filter(is_filled).map(|tile| folder.join(&path).join(tile.path())));
+        outgrown
+            .extend(tiles_filled(published.unwrap_or(start), size).map(|tile| folder.join(&path).join(tile.path())));
     }
     writer.flush()?;
     notes.into_iter().try_for_each(|(name, note)| writer.add(&name, note.into()))?;

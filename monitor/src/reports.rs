@@ -1,12 +1,11 @@
 //! Reports in Tracekit's closed format, made from a statement.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use onlooker_evidence::report::{Conflict, Report};
 use onlooker_evidence::statement::{self, Finding, Standing, Statement, Tree};
 use onlooker_host::files;
-use onlooker_tlog::tile::{ProvedTiles, Tile};
 use onlooker_tlog::{Hash, Signer, merkle};
 
 use crate::{public, state};
@@ -57,20 +56,7 @@ pub(crate) fn sized(statement: &Statement, folder: &Path, signer: &Signer, size:
     if size > tree.size {
         return Err(SizedError::Past(tree.size));
     }
-    let read = |tile: Tile| {
-        let path: PathBuf = [tile, tile.full()]
-            .map(|tile| folder.join(tile.path()))
-            .into_iter()
-            .find(|path| path.exists())
-            .unwrap_or_else(|| folder.join(tile.path()));
-        let mut bytes = files::read(&path, tile.full().byte_len() as u64)?;
-        bytes.truncate(tile.byte_len());
-        anyhow::Ok(bytes)
-    };
-    let roots = ProvedTiles::new(tree.size, tree.root).load(std::slice::from_ref(&(0..size)), read);
-    let root =
-        roots.with_context(|| format!("the tiles in {} are damaged", folder.display()))?.pop().unwrap_or_default();
-    Ok(report(statement, size, root).sign(signer))
+    Ok(report(statement, size, public::root_at(folder, tree, size)?).sign(signer))
 }
 
 /// The same from a monitor's state folder, whether or not the monitor is running. `None` is the size that it has checked.

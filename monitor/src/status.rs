@@ -22,6 +22,14 @@ pub struct Status {
     pub every_s: f64,
     pub polls: Polls,
     pub witnesses: Vec<WitnessStatus>,
+    pub publish_failure: Option<PublishFailure>,
+}
+
+/// The copy at `--publish` is not being kept up.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PublishFailure {
+    pub since: u64,
+    pub problem: String,
 }
 
 /// Times are Unix seconds.

@@ -2,6 +2,7 @@
 
 mod download;
 mod error;
+mod exchange;
 mod pool;
 mod token;
 
@@ -191,7 +192,7 @@ impl Client {
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

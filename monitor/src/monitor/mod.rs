@@ -1,5 +1,6 @@
 //! One watched log: polling it, on a schedule or once, and carrying out the operator's orders.
 
+mod copying;
 mod publish;
 
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::publish::Published;
 use crate::alerts::{Alerts, STALL_TIME};
 use crate::clock::Clock;
+use crate::copy::Copier;
 use crate::inbox::{self, Order};
 use crate::ledger::Ledger;
 use crate::options::Options;
@@ -42,7 +44,7 @@ pub enum Outcome {
     Clean,
     /// There is a conflict, old or new, whether or not the poll finished.
     Conflicts,
-    /// No conflict, but something could not be checked.
+    /// No conflict, but something could not be checked, or copied to `--publish`.
     Unfinished,
 }
 
@@ -52,6 +54,7 @@ pub struct Monitor {
     state: State,
     progress: Progress,
     published: watch::Sender<Arc<Published>>,
+    copier: Option<Arc<Copier>>,
     alive: Notify,
     opened: Instant,
 }
@@ -63,6 +66,7 @@ impl Monitor {
         let source = source::open(&options)?;
         let alerter = Alerter::new(&options.alerts, &Client::new(&options.client)?)?;
         let alerts = Alerts::new(source.origin(), alerter);
+        let copier = Copier::new(&options)?.map(Arc::new);
         let state = State::open(&options, source.as_ref(), alerts)?;
         inbox::create(&options.state)?;
         state.store.write(Clock::default(), |ledger| {
@@ -77,6 +81,7 @@ impl Monitor {
             state,
             progress: Progress::default(),
             published,
+            copier,
             alive: Notify::new(),
             opened: Instant::now(),
         })
@@ -86,6 +91,7 @@ impl Monitor {
     pub fn check(options: &Options) -> Result<()> {
         options.check_fit()?;
         options.listen.check()?;
+        Copier::new(options)?;
         Alerter::new(&options.alerts, &Client::new(&options.client)?)?;
         source::open(options).map(drop)
     }
@@ -163,7 +169,7 @@ impl Monitor {
         Ok(())
     }
 
-    /// Polls once and tries to deliver the alerts that wait. `stop` leaves the poll unfinished.
+    /// Polls once, copies the result, and tries to deliver the alerts that wait. `stop` leaves the poll unfinished.
     pub async fn once(&self, stop: &CancellationToken) -> Result<Outcome> {
         let polled = stop.run_until_cancelled(self.poll()).await.transpose();
         let polled = match polled.and_then(|polled| self.publish_news().map(|()| polled)) {
@@ -173,6 +179,7 @@ impl Monitor {
                 None
             }
         };
+        let copied = stop.run_until_cancelled(self.copy_once()).await == Some(true);
         let alerter = &self.state.store.alerts.alerter;
         if polled.is_some() {
             self.log_result(None);
@@ -182,7 +189,9 @@ impl Monitor {
         let Status { statement, polls, .. } = self.status();
         Ok(match statement.findings_that_are(Standing::Conflict).next() {
             Some(_) => Outcome::Conflicts,
-            None if polled.is_some() && (polls.problems.is_empty() || statement.end.is_some()) => Outcome::Clean,
+            None if polled.is_some() && copied && (polls.problems.is_empty() || statement.end.is_some()) => {
+                Outcome::Clean
+            }
             None => Outcome::Unfinished,
         })
     }
@@ -213,7 +222,8 @@ impl Monitor {
             }
         };
         let alerting = store.alerts.alerter.run(store, &store.alerts.wake, stop.clone());
-        tokio::join!(stop.run_until_cancelled(polling), stop.run_until_cancelled(beating), alerting);
+        let copying = stop.run_until_cancelled(self.keep_copying());
+        tokio::join!(stop.run_until_cancelled(polling), stop.run_until_cancelled(beating), copying, alerting);
         self.progress.end();
         if let Err(error) = self.publish_news().and_then(|()| store.sync()) {
             tracing::error!("{}: {error:#}", self.source.origin());

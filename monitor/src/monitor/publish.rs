@@ -10,6 +10,7 @@ use onlooker_host::files;
 use onlooker_host::time::now;
 use tokio::task::block_in_place;
 
+use super::copying::PUBLISH_FAILURE;
 use super::{END, POLLS};
 use crate::clock::Clock;
 use crate::ledger::Ledger;
@@ -105,6 +106,7 @@ fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: 
         read_size: main.map_or(0, |tree| tree.read),
         every_s: options.every.as_secs_f64(),
         polls,
+        publish_failure: ledger.fact(PUBLISH_FAILURE)?.flatten().filter(|_| options.copy.publish.is_some()),
         witnesses: witnessing::statuses(ledger)?,
     };
     Ok((Statement { trees, details, ..statement }, status))

@@ -35,6 +35,7 @@ pub struct View {
     monitor: String,
     /// The size of the newest report, if reports are made by size.
     sized: Option<u64>,
+    copy_failing_since: Option<String>,
     now: String,
 }
 
@@ -72,7 +73,7 @@ impl View {
             (status.registries > 0).then(|| ("Registries", number(status.registries))),
             statement.closed_at_seq.map(|seq| ("Closed", format!("by the log, at seq {}", number(seq)))),
             statement.end.as_ref().map(|end| ("Retired", format!("{}: {}", utc(end.time), safe(&end.reason)))),
-            Some(("Rules", safe(&statement.rules_checked.join(", ")))),
+            Some(("Rules", safe(&statement.rules_checked.join("; ")))),
         ];
         let (headline, explanation) = answer(status, verdict, now);
         Self {
@@ -91,6 +92,7 @@ impl View {
             sized: tree
                 .filter(|tree| statement.records_checked && tree.from == 0 && tree.size > 0)
                 .map(|tree| tree.size),
+            copy_failing_since: status.publish_failure.as_ref().map(|failure| moment(failure.since, now)),
             now: utc(now),
         }
     }
@@ -106,7 +108,8 @@ impl View {
 
 /// For the operator alone: unlike the page, it says why a poll failed, which can name their hosts and files.
 pub fn for_terminal(status: &Status, now: u64) -> askama::Result<String> {
-    let problems = status.polls.problems.iter().map(|problem| safe(problem)).collect();
+    let copy = status.publish_failure.iter().map(|failure| format!("--publish is failing: {}", failure.problem));
+    let problems = status.polls.problems.iter().cloned().chain(copy).map(|problem| safe(&problem)).collect();
     Terminal { view: &View::new(status, now), problems }.render()
 }
 
@@ -207,7 +210,7 @@ fn figures(status: &Status, witnesses: &[WitnessView], now: u64) -> Vec<Figure> 
         figures.push(figure(
             "Witnesses",
             format!("{current} of {}", witnesses.len()),
-            "cosigned the latest checkpoint".into(),
+            format!("cosigned size {}", number(status.log_size)),
         ));
     }
     figures

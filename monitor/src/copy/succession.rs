@@ -1,0 +1,83 @@
+//! Whether one statement may replace another. A monitor that was restored from a backup, or that lost its state, must
+//! not erase what it once published.
+
+use anyhow::{Result, bail, ensure};
+use onlooker_evidence::statement::{Finding, Standing, Statement};
+
+use crate::ledger::MAX_LISTED;
+
+/// Warnings may end. Conflicts and acknowledgements may only move forward.
+pub(super) fn check(theirs: &Statement, ours: &Statement) -> Result<()> {
+    ensure!(theirs.origin == ours.origin, "the statement that is there is of another log, {:?}", theirs.origin);
+    for old in theirs.findings.iter().filter(|finding| finding.standing != Standing::Warning) {
+        let kept = ours.findings.iter().any(|new| new.id == old.id && rank(new) >= rank(old));
+        if !kept && !is_crowded_out(old, ours) {
+            let what = if old.standing == Standing::Conflict { "conflict" } else { "acknowledgement of" };
+            bail!(
+                "the statement that is there holds the {what} {} ({}), which this monitor lacks, so it stays. Restore the \
+                 state that made it",
+                old.id,
+                old.rule
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A finding's stages, in the order in which it can pass through them.
+fn rank(finding: &Finding) -> u8 {
+    match finding.standing {
+        Standing::Warning => 0,
+        Standing::Conflict if !finding.proof => 1,
+        Standing::Acknowledged => 2,
+        Standing::Conflict => 3,
+    }
+}
+
+/// Whether our list is full of conflicts like it.
+fn is_crowded_out(old: &Finding, ours: &Statement) -> bool {
+    let alike = ours.findings.iter().filter(|new| new.rule == old.rule && rank(new) == rank(old)).count();
+    old.standing == Standing::Conflict && ours.findings_omitted > 0 && alike as u64 >= MAX_LISTED
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::finding::Fault;
+    use crate::verdict::tests::clean_status;
+
+    fn holding(findings: impl IntoIterator<Item = (u64, (Standing, bool))>) -> Statement {
+        let finding = |(key, (standing, proof)): (u64, _)| {
+            Fault::new("rule", key.to_string(), "").into_finding(standing, proof, 0, None)
+        };
+        Statement { findings: findings.into_iter().map(finding).collect(), ..clean_status().statement }
+    }
+
+    #[test]
+    fn a_finding_only_moves_forward() {
+        use Standing::*;
+        let stages = [
+            None,
+            Some((Warning, false)),
+            Some((Conflict, false)),
+            Some((Acknowledged, false)),
+            Some((Conflict, true)),
+        ];
+        let statements = stages.map(|stage| holding(stage.map(|stage| (0, stage))));
+        for (before, theirs) in statements.iter().enumerate() {
+            for (after, ours) in statements.iter().enumerate() {
+                assert_eq!(check(theirs, ours).is_ok(), before < 2 || after >= before, "{before} to {after}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_conflict_may_leave_only_a_list_that_is_full() {
+        let conflicts = |keys: std::ops::Range<u64>| Statement {
+            findings_omitted: 1,
+            ..holding(keys.map(|key| (key, (Standing::Conflict, false))))
+        };
+        assert!(check(&conflicts(0..1), &conflicts(1..MAX_LISTED + 1)).is_ok());
+        assert!(check(&conflicts(0..1), &conflicts(1..MAX_LISTED)).is_err());
+    }
+}
