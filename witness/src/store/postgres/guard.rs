@@ -54,7 +54,7 @@ impl Guard {
             server: Mutex::new(None),
             lost: watch::Sender::new(None),
         });
-        guard.run(async |_, _| Ok(())).await?;
+        guard.look().await?;
         tokio::spawn(Self::watch(Arc::downgrade(&guard)));
         Ok(guard)
     }
@@ -127,7 +127,7 @@ impl Guard {
             sleep(WATCH_EVERY).await;
             let Some(guard) = guard.upgrade().filter(|guard| guard.lost.borrow().is_none()) else { return };
             // An outage is reported by the requests that it fails.
-            let _ = guard.link.run(guard.link.timeout, async |client| guard.inspect(client).await).await;
+            let _ = guard.look().await;
             let mark = guard.mark.get();
             if mark != synced {
                 match spawn_blocking(move || guard.mark.sync()).await {
@@ -136,6 +136,10 @@ impl Guard {
                 }
             }
         }
+    }
+
+    async fn look(&self) -> Result<()> {
+        self.link.run(self.link.timeout, async |client| self.inspect(client).await).await.context("PostgreSQL")
     }
 
     async fn inspect(&self, client: &Client) -> Result<()> {

@@ -1,0 +1,15 @@
+//! The witness's keys and stores: key backends, rotation, imports, PostgreSQL and replicas.
+
+#![cfg(test)]
+
+mod backends;
+mod import;
+mod keys;
+mod moving;
+mod postgres;
+mod replicas;
+mod rig;
+mod stores;
+mod subtree;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,119 @@
+//! One witness on PostgreSQL: which servers and stores it accepts.
+
+use std::fs;
+
+use onlooker_tlog::Signer;
+
+use crate::rig::{Log, NAME, Witness};
+use crate::support::postgres::Postgres;
+use crate::support::{free_address, repository, run};
+
+#[test]
+fn a_database_that_is_down_at_the_start_is_named_without_its_password() {
+    let witness = Witness::of(&[]).on(format!("postgresql://w:hunter2@{}/w", free_address()));
+    assert!(!witness.refuses_to_start("PostgreSQL").stderr.contains("hunter2"));
+    assert_eq!(fs::read_dir(witness.path("state")).unwrap().count(), 0);
+    assert!(!witness.admin(&["--help"]).expect_code(0).stdout.contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_witness_keeps_to_its_own_database() {
+    let postgres = Postgres::start();
+    let url = |name| format!("postgresql://postgres@{}/{name}", postgres.address);
+    postgres.sql("CREATE DATABASE empty");
+    postgres.sql("CREATE DATABASE other");
+    let (mut witness, other) = (Witness::of(&[]).on(postgres.url()), Witness::of(&[]).on(url("other")));
+    drop((witness.start(), other.start()));
+    Witness::of(&[]).on(postgres.url()).refuses_to_start("copy it from another replica");
+
+    let mut replica = witness.replica();
+    for (name, cause) in [("empty", "holds no witness store"), ("other", "does not know the key")] {
+        (witness.database, replica.database) = (Some(url(name)), Some(url(name)));
+        witness.refuses_to_start("another database");
+        witness.set_up(&["init"]).expect_error("another database");
+        replica.refuses_to_start(cause);
+    }
+    drop((replica.on(postgres.url()).start(), other.start()));
+    witness.database = None;
+    witness.refuses_to_start("give --database");
+    witness.set_up(&["init"]).expect_error("give --database");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn servers_that_could_lose_or_misstate_a_head_are_refused() {
+    let mut postgres = Postgres::start();
+    postgres.sql("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0");
+    Witness::of(&[]).on(format!("postgresql://postgres@{}/latin", postgres.address)).refuses_to_start("must be UTF8");
+    let witness = Witness::of(&[]).on(postgres.url());
+    drop(witness.start());
+    let standby = postgres.standby();
+    witness.replica().on(standby.url()).refuses_to_start("does not allow writes");
+    postgres.configure("fsync = off");
+    witness.refuses_to_start("fsync off");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_store_of_format_1_opens_and_a_newer_one_does_not() {
+    let (log, postgres) = (Log::new("log.example"), Postgres::start());
+    postgres.sql(&fs::read_to_string(repository("tests/custody/fixtures/postgresql-1.sql")).unwrap());
+    let witness = Witness::of(&[]).on(postgres.url()).with_note_key([2; 32]);
+    let server = witness.start();
+    assert_eq!(witness.vkeys(), [Signer::new(NAME, &[2; 32]).unwrap().cosignature_vkey().clone()]);
+    assert!(witness.checkpoint(&log).text().starts_with(&log.note(5)));
+    assert!(witness.admin(&["forks"]).expect_code(0).stdout.contains(&log.fork().root(5).to_string()));
+    witness.holds(&log, 5);
+    witness.cosigns(&log, 5, 6);
+    drop(server);
+    postgres.sql("UPDATE witness_store SET format = 2");
+    witness.refuses_to_start("format 2");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and openssl"]
+fn tls_checks_the_server_and_can_identify_the_witness() {
+    let mut postgres = Postgres::start();
+    let certify = |name: &str, subject: &str, more: &str| {
+        let request = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout {name}.key -out {name}.pem \
+             -subj /CN={subject} {more}"
+        );
+        run(postgres.command("openssl").args(request.split_whitespace())).expect_code(0);
+    };
+    let issued = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
+    certify("ca", "ca", "");
+    certify("self", "localhost", "");
+    certify("server", "localhost", &format!("{issued} -addext subjectAltName=DNS:localhost"));
+    certify("client", "witness", issued);
+    postgres.sql("CREATE ROLE witness LOGIN PASSWORD 'p@ss'; GRANT CREATE ON SCHEMA public TO witness");
+    let (home, port) = (postgres.path("").display().to_string(), postgres.address.port());
+    let url =
+        |host, query: &str| format!("postgresql://witness:p%40ss@{host}:{port}/postgres?{}", query.replace('~', &home));
+    let on = |host, query| Witness::of(&[]).on(url(host, query));
+    on("localhost", "sslmode=require&sslrootcert=~ca.pem").refuses_to_start("does not support TLS");
+
+    let rules = "hostssl all witness 127.0.0.1/32 scram-sha-256 clientcert=verify-full\n";
+    fs::write(postgres.path("data/pg_hba.conf"), rules).unwrap();
+    postgres.configure(
+        "ssl = on\nssl_cert_file = '../server.pem'\nssl_key_file = '../server.key'\nssl_ca_file = '../ca.pem'",
+    );
+    on("localhost", "sslmode=disable").refuses_to_start("no pg_hba.conf entry");
+    on("localhost", "sslrootcert=~self.pem").refuses_to_start("UnknownIssuer");
+    on("127.0.0.1", "sslrootcert=~ca.pem").refuses_to_start("not valid for name");
+    on("localhost", "sslrootcert=~ca.pem").refuses_to_start("client certificate");
+
+    let log = Log::new("log.example");
+    let query = "sslcert=~client.pem&sslkey=~client.key&channel_binding=require&sslmode=verify-full";
+    let witness = Witness::of(&[&log]).on(url("localhost", &format!("{query}&sslrootcert=~ca.pem")));
+    let server = witness.start();
+    witness.cosigns(&log, 0, 5);
+    drop(server);
+
+    postgres.configure("ssl_cert_file = '../self.pem'\nssl_key_file = '../self.key'");
+    witness.refuses_to_start("invalid peer certificate");
+    let witness = witness.on(url("localhost", &format!("{query}&sslrootcert=~self.pem")));
+    let _server = witness.start();
+    witness.cosigns(&log, 5, 6);
+}
