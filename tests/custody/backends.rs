@@ -69,11 +69,11 @@ fn an_agent_that_hangs_dies_or_returns_costs_only_503s() {
     witness.cosigns(&log, 0, 5);
 
     agent.signal(Signal::STOP);
-    let reply = log.submit(witness.address, 5, 6);
+    let reply = witness.add(&log, 5, 6);
     assert_eq!((reply.status, reply.header("retry-after")), (503, Some("1")));
     witness.holds(&log, 5);
     drop(agent);
-    assert_eq!(log.submit(witness.address, 5, 6).status, 503);
+    assert_eq!(witness.add(&log, 5, 6).status, 503);
 
     let mut agent = ssh_agent(&witness);
     (5..20).for_each(|size| witness.cosigns(&log, size, size + 1));

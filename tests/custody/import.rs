@@ -5,10 +5,9 @@ use std::process::Command;
 
 use onlooker_tlog::{Hash, Signer};
 use rusqlite::Connection;
-use serde_json::json;
 
 use crate::backends::{ssh_agent, ssh_keygen};
-use crate::rig::{Log, NAME, Witness, vkeys_in};
+use crate::rig::{Log, NAME, Witness, expect_cosigned_by, vkeys_in};
 use crate::support::{Process, free_address, post};
 
 const SEED: [u8; 32] = [2; 32];
@@ -53,7 +52,7 @@ fn omniwitness_heads_stay_with_or_without_their_logs_keys() {
         witness.cosigns(log, size, 9);
     }
     witness.cosigns(&unseen, 0, 1);
-    assert_eq!(disabled.submit(witness.address, 6, 7).status, 403);
+    assert_eq!(witness.add(&disabled, 6, 7).status, 403);
 }
 
 #[test]
@@ -66,13 +65,13 @@ fn an_import_never_replaces_a_head() {
     omniwitness_store(&witness, &[(&other, 1)], &[]);
     witness.set_up(&["import", "old.db"]).expect_error("in use");
     drop(server);
-    for head in [(&log, 4), (&log.fork(), 5), (&log.fork(), 6)] {
+    for head in [(&log, 4), (&log.fork(0, 1), 5), (&log.fork(0, 1), 6)] {
         omniwitness_store(&witness, &[head, (&other, 1)], &[]);
         witness.set_up(&["import", "old.db"]).expect_error("different heads");
     }
     let _server = witness.start();
     witness.holds(&log, 5);
-    assert_eq!(other.submit(witness.address, 0, 1).status, 404);
+    assert_eq!(witness.add(&other, 0, 1).status, 404);
 }
 
 #[test]
@@ -112,16 +111,14 @@ fn the_real_litewitness_moves_in_with_its_agent() {
     litewitness.current_dir(witness.path("")).env("GODEBUG", "httpmuxgo121=0");
     litewitness.args(["-name", NAME, "-db", "old.db", "-ssh-agent", "agent", "-key", &fingerprint]);
     let old = Process::listening(litewitness.args(["-listen", &address.to_string()]), address);
-    assert_eq!(log.submit(address, 0, 3).status, 200);
+    assert_eq!(post(address, "/add-checkpoint", log.request(0, 3)).status, 200);
 
     let witness = witness.with_keys(&["--ssh-agent=agent", &format!("--key=ssh-agent:{fingerprint}")]);
     witness.set_up(&["import", "old.db"]).expect_error(&format!("process {} has it open", old.id()));
-    let last = log.submit(address, 3, 7);
+    let last = post(address, "/add-checkpoint", log.request(3, 7));
     drop(old);
     let vkeys = vkeys_in(&witness.set_up(&["import", "old.db"]).expect_code(0).stdout);
-    let note = log.note(7) + last.text();
-    let note = onlooker_tlog::SignedCheckpoint::open(note.as_bytes(), &log.origin, [log.signer.vkey()], &vkeys);
-    assert_eq!(note.unwrap().cosignatures().len(), 1, "the vkey has changed");
+    expect_cosigned_by(&vkeys, &log, 7, &last);
 
     let _server = witness.start();
     witness.holds(&log, 7);
@@ -135,7 +132,7 @@ fn the_real_litewitness_moves_in_with_its_agent() {
 #[ignore = "needs tracekit"]
 fn the_real_tracekit_witness_moves_in_with_its_key_file() {
     let log = Log::new("tracekit.local/0123456789abcdef0123456789abcdef");
-    let registry = Log::new(&format!("{}/registry/{}", log.origin, "ab".repeat(16)));
+    let registry = log.registry(1);
     let witness = Witness::of(&[]);
     let vkeys = vkeys_in(&witness.tool("tracekit", &["public-witness", "init", "--home", "old", "--name", NAME]));
     let address = free_address();
@@ -144,13 +141,9 @@ fn the_real_tracekit_witness_moves_in_with_its_key_file() {
         .args(["public-witness", "serve", "--port", &address.port().to_string(), "--home"])
         .arg(witness.path("old"));
     let old = Process::listening(&mut tracekit, address);
-    let register = |address, log: &Log| {
-        let body = json!({"origin": log.origin, "vkey": log.vkey(), "checkpoint": log.note(0)});
-        assert_eq!(post(address, "/register", body.to_string()).status, 200);
-    };
     for (log, size) in [(&log, 5), (&registry, 2)] {
-        register(address, log);
-        assert_eq!(log.cosigners(address, 0, size, &vkeys), vkeys);
+        assert_eq!(post(address, "/register", log.registration()).status, 200);
+        expect_cosigned_by(&vkeys, log, size, &post(address, "/add-checkpoint", log.request(0, size)));
     }
 
     let witness = witness.with_note_key(SEED);
@@ -162,7 +155,7 @@ fn the_real_tracekit_witness_moves_in_with_its_key_file() {
     let _server = witness.start();
     assert_eq!(witness.vkeys(), vkeys);
     for (log, size) in [(&log, 5), (&registry, 2)] {
-        register(witness.address, log);
+        assert_eq!(witness.register(log), 200);
         witness.holds(log, size);
         witness.cosigns(log, size, 9);
     }

@@ -10,7 +10,7 @@ fn used_witness(log: &Log) -> Witness {
     let mut witness = Witness::of(&[log]);
     let server = witness.start();
     witness.cosigns(log, 0, 5);
-    assert_eq!(log.fork().submit(witness.address, 5, 5).status, 422);
+    assert_eq!(witness.add(&log.fork(0, 1), 5, 5).status, 422);
     server.terminate().expect_code(0);
     witness.flags.clear();
     witness

@@ -63,7 +63,7 @@ fn a_store_of_format_1_opens_and_a_newer_one_does_not() {
     let server = witness.start();
     assert_eq!(witness.vkeys(), [Signer::new(NAME, &[2; 32]).unwrap().cosignature_vkey().clone()]);
     assert!(witness.checkpoint(&log).text().starts_with(&log.note(5)));
-    assert!(witness.admin(&["forks"]).expect_code(0).stdout.contains(&log.fork().root(5).to_string()));
+    assert!(witness.admin(&["forks"]).expect_code(0).stdout.contains(&log.fork(0, 1).tree(5).root().to_string()));
     witness.holds(&log, 5);
     witness.cosigns(&log, 5, 6);
     drop(server);

@@ -30,12 +30,12 @@ fn no_replica_answers_from_its_cache_even_while_the_database_is_down() {
     let [(first, _a), (second, _b)] = pair(&log, postgres.url());
     first.cosigns(&log, 0, 3);
     second.cosigns(&log, 3, 5);
-    assert_eq!(log.submit(first.address, 3, 3).text(), "5\n");
+    assert_eq!(first.add(&log, 3, 3).text(), "5\n");
     assert_eq!(first.checkpoint(&log).body, second.checkpoint(&log).body);
 
     postgres.crash();
     for witness in [&first, &second] {
-        let statuses = [(5, 5), (5, 6), (0, 6)].map(|(old, new)| log.submit(witness.address, old, new).status);
+        let statuses = [(5, 5), (5, 6), (0, 6)].map(|(old, new)| witness.add(&log, old, new).status);
         assert_eq!((statuses, witness.checkpoint(&log).status), ([503; 3], 503));
     }
     postgres.restart();
@@ -61,7 +61,7 @@ fn a_database_that_hangs_gives_503_and_no_cosignature() {
     set_standby("absent");
     let mut size = 5;
     wait_until("a commit that hangs", || {
-        let status = log.submit(witness.address, size, size + 1).status;
+        let status = witness.add(&log, size, size + 1).status;
         size += u64::from(status == 200);
         status == 503
     });
@@ -73,13 +73,10 @@ fn a_database_that_hangs_gives_503_and_no_cosignature() {
 }
 
 /// Grows `log` one leaf at a time through either replica, and records each size that was cosigned.
-fn feed(mut log: Log, replicas: [SocketAddr; 2], cosigned: &AtomicU64, stop: &AtomicBool) {
+fn feed(log: &Log, replicas: [SocketAddr; 2], cosigned: &AtomicU64, stop: &AtomicBool) {
     let mut size = 0;
     for turn in (0..2).cycle().take_while(|_| !stop.load(SeqCst)) {
         let next = size + 1;
-        if log.tree.size() < next {
-            log.tree.push(&next.to_be_bytes());
-        }
         match request(replicas[turn], "POST", "/add-checkpoint", &[], log.request(size, next).as_bytes()) {
             Ok(reply) if reply.status == 200 => {
                 size = next;
@@ -118,7 +115,7 @@ fn nothing_cosigned_is_lost_when_a_replica_or_the_database_is_killed_under_load(
     thread::scope(|scope| {
         let _stop = StopOnDrop(&stop);
         for (log, cosigned) in logs.iter().zip(&cosigned) {
-            scope.spawn(|| feed(log.clone(), [replicas[0].address, replicas[1].address], cosigned, &stop));
+            scope.spawn(|| feed(log, [replicas[0].address, replicas[1].address], cosigned, &stop));
         }
         let total = || cosigned.iter().map(|size| size.load(SeqCst)).sum::<u64>();
         for victim in [0, 2, 1, 2, 0, 1, 2, 3] {
@@ -181,7 +178,7 @@ fn other_commits_cannot_hide_a_restore_and_one_under_live_connections_is_seen() 
          DELETE FROM witness_writers; INSERT INTO witness_writers TABLE old_writers UNION VALUES (1, 1000000)",
     );
     server.signal(Signal::CONT);
-    let reply = request(witness.address, "POST", "/add-checkpoint", &[], log.fork().request(0, 9).as_bytes());
+    let reply = request(witness.address, "POST", "/add-checkpoint", &[], log.fork(0, 1).request(0, 9).as_bytes());
     assert!(reply.map_or(true, |reply| reply.status == 503));
     server.wait().expect_error("has gone back");
 }

@@ -1,85 +1,19 @@
-//! A log, and a witness's directory with the flags that go with it.
+//! A witness with the keys and the database that each of its commands is given.
 
 use std::fs;
-use std::net::SocketAddr;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 
 use onlooker_tlog::encoding::to_base64;
-use onlooker_tlog::merkle::{Path, Tree};
-use onlooker_tlog::{Hash, SignedCheckpoint, Signer, VerifierKey};
-use tempfile::TempDir;
+use onlooker_tlog::{SignedCheckpoint, Signer, VerifierKey};
 
-use crate::support::{Finished, Process, Reply, free_address, get, onlooker, post, run};
-
-pub const NAME: &str = "witness.example/w1";
-
-#[derive(Clone)]
-pub struct Log {
-    pub origin: String,
-    pub signer: Signer,
-    pub tree: Tree,
-}
-
-impl Log {
-    pub fn new(origin: &str) -> Self {
-        Self::with_leaves(origin, "honest")
-    }
-
-    /// The same log with other leaves.
-    pub fn fork(&self) -> Self {
-        Self::with_leaves(&self.origin, "forked")
-    }
-
-    fn with_leaves(origin: &str, word: &str) -> Self {
-        let mut tree = Tree::default();
-        (0..256).for_each(|index| tree.push(format!("{word} {index}").as_bytes()));
-        Self { origin: origin.into(), signer: Signer::new(origin, &[1; 32]).unwrap(), tree }
-    }
-
-    pub fn vkey(&self) -> String {
-        self.signer.vkey().to_string()
-    }
-
-    pub fn root(&self, size: u64) -> Hash {
-        self.tree.hash(0..size).unwrap()
-    }
-
-    pub fn text(&self, size: u64) -> String {
-        format!("{}\n{size}\n{}\n", self.origin, self.root(size))
-    }
-
-    pub fn note(&self, size: u64) -> String {
-        self.signer.sign_note(&self.text(size))
-    }
-
-    pub fn proof(&self, path: &Path) -> String {
-        self.tree.proof(path).unwrap().iter().map(|hash| format!("{hash}\n")).collect()
-    }
-
-    pub fn request(&self, old: u64, new: u64) -> String {
-        format!("old {old}\n{}\n{}", self.proof(&Path::consistency(old, new).unwrap()), self.note(new))
-    }
-
-    pub fn submit(&self, witness: SocketAddr, old: u64, new: u64) -> Reply {
-        post(witness, "/add-checkpoint", self.request(old, new))
-    }
-
-    /// Expects cosignatures, and gives those of `keys` that verify.
-    #[track_caller]
-    pub fn cosigners(&self, witness: SocketAddr, old: u64, new: u64, keys: &[VerifierKey]) -> Vec<VerifierKey> {
-        let reply = self.submit(witness, old, new);
-        assert_eq!(reply.status, 200, "{}", reply.text());
-        let note = self.note(new) + reply.text();
-        let note = SignedCheckpoint::open(note.as_bytes(), &self.origin, [self.signer.vkey()], keys).unwrap();
-        assert_eq!(note.cosignatures().len(), reply.text().lines().count(), "a line by another key");
-        note.cosignatures().iter().map(|cosignature| cosignature.key.clone()).collect()
-    }
-}
+use crate::harness::Site;
+pub use crate::harness::{Log, NAME};
+use crate::support::{Finished, Process, Reply, run};
 
 pub struct Witness {
-    home: TempDir,
-    pub address: SocketAddr,
+    site: Site,
     /// Given to every command.
     pub database: Option<String>,
     /// Given to the commands that load the keys.
@@ -88,10 +22,18 @@ pub struct Witness {
     pub flags: Vec<String>,
 }
 
+impl Deref for Witness {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
 impl Witness {
     pub fn of(logs: &[&Log]) -> Self {
         let flags = logs.iter().map(|log| format!("--log={}", log.vkey())).collect();
-        Self { home: tempfile::tempdir().unwrap(), address: free_address(), database: None, key_flags: vec![], flags }
+        Self { site: Site::sqlite(), database: None, key_flags: Vec::new(), flags }
     }
 
     pub fn on(self, database: String) -> Self {
@@ -112,20 +54,21 @@ impl Witness {
 
     /// Commands run in the folder that holds `state`.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.home.path().join(name)
+        self.site.path(name).into()
     }
 
     /// Runs another program, which must succeed.
     #[track_caller]
     pub fn tool(&self, program: &str, args: &[&str]) -> String {
-        run(Command::new(program).args(args).current_dir(self.home.path())).expect_code(0).stdout
+        run(Command::new(program).args(args).current_dir(self.path(""))).expect_code(0).stdout
     }
 
     /// `onlooker witness WORDS…` on this witness's store.
     pub fn command(&self, words: &[&str]) -> Command {
-        let mut command = onlooker(["witness"]);
-        command.current_dir(self.home.path()).args(words).arg("--state=state");
+        let mut command = self.site.command(words);
+        command.current_dir(self.path("")).env("SOFTHSM2_CONF", self.path("softhsm.conf"));
         command.env_remove("SSH_AUTH_SOCK").env_remove("ONLOOKER_DATABASE").env_remove("PGPASSWORD");
+        command.envs(self.database.iter().map(|url| ("ONLOOKER_DATABASE", url)));
         command
             .env("SOFTHSM2_CONF", self.path("softhsm.conf"))
             .envs(self.database.iter().map(|url| ("ONLOOKER_DATABASE", url)));
@@ -164,28 +107,36 @@ impl Witness {
     /// Expects a cosignature by each published key.
     #[track_caller]
     pub fn cosigns(&self, log: &Log, old: u64, new: u64) {
-        assert_eq!(log.cosigners(self.address, old, new, &self.vkeys()), self.vkeys());
+        expect_cosigned_by(&self.vkeys(), log, new, &self.add(log, old, new));
     }
 
     /// Expects the witness to hold `log` at `size`, and so to refuse its fork.
     #[track_caller]
     pub fn holds(&self, log: &Log, size: u64) {
-        let reply = log.fork().submit(self.address, 0, size + 1);
-        assert_eq!((reply.status, reply.text()), (409, &*format!("{size}\n")));
-        assert_eq!(log.fork().submit(self.address, size, size + 1).status, 422);
+        assert_eq!(self.held(log), size);
+        assert_eq!(self.add(&log.fork(0, 1), size, size + 1).status, 422);
     }
 
     pub fn checkpoint(&self, log: &Log) -> Reply {
-        get(self.address, &format!("/{}/checkpoint", Hash::of(&log.origin).to_hex()))
+        self.get(log, "checkpoint")
     }
 
-    /// Writes `signer`'s key as Go's tools would, and signs with it.
+    /// Writes the key of `seed` as Go's tools would, and signs with it.
     pub fn with_note_key(self, seed: [u8; 32]) -> Self {
         let id = u32::from_be_bytes(Signer::new(NAME, &seed).unwrap().vkey().id());
         let text = format!("PRIVATE+KEY+{NAME}+{id:08x}+{}\n", to_base64([&[1], &seed[..]].concat()));
         fs::write(self.path("note.key"), text).unwrap();
         self.with_keys(&["--key=note.key"])
     }
+}
+
+/// Expects one valid line by each of `keys`, and no other.
+#[track_caller]
+pub fn expect_cosigned_by(keys: &[VerifierKey], log: &Log, size: u64, reply: &Reply) {
+    assert_eq!((reply.status, reply.text().lines().count()), (200, keys.len()), "{}", reply.text());
+    let note = log.note(size) + reply.text();
+    let note = SignedCheckpoint::open(note.as_bytes(), &log.origin, [log.signer.vkey()], keys).unwrap();
+    assert_eq!(note.cosignatures().len(), keys.len());
 }
 
 pub fn vkeys_in(text: &str) -> Vec<VerifierKey> {

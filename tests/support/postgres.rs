@@ -102,7 +102,8 @@ impl Postgres {
         let port = self.address.port().to_string();
         let mut server =
             Process::spawn(self.command("postgres").args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port]));
-        let is_ready = || run(self.command("pg_isready").args(["-h", "127.0.0.1", "-p", &port, "-U", "postgres"])).code == Some(0);
+        let is_ready =
+            || run(self.command("pg_isready").args(["-h", "127.0.0.1", "-p", &port, "-U", "postgres"])).code == Some(0);
         server.wait_until("it accepts connections", is_ready);
         self.server = Some(server);
     }

@@ -10,6 +10,7 @@ use onlooker_tlog::{Checkpoint, Fork, Hash, Note, Signer, VerifierKey};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::postgres::Postgres;
 use crate::support::{self, Finished, Process, Reply};
 
 pub const NAME: &str = "witness.example/test";
@@ -27,6 +28,10 @@ impl Site {
     pub fn sqlite() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         Self { address: support::free_address(), state: scratch.path().join("state"), store: Vec::new(), scratch }
+    }
+
+    pub fn postgresql(server: &Postgres) -> Self {
+        Self { store: vec!["--database".into(), server.url()], ..Self::sqlite() }
     }
 
     /// `onlooker witness ARGS…` on this site's state.

@@ -8,6 +8,12 @@ macro_rules! on_each_store {
         mod sqlite {
             $(#[test] fn $test() { super::$test(crate::harness::Site::sqlite()) })*
         }
+        mod postgresql {
+            $(#[test] #[ignore = "needs PostgreSQL"] fn $test() {
+                let server = crate::support::postgres::Postgres::start();
+                super::$test(crate::harness::Site::postgresql(&server))
+            })*
+        }
     };
 }
 

@@ -95,6 +95,8 @@ pub struct RegistrationOptions {
 impl Options {
     /// Reads the files that the options name, other than the keys, and changes nothing.
     pub fn check(&self) -> Result<()> {
+        self.identity.state.database.check()?;
+        self.identity.keys.check()?;
         self.lists.iter().try_for_each(List::check)?;
         self.clients().map(drop)
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::agent::Agent;
 use super::file;
@@ -38,25 +38,44 @@ impl Default for KeyOptions {
     }
 }
 
+/// One value of `--key`.
+enum Place<'a> {
+    File(&'a Path),
+    Agent(Agent),
+    Token(Pkcs11Uri),
+}
+
 impl KeyOptions {
-    /// Opens one value of `--key`.
+    /// Checks how each key is named, and opens none.
+    pub fn check(&self) -> Result<()> {
+        self.keys.iter().try_for_each(|source| self.place(source).map(drop))
+    }
+
     pub(super) async fn open(&self, source: &str, name: &str) -> Result<Key> {
-        let timeout = self.sign_timeout;
-        let remote = match source.trim().split_once(':') {
+        let remote = match self.place(source)? {
+            Place::File(path) => return file::read(path, name),
+            Place::Agent(agent) => RemoteKey::open(agent, self.sign_timeout).await,
+            Place::Token(uri) => RemoteKey::open(Token::new(uri)?, self.sign_timeout).await,
+        };
+        Key::new(name, Secret::RemoteEd25519(remote.with_context(|| format!("cannot use the key {source}"))?))
+    }
+
+    fn place<'a>(&self, source: &'a str) -> Result<Place<'a>> {
+        ensure!(!self.sign_timeout.is_zero(), "--sign-timeout must be above 0");
+        ensure!(
+            !source.contains("PRIVATE+KEY+") && !source.contains("PRIVATE KEY-"),
+            "--key takes the key's file, never the key itself"
+        );
+        Ok(match source.trim().split_once(':') {
             Some((scheme, fingerprint)) if scheme.eq_ignore_ascii_case("ssh-agent") => {
                 let socket = self.ssh_agent.clone().context("an ssh-agent: key needs --ssh-agent or SSH_AUTH_SOCK")?;
-                let agent = Agent { socket, fingerprint: fingerprint.into(), timeout };
-                RemoteKey::open(agent, timeout).await.with_context(|| format!("cannot use the key {source}"))?
+                Place::Agent(Agent { socket, fingerprint: fingerprint.into(), timeout: self.sign_timeout })
             }
             Some((scheme, uri)) if scheme.eq_ignore_ascii_case("pkcs11") => {
-                let token = Token::new(Pkcs11Uri::parse(uri).context("bad pkcs11: URI in --key")?)?;
-                RemoteKey::open(token, timeout).await.with_context(|| format!("cannot use the key {source}"))?
+                Place::Token(Pkcs11Uri::parse(uri).context("bad pkcs11: URI in --key")?)
             }
-            _ => {
-                anyhow::ensure!(!source.contains("PRIVATE+KEY+"), "--key takes the key's file, never the key itself");
-                return file::read(Path::new(source), name);
-            }
-        };
-        Key::new(name, Secret::RemoteEd25519(remote))
+            Some(("SHA256", _)) => bail!("write a key in ssh-agent as --key ssh-agent:{source}"),
+            _ => Place::File(Path::new(source)),
+        })
     }
 }

@@ -20,7 +20,6 @@ use super::remote::Backend;
 
 pub(super) struct Token {
     uri: Pkcs11Uri,
-    /// Never finalised: another key may use the same library.
     library: OnceLock<Pkcs11>,
     pin: Option<AuthPin>,
     /// A token locks after a few wrong PINs, so ours is tried by one thread at a time, and never again once refused.
@@ -46,6 +45,8 @@ impl Token {
             Ok(()) | Err(Error::Pkcs11(RvError::CryptokiAlreadyInitialized, _)) => {}
             Err(error) => return Err(error).with_context(|| format!("cannot initialise {module}")),
         }
+        // Another key may share the library, so it is never finalised, and so it must never be unloaded.
+        std::mem::forget(library.clone());
         Ok(self.library.get_or_init(|| library))
     }
 
@@ -71,6 +72,8 @@ impl Token {
             ensure!(!token.login_required(), "the token needs a PIN: add &pin-source=FILE or set {PIN_VARIABLE}");
             return Ok(());
         }
+        // A supervisor that keeps restarting us with a wrong PIN must not lock the token.
+        ensure!(!token.user_pin_final_try(), "one more wrong PIN would lock the token: log in with its own tool first");
         let mut refused = self.pin_refused.lock();
         if !*refused {
             match session.login(UserType::User, self.pin.as_ref()) {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::link::Link;
 use super::mark::{Id, KeptMark, MARK_FILE, Mark};
-use super::setup::{self, Identity};
+use super::setup::Identity;
 
 const WATCH_EVERY: Duration = Duration::from_millis(250);
 /// After the server is restarted or replaced, we wait this long for any other replica to find its commits missing.
@@ -44,8 +44,7 @@ struct Server {
 }
 
 impl Guard {
-    pub(super) async fn start(link: Link, mark: KeptMark, if_gone_back: IfGoneBack) -> Result<Arc<Self>> {
-        let writer = setup::random_id()?;
+    pub(super) async fn start(link: Link, mark: KeptMark, writer: Id, if_gone_back: IfGoneBack) -> Result<Arc<Self>> {
         let guard = Arc::new(Self {
             link,
             mark,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use deadpool_postgres::{Client, Manager, Pool, PoolError};
 
 use super::url::DatabaseUrl;
@@ -25,7 +25,10 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn new(url: &DatabaseUrl, timeout: Duration) -> Result<Self> {
         let (mut config, tls_files) = url.parse().context("bad --database URL")?;
-        let options = format!("{} {SETTINGS}", config.get_options().unwrap_or_default());
+        ensure!(!timeout.is_zero(), "--database-timeout must be above 0");
+        // The server does not notice that we gave up on a statement that waits for a lock, and those would pile up.
+        let lock_timeout = timeout.as_millis().clamp(1, 3_600_000);
+        let options = format!("{} {SETTINGS} -c lock_timeout={lock_timeout}", config.get_options().unwrap_or_default());
         // Leaves time to try the next host.
         let hosts = u32::try_from(config.get_hosts().len().max(1))?;
         let connect_timeout = config.get_connect_timeout().copied().unwrap_or(timeout / hosts);

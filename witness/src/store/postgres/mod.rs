@@ -41,6 +41,13 @@ impl Default for DatabaseOptions {
     }
 }
 
+impl DatabaseOptions {
+    /// Reads the URL and the files that it names, without connecting.
+    pub fn check(&self) -> Result<()> {
+        self.database.iter().try_for_each(|url| Link::new(url, self.database_timeout).map(drop))
+    }
+}
+
 /// What the caller may do with a database and the state directory that goes with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -65,15 +72,17 @@ impl PostgresStore {
             Some(mark) => mark,
             None => Mark { store: identify(&link, access == Access::Create).await?, ..Mark::default() },
         };
+        // Commands keep no mark, so they can share one count instead of leaving a row each.
+        let writer = if access == Access::Visit { mark.store } else { setup::random_id()? };
         let mark = KeptMark::new(mark, (access != Access::Visit).then_some(dir));
-        Ok(Self::new(Guard::start(link, mark, IfGoneBack::Refuse).await?))
+        Ok(Self::new(Guard::start(link, mark, writer, IfGoneBack::Refuse).await?))
     }
 
     /// Opens a store that may have gone back, to read what is left in it.
     pub(crate) async fn salvage(url: &DatabaseUrl, timeout: Duration) -> Result<Self> {
         let link = Link::new(url, timeout)?;
         let mark = Mark { store: identify(&link, false).await?, ..Mark::default() };
-        Ok(Self::new(Guard::start(link, KeptMark::new(mark, None), IfGoneBack::Read).await?))
+        Ok(Self::new(Guard::start(link, KeptMark::new(mark, None), mark.store, IfGoneBack::Read).await?))
     }
 
     fn new(guard: Arc<Guard>) -> Self {

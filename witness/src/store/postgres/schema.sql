@@ -5,7 +5,7 @@ CREATE TABLE witness_store (
     gone_back boolean NOT NULL DEFAULT false
 );
 
--- Each process counts its commits in a row of its own. No other process adds to that row, so a database that has
+-- Each witness process counts its commits in a row of its own. No other process adds to that row, so a database that has
 -- gone back cannot catch up with the count that the process remembers.
 CREATE TABLE witness_writers (
     id bigint PRIMARY KEY,
