@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use onlooker_evidence::json::{self, Json};
 use onlooker_evidence::report::{Conflict, utc};
-use onlooker_evidence::statement;
+use onlooker_evidence::{sealedrun, statement};
 use onlooker_host::files;
 use onlooker_host::text::printable;
 use onlooker_tlog::{Fork, SignedCheckpoint, VerifierKey};
@@ -18,11 +18,15 @@ const MAX_EVIDENCE_BYTES: usize = 8 << 20;
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 a fork is proved, 1 the evidence proves none, 2 there is no evidence to check.")]
 pub struct Args {
-    /// A monitor's report.json or statement.json, or a witness's export of forks
+    /// A monitor's report.json or statement.json, a file of its evidence/, or a witness's export of forks
     file: PathBuf,
     /// The accused log's verifier key. It covers the log's registries too
-    #[arg(long, value_name = "VKEY", required = true)]
+    #[arg(long, value_name = "VKEY", required_unless_present = "principal")]
     log_key: Vec<VerifierKey>,
+    /// The accused SealedRun principal, in place of a log's key
+    #[arg(long, value_name = "ID", allow_hyphen_values = true, value_parser = sealedrun::parse_principal)]
+    #[arg(conflicts_with_all = ["log_key", "trust", "policy"])]
+    principal: Option<String>,
     /// A trust config, to name the witnesses that cosigned each side
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
@@ -41,15 +45,54 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let text = files::read(&args.file, statement::MAX_BYTES as u64)?;
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
     let document = json::view(text).with_context(|| format!("{path} is not strict JSON"))?;
-    let results: Vec<_> = accusations(document).map(|evidence| confirm(evidence, &args.log_key, &witnesses)).collect();
+    let results: Vec<_> = match &args.principal {
+        Some(principal) => run_accusations(document).map(|evidence| confirm_run(evidence, principal)).collect(),
+        None => {
+            let proved = |sides| Proved { lines: to_lines(&sides), json: to_json(&sides) };
+            accusations(document).map(|evidence| confirm(evidence, &args.log_key, &witnesses).map(proved)).collect()
+        }
+    };
     ensure!(!results.is_empty(), "{path} holds no evidence of a fork");
 
+    let is_proved = results.iter().any(Result::is_ok);
+    let (lines, json): (Vec<_>, Vec<_>) = (results.into_iter())
+        .map(|result| match result {
+            Ok(Proved { lines, json }) => (lines, json),
+            Err(error) => {
+                (vec![format!("NOT PROVED: {error:#}")], json!({ "proved": false, "reason": format!("{error:#}") }))
+            }
+        })
+        .unzip();
     if args.json {
-        println!("{:#}", results.iter().map(to_json).collect::<serde_json::Value>());
+        println!("{:#}", json!(json));
     } else {
-        results.iter().flat_map(to_lines).for_each(|line| println!("{}", printable(&line)));
+        lines.iter().flatten().for_each(|line| println!("{}", printable(line)));
     }
-    Ok(ExitCode::from(u8::from(!results.iter().any(Result::is_ok))))
+    Ok(ExitCode::from(u8::from(!is_proved)))
+}
+
+/// A fork that is confirmed, for people and for programs.
+struct Proved {
+    lines: Vec<String>,
+    json: serde_json::Value,
+}
+
+/// Each object that cites two signed SealedRun records.
+fn run_accusations(document: Json<'_>) -> impl Iterator<Item = Json<'_>> {
+    let published = document.get("statement").get("details").get("forks").members().map(|(_, fork)| fork);
+    published.chain([document]).filter(|evidence| evidence.get("records").is_array())
+}
+
+fn confirm_run(evidence: Json<'_>, principal: &str) -> Result<Proved> {
+    let records = serde_json::from_slice::<sealedrun::Fork>(evidence.as_bytes())?.verify(principal)?;
+    let run_id = &records[0].run_id;
+    let mut lines = vec![format!("FORK PROVED: agents of {principal} signed two histories of run {run_id}")];
+    lines.extend(records.iter().map(|record| format!("  seq {}, hash {}", record.seq, record.hash())));
+    let records = records.each_ref().map(|record| json!({ "seq": record.seq, "hash": record.hash() }));
+    Ok(Proved {
+        lines,
+        json: json!({ "proved": true, "principal_id": principal, "run_id": run_id, "records": records }),
+    })
 }
 
 /// Each object that cites signed notes, wherever the three kinds of document keep them.
@@ -82,11 +125,7 @@ fn cosigned_both([first, second]: &[SignedCheckpoint; 2]) -> impl Iterator<Item 
     keys.filter(|key| second.cosignatures().iter().any(|other| other.key == **key)).map(VerifierKey::name)
 }
 
-fn to_lines(result: &Result<[SignedCheckpoint; 2]>) -> Vec<String> {
-    let sides = match result {
-        Ok(sides) => sides,
-        Err(error) => return vec![format!("NOT PROVED: {error:#}")],
-    };
+fn to_lines(sides: &[SignedCheckpoint; 2]) -> Vec<String> {
     let mut lines = vec![format!("FORK PROVED: {} signed two checkpoints that cannot both be true", sides[0].origin)];
     for side in sides {
         lines.push(format!("  size {}, root {}", side.size, side.root));
@@ -97,14 +136,11 @@ fn to_lines(result: &Result<[SignedCheckpoint; 2]>) -> Vec<String> {
     lines
 }
 
-fn to_json(result: &Result<[SignedCheckpoint; 2]>) -> serde_json::Value {
-    match result {
-        Ok(sides) => json!({
-            "proved": true,
-            "origin": sides[0].origin,
-            "checkpoints": sides.each_ref().map(|side| json!({ "size": side.size, "root": side.root })),
-            "cosigned_both": cosigned_both(sides).collect::<Vec<_>>(),
-        }),
-        Err(error) => json!({ "proved": false, "reason": format!("{error:#}") }),
-    }
+fn to_json(sides: &[SignedCheckpoint; 2]) -> serde_json::Value {
+    json!({
+        "proved": true,
+        "origin": sides[0].origin,
+        "checkpoints": sides.each_ref().map(|side| json!({ "size": side.size, "root": side.root })),
+        "cosigned_both": cosigned_both(sides).collect::<Vec<_>>(),
+    })
 }

@@ -2,6 +2,7 @@
 
 mod monitors;
 mod published;
+mod sealedrun;
 mod tlog_proof;
 
 use std::fs::File;
@@ -24,10 +25,10 @@ use self::monitors::{MonitorArgs, Monitors};
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 verified, 1 failed, 2 could not be judged, 3 warnings under --strict.")]
 pub struct Args {
-    /// A Tracekit v2 bundle, or a C2SP tlog-proof
+    /// A Tracekit v2 bundle, a SealedRun bundle, or a C2SP tlog-proof
     #[arg(value_name = "BUNDLE")]
     file: PathBuf,
-    /// The trust config: the log, witness, monitor and issuer keys that you pin
+    /// The trust config: the log, witness, monitor and issuer keys that you pin, or SealedRun's principals
     #[arg(long, value_name = "FILE", required_unless_present = "policy")]
     trust: Option<PathBuf>,
     /// A C2SP tlog-policy. Its witnesses and quorum replace those of --trust, and its logs are added
@@ -36,6 +37,9 @@ pub struct Args {
     /// Revocations of record keys, as JSON lines (an issuer's issuance.jsonl will do)
     #[arg(long, value_name = "FILE")]
     revocations: Vec<PathBuf>,
+    /// A run that a SealedRun bundle must hold
+    #[arg(long, value_name = "ID", value_parser = |id: &str| Ok::<_, String>(id.trim().to_ascii_lowercase()))]
+    run: Vec<String>,
     /// Exit 3 if there is any warning
     #[arg(long)]
     strict: bool,
@@ -65,6 +69,12 @@ fn judge(args: &Args) -> Result<Verdict> {
     let monitors = Monitors::open(&args.monitors)?;
     let is_proof = tlog_proof::is_one(&args.file);
     ensure!(is_proof || !args.leaf.is_given(), "--entry and --leaf-hash are for a tlog-proof, which this file is not");
+    if sealedrun::is_bundle(&args.file) {
+        let trust = args.trust.as_ref().filter(|_| args.policy.is_none() && args.revocations.is_empty());
+        let trust = trust.context("a SealedRun bundle takes --trust, and neither --policy nor --revocations")?;
+        return sealedrun::judge(&args.file, trust, &args.run, monitors);
+    }
+    ensure!(args.run.is_empty(), "--run is for a SealedRun bundle, which this file is not");
     let trust = match read_trust(args.trust.as_deref(), args.policy.as_deref()) {
         Ok(trust) => trust,
         Err(error) => return Ok(Verdict::unusable("trust config", format!("{error:#}"))),

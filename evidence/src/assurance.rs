@@ -14,6 +14,10 @@ pub enum Level {
     /// Only the log's own operator, or too few others.
     Local,
     Witnessed,
+    /// A SealedRun run, which has no witnesses' quorum: only its agent stands behind it.
+    Signed,
+    /// A SealedRun run with an anchor of a listed witness.
+    Anchored,
 }
 
 /// A verified entry in a Rekor log.
@@ -49,6 +53,8 @@ impl Level {
             Self::Dev => "dev",
             Self::Local => "local",
             Self::Witnessed => "witnessed",
+            Self::Signed => "signed",
+            Self::Anchored => "anchored",
         }
     }
 }
@@ -105,7 +111,7 @@ impl Assurance {
 
     pub fn describe(self, opinions: &Opinions) -> String {
         let independent = opinions.monitored_by().any(|voucher| voucher.class.is_independent());
-        let suffix = if self.level == Level::Witnessed && independent { "+monitored" } else { "" };
+        let suffix = if !matches!(self.level, Level::Dev | Level::Local) && independent { "+monitored" } else { "" };
         let monitors =
             opinions.monitored_by().map(|by| format!("monitored by {} ({}) at {}", by.name, by.class, utc(by.time)));
         let clauses = [format!("{}{suffix}", self.level.name())].into_iter().chain(self.before).chain(monitors);

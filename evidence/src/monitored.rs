@@ -33,6 +33,8 @@ pub struct Examined {
     pub verdict: Verdict,
     /// `None` if no checkpoint verified, so that there is nothing to ask about.
     pub subject: Option<Subject>,
+    /// What monitors are asked about, if that is not a checkpoint.
+    pub subject_name: Option<&'static str>,
     /// Where the monitors' lines go in the verdict.
     pub monitor_line: usize,
     pub assurance: Option<Assurance>,
@@ -46,7 +48,7 @@ impl From<Verdict> for Examined {
 
 impl Examined {
     pub fn conclude(mut self, opinions: &Opinions) -> Verdict {
-        opinions.enter(&mut self.verdict, self.monitor_line);
+        opinions.enter(&mut self.verdict, self.monitor_line, self.subject_name.unwrap_or("the checkpoint"));
         Verdict { assurance: self.assurance.map(|assurance| assurance.describe(opinions)), ..self.verdict }
     }
 }
@@ -126,13 +128,45 @@ fn describe(finding: &Finding) -> String {
     format!("{rule:.100}: {detail:.300} (finding {id:.64}, first seen {}{sequel})", utc(*first_seen))
 }
 
+/// How the evidence stands to what one monitor checked.
+#[derive(Default)]
+pub(crate) struct Comparison {
+    pub contradictions: Vec<String>,
+    /// The first reason why something is not proved.
+    pub unproved: Option<String>,
+    /// How much the monitor checked, such as `to size 7`.
+    pub extent: String,
+}
+
+impl Comparison {
+    /// `relations` are of the subject's checkpoints, and `size` is that of the monitor's tree of `origin`.
+    fn of_trees<'a>(origin: &str, size: u64, relations: impl IntoIterator<Item = (&'a Checkpoint, Relation)>) -> Self {
+        let mut comparison = Self { extent: format!("to size {size}"), ..Self::default() };
+        for (checkpoint, relation) in relations {
+            let tree = if checkpoint.origin == origin { String::new() } else { format!("{}: ", checkpoint.origin) };
+            match relation {
+                Relation::Prefix => {}
+                Relation::Fork(root) => comparison.contradictions.push(format!(
+                    "{tree}another root at tree size {}: the monitor saw {root}, and the log signed {} for this evidence",
+                    checkpoint.size, checkpoint.root
+                )),
+                Relation::Unproved(why) => comparison.cannot_prove(format!("{tree}{why}")),
+            }
+        }
+        comparison
+    }
+
+    pub fn cannot_prove(&mut self, why: String) {
+        self.unproved.get_or_insert(why);
+    }
+}
+
 /// One document's judgement, before it becomes lines.
 struct Reading<'a> {
     pin: &'a MonitorPin,
+    origin: &'a str,
     conflicts: Problems,
-    /// The subject's checkpoints, the log's own first.
-    relations: Vec<(&'a Checkpoint, Relation)>,
-    size: u64,
+    comparison: Comparison,
     /// The time of the check, if that is recent enough, or why it is not.
     fresh: Result<u64, String>,
     /// Why the entries do not count as checked.
@@ -170,8 +204,8 @@ impl Opinions {
         self.conclude(Reading {
             pin,
             conflicts: conflicts.collect(),
-            relations: vec![(checkpoint, relation)],
-            size: report.checked_size,
+            origin: &report.origin,
+            comparison: Comparison::of_trees(&report.origin, report.checked_size, [(checkpoint, relation)]),
             fresh: pin.is_fresh(report.time, now).then_some(report.time).ok_or_else(stale),
             hashes_only: None,
             remark: if subject.registries.is_empty() { "" } else { "; a report does not hold the registry's notes" },
@@ -206,6 +240,19 @@ impl Opinions {
         } else {
             (from > subject.first_entry).then(|| format!("it read entries from {from} on"))
         };
+        self.weigh(pin, statement, now, Comparison::of_trees(origin, size, relations), hashes_only);
+    }
+
+    /// Adds a statement's findings, and what `comparison` makes of it.
+    pub(crate) fn weigh(
+        &mut self,
+        pin: &MonitorPin,
+        statement: &Statement,
+        now: u64,
+        comparison: Comparison,
+        hashes_only: Option<String>,
+    ) {
+        let (name, origin) = (pin.vkey.name(), &statement.origin);
         let fresh = match statement.checked_at {
             checked_at if statement.is_final() => Ok(checked_at.unwrap_or(statement.time)),
             Some(time) if pin.is_fresh(time, now) => Ok(time),
@@ -215,8 +262,8 @@ impl Opinions {
         self.conclude(Reading {
             pin,
             conflicts: statement.findings_that_are(Standing::Conflict).map(describe).collect(),
-            relations: relations.collect(),
-            size,
+            origin,
+            comparison,
             fresh,
             hashes_only,
             remark: if statement.is_final() { "; its final statement, of a closed log" } else { "" },
@@ -237,21 +284,10 @@ impl Opinions {
 
     /// Conflicts and other roots count at any age and from any class. Only a fresh proof vouches.
     fn conclude(&mut self, reading: Reading<'_>) {
-        let Reading { pin, mut conflicts, relations, size, fresh, hashes_only, remark } = reading;
+        let Reading { pin, origin, mut conflicts, comparison, fresh, hashes_only, remark } = reading;
         let (name, class) = (pin.vkey.name(), pin.class);
-        let origin = relations.first().map_or("", |(checkpoint, _)| &checkpoint.origin);
-        let mut unproved = None;
-        for (checkpoint, relation) in &relations {
-            let tree = if checkpoint.origin == origin { String::new() } else { format!("{}: ", checkpoint.origin) };
-            match relation {
-                Relation::Prefix => {}
-                Relation::Fork(root) => conflicts.push(format_args!(
-                    "{tree}another root at tree size {}: the monitor saw {root}, and the log signed {} for this evidence",
-                    checkpoint.size, checkpoint.root
-                )),
-                Relation::Unproved(why) => unproved = unproved.or(Some(format!("{tree}{why}"))),
-            }
-        }
+        let Comparison { contradictions, unproved, extent } = comparison;
+        conflicts.extend(contradictions);
         if !conflicts.is_empty() {
             let detail = format!("{name} ({class}) reports conflicts for {origin}");
             return self.checks.push(Check::fail(CHECK, detail).listing(conflicts, Status::Fail));
@@ -261,7 +297,7 @@ impl Opinions {
             (Ok(time), None) => time,
         };
         let limit = hashes_only.as_ref().map(|why| format!("; {why}, which earns no +monitored")).unwrap_or_default();
-        let checked = format!("{name} ({class}) checked {origin} to size {size} at {}", utc(time));
+        let checked = format!("{name} ({class}) checked {origin} {extent} at {}", utc(time));
         self.checks.push(Check::pass(CHECK, format!("{checked}: no conflicts{remark}{limit}")));
         self.vouchers.push(Voucher { name: name.into(), class, time, read_entries: hashes_only.is_none() });
     }
@@ -286,7 +322,7 @@ impl Opinions {
     }
 
     /// Puts the lines into `verdict` before its line number `at`, and withholds `VERIFIED` if proof is lacking.
-    fn enter(&self, verdict: &mut Verdict, at: usize) {
+    fn enter(&self, verdict: &mut Verdict, at: usize, subject: &str) {
         let mut checks = self.checks.clone();
         if self.proof_required && !self.has_proof() && !self.has_conflict() {
             let advice = [
@@ -294,9 +330,10 @@ impl Opinions {
                  be showing it another history, so hand its operator this evidence",
                 "if none could be read, check the address, and that `monitors` in the trust config pins its monitor.vkey",
             ];
-            let line = Check::warn(CHECK, "no pinned monitor proves the checkpoint");
+            let lack = format!("no pinned monitor proves {subject}");
+            let line = Check::warn(CHECK, &lack);
             checks.push(line.listing(advice.into_iter().collect(), Status::Warn));
-            verdict.make_unverifiable("no pinned monitor proves the checkpoint");
+            verdict.make_unverifiable(&lack);
         }
         let at = at.min(verdict.checks.len());
         verdict.checks.splice(at..at, checks);

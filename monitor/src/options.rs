@@ -7,9 +7,11 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use clap::builder::Resettable;
+use jiff::Timestamp;
+use onlooker_evidence::behavry;
 use onlooker_evidence::trust::{self, Trust};
 use onlooker_host::alert::AlertOptions;
-use onlooker_host::client::{ClientOptions, parse_url};
+use onlooker_host::client::{Client, ClientOptions, parse_url};
 use onlooker_host::files;
 use onlooker_host::listen::ListenOptions;
 use onlooker_host::time::parse_duration;
@@ -18,7 +20,8 @@ use onlooker_tlog::{Hash, Policy, VerifierKey};
 use url::Url;
 
 use crate::copy::CopyOptions;
-use crate::tree::Start;
+use crate::source::{BehavryOptions, SealedRunOptions};
+use crate::tree::{Remote, Start};
 
 const LISTEN: &str = "Serve the status page, metrics, health checks and DIR/public here, such as 127.0.0.1:7381";
 const WINDOWS: &str = "Windows";
@@ -31,6 +34,10 @@ pub enum Kind {
     Tracekit,
     /// Any C2SP tlog-tiles log
     TlogTiles,
+    /// A SealedRun recorder, or a folder of its bundles
+    Sealedrun,
+    /// A tenant's feed of Behavry anchor heads (experimental)
+    Behavry,
 }
 
 impl Kind {
@@ -48,7 +55,7 @@ pub struct Options {
     /// The kind of log
     #[arg(long, value_enum, ignore_case = true, default_value = "tracekit")]
     pub kind: Kind,
-    /// Where the log is served
+    /// Where the log is served; for SealedRun, a folder of bundles will do too
     #[arg(long, value_name = "URL")]
     pub log: String,
     /// The log's verifier key
@@ -88,11 +95,18 @@ pub struct Options {
     /// How long a registry may be behind or ahead of the record log
     #[arg(long, value_name = "D", default_value = "1h", value_parser = parse_duration, help_heading = WINDOWS)]
     pub leaf_window: Duration,
-    /// How long an entry may go without a quorum of cosignatures [default: lateness is only a warning]
+    /// How long an entry may go without a quorum of cosignatures [default: lateness is only a warning], or
+    /// without an anchor or a receipt [default: 1h for SealedRun, 2h for Behavry]
     #[arg(long, value_name = "D", value_parser = parse_duration, help_heading = WINDOWS)]
     pub witness_window: Option<Duration>,
+    /// Require SealedRun's anchors, or Behavry's receipts, from this date or time on
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = WINDOWS)]
+    pub witness_since: Option<Timestamp>,
+    /// How often all that a SealedRun recorder or a Behavry feed serves is read again [default: 24h]
+    #[arg(long, value_name = "D", value_parser = parse_duration, help_heading = WINDOWS)]
+    pub reread_every: Option<Duration>,
 
-    /// The verifier's trust config, for its witnesses, issuers and SLH-DSA key
+    /// The verifier's trust config, for its witnesses, issuers and SLH-DSA key; for Behavry, the trust anchor
     #[arg(long, value_name = "FILE", help_heading = OTHERS)]
     pub trust: Option<PathBuf>,
     /// A C2SP or Sigsum policy, whose witnesses and quorum replace those of --trust
@@ -126,12 +140,26 @@ pub struct Options {
     #[command(flatten)]
     pub copy: CopyOptions,
     #[command(flatten)]
+    pub sealedrun: SealedRunOptions,
+    #[command(flatten)]
+    pub behavry: BehavryOptions,
+    #[command(flatten)]
     pub client: ClientOptions,
     #[command(flatten)]
     pub alerts: AlertOptions,
 }
 
 impl Options {
+    /// The log's server, with the token in `token_variable` unless a flag gives one.
+    pub(crate) fn remote(&self, token_variable: &str) -> Result<Remote> {
+        let client = Client::new(&self.client)?.or_token_from_env(token_variable)?;
+        Ok(Remote::new(client, self.log_url()?, self.connections.into()))
+    }
+
+    pub(crate) fn reread_every(&self) -> Duration {
+        self.reread_every.unwrap_or(Duration::from_secs(86_400))
+    }
+
     pub(crate) fn log_url(&self) -> Result<Url> {
         parse_url(&self.log).map_err(anyhow::Error::msg).context("--log")
     }
@@ -146,7 +174,26 @@ impl Options {
 
     /// A flag that this kind of log would ignore is refused, lest the operator think that it is in force.
     pub(crate) fn check_fit(&self) -> Result<()> {
-        let flags: [(&str, bool, &[Kind]); 4] = [
+        const TREES: &[Kind] = &[Kind::Tracekit, Kind::TlogTiles];
+        const CHAINS: &[Kind] = &[Kind::Sealedrun, Kind::Behavry];
+        let Self { sealedrun, behavry, .. } = self;
+        let flags: &[(&str, bool, &[Kind])] = &[
+            ("--log-key", self.log_key.is_some(), TREES),
+            ("--without-records", self.without_records, TREES),
+            ("--policy", self.policy.is_some(), TREES),
+            ("--witness", !self.witness.is_empty(), TREES),
+            ("--feed", !self.feed.is_empty(), TREES),
+            ("--peer", !self.peer.is_empty(), TREES),
+            ("--witness-since", self.witness_since.is_some(), CHAINS),
+            ("--reread-every", self.reread_every.is_some(), CHAINS),
+            ("--principal", sealedrun.principal.is_some(), &[Kind::Sealedrun]),
+            ("--delegation", !sealedrun.delegation.is_empty(), &[Kind::Sealedrun]),
+            ("--publish-evidence", sealedrun.publish_evidence, &[Kind::Sealedrun]),
+            ("--tenant", behavry.tenant.is_some(), &[Kind::Behavry]),
+            ("--tsa-roots", behavry.tsa_roots.is_some(), &[Kind::Behavry]),
+            ("--rekor-key", behavry.rekor_key.is_some(), &[Kind::Behavry]),
+            ("--key-history", behavry.key_history.is_some(), &[Kind::Behavry]),
+            ("--quiet-window", behavry.quiet_window.is_some(), &[Kind::Behavry]),
             ("--origin", self.origin.is_some(), &[Kind::TlogTiles]),
             ("--start-at", self.start_at.is_some(), &[Kind::TlogTiles]),
             ("--allow", !self.allow.is_empty(), &[Kind::Tracekit]),
@@ -193,6 +240,10 @@ impl FromStr for Start {
 /// Noon of that day, in UTC.
 fn parse_date(text: &str) -> Result<SystemTime, &'static str> {
     humantime::parse_rfc3339(&format!("{}T12:00:00Z", text.trim())).map_err(|_| "expected a date such as 2027-01-31")
+}
+
+fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+    behavry::parse_time(text.trim()).ok_or("expected a date or a time such as 2027-01-31 or 2027-01-31T09:00:00Z")
 }
 
 fn parse_kid(text: &str) -> Result<Hash, &'static str> {

@@ -11,6 +11,7 @@ use crate::clock::Clock;
 use crate::ledger::Ledger;
 use crate::progress::Progress;
 use crate::store::Store;
+use crate::tree::Unreadable;
 
 const MAX_PROBLEMS: usize = 10;
 
@@ -57,6 +58,14 @@ impl<'a> Poll<'a> {
     pub fn heed(&self, error: &FetchError) {
         let mut retry_after = self.retry_after.lock();
         *retry_after = error.retry_after().unwrap_or_default().max(*retry_after);
+    }
+
+    /// Leaves the poll unfinished for want of something that the log did not serve.
+    pub(crate) fn lacks(&self, problem: &Unreadable) {
+        if let Unreadable::Fetch { error, .. } = problem {
+            self.heed(error);
+        }
+        self.unfinished(problem);
     }
 
     pub fn has_read_everything(&self) -> bool {

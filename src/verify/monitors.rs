@@ -120,7 +120,7 @@ struct Asking<'a> {
 }
 
 /// What went wrong with a document, in the words of the report.
-fn unusable(error: OpenError) -> anyhow::Error {
+pub fn unusable(error: OpenError) -> anyhow::Error {
     match error {
         OpenError::Signature => anyhow!("not a report of a pinned monitor"),
         other => anyhow!("not a report of a pinned monitor: {other}"),

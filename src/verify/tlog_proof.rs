@@ -98,6 +98,7 @@ fn check(proof: &TlogProof<'_>, leaf: &Hash, trust: &Trust) -> Examined {
         ..Verdict::default()
     };
     Examined {
+        subject_name: None,
         monitor_line: verdict.checks.len(),
         verdict,
         assurance: Some(Assurance::new(format!("checkpoint of {origin}"), &checkpoint, proof.note, None, trust)),

@@ -6,6 +6,7 @@
 pub mod http;
 pub mod postgres;
 mod process;
+pub mod zip;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};

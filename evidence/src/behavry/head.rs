@@ -13,6 +13,7 @@ use crate::json;
 /// How far the clocks of Behavry and of its witnesses may differ.
 pub(super) const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(300);
 
+const MAX_BYTES: usize = 64 << 10;
 const COPIED: [&str; 4] = ["event_count", "merkle_root", "period_end", "period_start"];
 
 /// Why a head is not the tenant's verified word. No variant quotes the head.
@@ -20,6 +21,8 @@ const COPIED: [&str; 4] = ["event_count", "merkle_root", "period_end", "period_s
 pub enum Rejection {
     #[error("{0} is missing or malformed")]
     Malformed(&'static str),
+    #[error("it is larger than 64 KiB")]
+    TooLarge,
     #[error("its schema is not one that we can check")]
     UnknownSchema,
     #[error("its anchor_digest is not of its content")]
@@ -60,6 +63,9 @@ pub struct SignedHead {
 impl Head {
     pub fn parse(text: &[u8]) -> Result<Self, Rejection> {
         use Rejection::Malformed;
+        if text.len() > MAX_BYTES {
+            return Err(Rejection::TooLarge);
+        }
         let members = json::parse(text).ok().filter(Value::is_object).ok_or(Malformed("its JSON"))?;
         let version = match members["schema"].as_str() {
             None if members["schema"].is_null() => 1,
@@ -83,6 +89,11 @@ impl Head {
         let anchor_id = members["anchor_id"].as_str().filter(is_safe).ok_or(Malformed("anchor_id"))?.into();
         let link = Link { digest: Hash::of(&canonical), start, end, previous, chained: version > 1 };
         Ok(Self { link, anchor_id, canonical, members })
+    }
+
+    /// As it is spelt, which is how the feed wants it back.
+    pub fn period_start(&self) -> &str {
+        self.members["period_start"].as_str().unwrap_or_default()
     }
 
     /// The name under which `behavry-verify --anchor-heads-dir` expects it.

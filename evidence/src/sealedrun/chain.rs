@@ -12,10 +12,10 @@ pub struct Tip {
 }
 
 impl Tip {
-    /// Where a run stands that is read from `first` on. Only at seq 0 is anything known of what came before.
-    pub fn before(run_id: &str, first: &Record) -> Self {
-        let hash = if first.seq == 0 { "0".repeat(first.prev_hash.len()) } else { first.prev_hash.clone() };
-        Self { run_id: run_id.into(), next_seq: first.seq, hash, ended: false }
+    /// Where a run stands that is read from `seq` on, after `prev_hash`. Before seq 0 there is only the zero hash.
+    pub fn before(run_id: &str, seq: u64, prev_hash: &str) -> Self {
+        let hash = if seq == 0 { "0".repeat(prev_hash.len()) } else { prev_hash.into() };
+        Self { run_id: run_id.into(), next_seq: seq, hash, ended: false }
     }
 
     pub fn advance(&mut self, record: &SignedRecord) -> Result<(), Violation> {

@@ -1,20 +1,32 @@
 //! SealedRun, format 0.1: a principal delegates to an agent, which signs each run as a hash chain of its own.
 
+mod bundle;
 mod chain;
+mod contents;
 mod delegation;
+mod examine;
 mod fork;
 mod keys;
+mod manifest;
 mod record;
+pub mod report;
 mod seal;
+mod trust;
 mod witnesses;
 
 use std::fmt;
 
+use bundle::LIMITS;
+pub use bundle::{Bundle, is_bundle};
 pub use chain::Tip;
+use contents::VerifiedRun;
 pub use delegation::{Delegation, Delegations};
+pub use examine::{Runs, examine};
 pub use fork::Fork;
 pub use keys::is_key_id;
+pub use manifest::{Manifest, RunEntry};
 pub use record::{Anchor, Kind, Record, SignedRecord, is_uuid};
+pub use trust::{Trust, parse_principal};
 pub use witnesses::Witnesses;
 
 /// The checks of SealedRun's own verifier, under its names.
@@ -65,8 +77,12 @@ impl Check {
         }
     }
 
+    pub fn is_fault(self) -> bool {
+        self != Self::Version
+    }
+
     pub fn fails(self, detail: impl fmt::Display) -> Violation {
-        Violation { check: self, seq: None, detail: detail.to_string() }
+        Violation { check: self, run_id: None, seq: None, detail: detail.to_string() }
     }
 
     fn requires(self, holds: bool, otherwise: &str) -> Result<(), Violation> {
@@ -78,11 +94,16 @@ impl Check {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct Violation {
     pub check: Check,
+    pub run_id: Option<String>,
     pub seq: Option<u64>,
     pub detail: String,
 }
 
 impl Violation {
+    pub fn in_run(self, run_id: &str) -> Self {
+        Self { run_id: Some(run_id.into()), ..self }
+    }
+
     pub fn at(self, seq: u64) -> Self {
         Self { seq: Some(seq), ..self }
     }
@@ -90,9 +111,8 @@ impl Violation {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.seq {
-            Some(seq) => write!(f, "seq {seq}: {}", self.detail),
-            None => f.write_str(&self.detail),
-        }
+        self.run_id.iter().try_for_each(|run_id| write!(f, "run {run_id}: "))?;
+        self.seq.iter().try_for_each(|seq| write!(f, "seq {seq}: "))?;
+        f.write_str(&self.detail)
     }
 }

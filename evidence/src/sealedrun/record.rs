@@ -12,6 +12,8 @@ use super::{Check, Delegation, Violation, is_key_id};
 use crate::json::Json;
 
 const DOMAIN: &str = "sealedrun/record/v1";
+const BATCH: usize = 1024;
+const MAX_RECEIPT_BYTES: usize = 128 << 10;
 
 /// Whether `text` is a UUID in lower case.
 pub fn is_uuid(text: &str) -> bool {
@@ -54,7 +56,18 @@ pub struct Record {
     pub(super) agent_id: String,
     /// The ID and hash that `run_start` names.
     pub(super) delegation: Option<(String, String)>,
+    pub(super) attachments: Attachments,
     seal: Seal,
+}
+
+/// What a record says of things outside its chain.
+#[derive(Debug, Clone)]
+pub(super) struct Attachments {
+    /// The digest and size of each body that a bundle should hold.
+    pub bodies: Vec<(String, Option<u64>)>,
+    /// Its `sealedrun.context`, and the policy set that this names.
+    pub context: Option<Option<String>>,
+    pub policy_set: Option<String>,
 }
 
 /// A record that a delegated agent signed. Only verification makes one.
@@ -81,7 +94,8 @@ impl Record {
             "prev_hash",
             "extensions",
         ]);
-        let [actor, target, labels, outcome] = json.pick(["actor", "target", "data_labels", "outcome"]);
+        let [actor, target, labels, outcome, payload, policy] =
+            json.pick(["actor", "target", "data_labels", "outcome", "payload", "policy"]);
         let described = actor.is_object() && target.is_object() && labels.is_array() && outcome.is_string();
         required("actor, target, data_labels or outcome", described.then_some(()))?;
 
@@ -110,6 +124,7 @@ impl Record {
             text: String::from_utf8_lossy(text).into(),
             agent_id: required("agent_id", text_where(agent_id, is_key_id))?,
             delegation: (seq == 0).then(delegation).transpose()?,
+            attachments: Attachments::read(payload, extensions.get("sealedrun.context"), policy),
             seal,
         })
     }
@@ -144,9 +159,25 @@ impl SignedRecord {
         Record::parse(text)?.verify(delegation)
     }
 
-    /// Verifies on every core, and gives the results in order.
-    pub fn verify_all(texts: &[&[u8]], delegation: &Arc<Delegation>) -> Vec<Result<Self, Violation>> {
-        texts.par_iter().with_min_len(8).map(|text| Self::verify(text, delegation)).collect()
+    /// Verifies on every core. Gives the records before the first that fails, and why that one does.
+    pub fn verify_all<'a>(
+        mut texts: impl Iterator<Item = &'a [u8]>,
+        delegation: &Arc<Delegation>,
+    ) -> (Vec<Self>, Option<Violation>) {
+        let mut records = Vec::new();
+        loop {
+            let batch: Vec<_> = texts.by_ref().take(BATCH).collect();
+            let results: Vec<_> = batch.par_iter().with_min_len(8).map(|text| Self::verify(text, delegation)).collect();
+            for result in results {
+                match result {
+                    Ok(record) => records.push(record),
+                    Err(violation) => return (records, Some(violation)),
+                }
+            }
+            if batch.len() < BATCH {
+                return (records, None);
+            }
+        }
     }
 
     pub fn delegation(&self) -> &Arc<Delegation> {
@@ -162,6 +193,21 @@ impl Deref for SignedRecord {
     }
 }
 
+impl Attachments {
+    fn read(payload: Json<'_>, context: Json<'_>, policy: Json<'_>) -> Self {
+        let [storage, request, request_size, response, response_size] =
+            payload.pick(["storage", "request_hash", "request_size", "response_hash", "response_size"]);
+        let bodies = [(request, request_size), (response, response_size)].into_iter();
+        let bodies = bodies.filter(|(digest, _)| digest.exists() && (storage.is("bundle") || storage.is("inline")));
+        let policy_set = |object: Json<'_>| object.get("policy_set_hash").as_str().map(String::from);
+        Self {
+            bodies: bodies.map(|(digest, size)| (digest.to_string(), size.as_u64())).collect(),
+            context: context.exists().then(|| policy_set(context)),
+            policy_set: policy_set(policy),
+        }
+    }
+}
+
 impl Anchor {
     fn read(anchor: Json<'_>, seal: &Seal) -> Option<Self> {
         let [kind, seq, hash, witness, receipt] =
@@ -171,7 +217,7 @@ impl Anchor {
             hash: hex_digest(hash, seal.algorithm)?,
             kind: kind.as_str()?.into(),
             witness: witness.as_str()?.into(),
-            receipt: receipt.to_value(),
+            receipt: (receipt.as_bytes().len() <= MAX_RECEIPT_BYTES).then(|| receipt.to_value())?,
         })
     }
 }

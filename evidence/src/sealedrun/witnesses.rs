@@ -23,9 +23,7 @@ struct Authority {
 }
 
 impl Witnesses {
-    /// Reads the array under `witnesses`.
-    pub fn parse(list: &Value) -> Result<Self, String> {
-        let entries = list.as_array().ok_or("`witnesses` is missing, or not an array")?;
+    pub(super) fn parse(entries: &[Value]) -> Result<Self, String> {
         let mut witnesses = Self::default();
         for (entry, number) in entries.iter().zip(1..) {
             witnesses.add(entry).map_err(|error| format!("witness {number}: {error}"))?;

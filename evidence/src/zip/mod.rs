@@ -63,6 +63,11 @@ impl<R: Read + Seek> Archive<R> {
         self.entries.keys().map(String::as_str)
     }
 
+    /// Unpacked, as the directory gives it.
+    pub fn size(&self, name: &str) -> Option<u64> {
+        self.entries.get(name).map(|entry| entry.size)
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         self.entries.contains_key(name)
     }

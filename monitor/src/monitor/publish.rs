@@ -98,12 +98,13 @@ fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: 
 
     let (trees, details) = (std::mem::take(&mut statement.trees), statement.details.take());
     let main = StoredTree::find(ledger, source.origin())?;
+    let size = source.size(ledger)?;
     let status = Status {
         monitor: state.signer.vkey().clone(),
         statement: Statement { trees: trees.iter().take(1).cloned().collect(), ..statement.clone() },
         registries: trees.len().saturating_sub(1) as u64,
-        log_size: main.as_ref().map_or(0, |tree| tree.head.size),
-        read_size: main.map_or(0, |tree| tree.read),
+        log_size: main.as_ref().map_or(size, |tree| tree.head.size),
+        read_size: main.map_or(size, |tree| tree.read),
         every_s: options.every.as_secs_f64(),
         polls,
         publish_failure: ledger.fact(PUBLISH_FAILURE)?.flatten().filter(|_| options.copy.publish.is_some()),

@@ -1,5 +1,7 @@
 //! The kinds of log. A source reads its log and applies its rules; everything else is the monitor's.
 
+mod behavry;
+mod sealedrun;
 mod tiled;
 mod tlog_tiles;
 mod tracekit;
@@ -12,6 +14,8 @@ use crate::ledger::Ledger;
 use crate::options::{Kind, Options};
 use crate::poll::Poll;
 
+pub use behavry::options::BehavryOptions;
+pub use sealedrun::options::SealedRunOptions;
 pub(crate) use tracekit::takeover;
 
 pub(crate) trait Source: Send + Sync {
@@ -24,6 +28,11 @@ pub(crate) trait Source: Send + Sync {
     /// Whether the log is a Merkle tree, so that `report.json` can be in Tracekit's format. If not, it is the statement.
     fn has_tree(&self) -> bool {
         true
+    }
+
+    /// How many entries of a log with no tree are held.
+    fn size(&self, _ledger: &Ledger<'_>) -> Result<u64> {
+        Ok(0)
     }
 
     /// The SQL that makes this kind's own tables.
@@ -64,5 +73,7 @@ pub(crate) fn open(options: &Options) -> Result<Box<dyn Source>> {
     Ok(match options.kind {
         Kind::Tracekit => Box::new(tracekit::Tracekit::new(options)?),
         Kind::TlogTiles => Box::new(tlog_tiles::TlogTiles::new(options)?),
+        Kind::Sealedrun => Box::new(sealedrun::SealedRun::new(options)?),
+        Kind::Behavry => Box::new(behavry::Behavry::new(options)?),
     })
 }

@@ -70,9 +70,13 @@ impl Remote {
         Self { base: self.url(folder), ..self.clone() }
     }
 
-    /// `path` is ours, never the log's.
+    /// `path` is ours, never the log's, and may end in a query.
     pub fn url(&self, path: &str) -> Url {
         let mut url = self.base.clone();
+        let (path, query) = path.split_once('?').unwrap_or((path, ""));
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
+        }
         url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
         url
     }

@@ -1,0 +1,90 @@
+//! A bundle: a zip of runs, delegations, receipts and bodies under a signed manifest.
+
+use std::io::{Read, Seek};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Check, Delegation, Delegations, Manifest, Record, RunEntry, SignedRecord, Violation};
+use crate::json;
+use crate::zip::{Archive, Limits};
+
+/// Those of SealedRun's own verifier.
+pub(super) const LIMITS: Limits = Limits { entries: 10_000, entry_bytes: 64 << 20, total_bytes: 4 << 30 };
+const MANIFEST: &str = "manifest.json";
+const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+const MAX_DELEGATION_BYTES: u64 = 1 << 20;
+
+/// An exporter reads a run, packs it, and only then dates the manifest. It is given this long, and this rate.
+const PACKING: SignedDuration = SignedDuration::from_secs(5);
+const PACKED_BYTES_PER_SECOND: u64 = 1 << 20;
+
+/// A bundle whose manifest and delegations verified. Anyone can make one, so compare its principal with a pin.
+pub struct Bundle<R> {
+    pub manifest: Manifest,
+    pub delegations: Delegations,
+    pub(super) archive: Archive<R>,
+}
+
+/// Whether the zip's manifest is one of SealedRun's. A bundle past the limits is one too, to be refused as such.
+pub fn is_bundle(source: impl Read + Seek) -> bool {
+    let limits = Limits { entries: u16::MAX.into(), entry_bytes: u64::MAX, total_bytes: u64::MAX };
+    let manifest =
+        Archive::open(source, limits).ok().and_then(|mut zip| read(&mut zip, MANIFEST, MAX_MANIFEST_BYTES).ok());
+    json::view(&manifest.unwrap_or_default()).is_ok_and(|manifest| manifest.get("spec_version").exists())
+}
+
+impl<R: Read + Seek> Bundle<R> {
+    pub fn open(source: R) -> Result<Self, Violation> {
+        let mut archive = Archive::open(source, LIMITS).map_err(|error| Check::Bundle.fails(error))?;
+        let manifest = Manifest::parse(&read(&mut archive, MANIFEST, MAX_MANIFEST_BYTES)?)?;
+        let files = archive.names().filter(|name| *name != MANIFEST && !name.ends_with('/'));
+        let is_listed = files.eq(manifest.files.keys().map(String::as_str));
+        Check::Bundle.requires(is_listed, "the zip's files are not those that the manifest lists")?;
+
+        let paths: Vec<_> = manifest.paths_in("delegations/").cloned().collect();
+        let mut bundle = Self { manifest, delegations: Delegations::default(), archive };
+        for path in paths {
+            let delegation = Delegation::verify(&bundle.read_listed(&path, MAX_DELEGATION_BYTES)?)?;
+            bundle.delegations.insert(Arc::new(delegation));
+        }
+        bundle.manifest.verify(&bundle.delegations)?;
+        Ok(bundle)
+    }
+
+    /// Each run of the bundle was whole at this time, on the exporter's word: a record from before it that the bundle
+    /// lacks was cut off.
+    pub fn whole_at(&self) -> Timestamp {
+        let bytes: u64 = self.archive.names().filter_map(|name| self.archive.size(name)).sum();
+        let packing = PACKING + SignedDuration::from_secs((bytes / PACKED_BYTES_PER_SECOND).cast_signed());
+        self.manifest.created_at.checked_sub(packing).unwrap_or(Timestamp::MIN)
+    }
+
+    /// A run's records up to the first that its agent did not sign, and what is wrong with that one.
+    pub fn signed_records(&mut self, run: &RunEntry) -> Result<(Vec<SignedRecord>, Option<Violation>), Violation> {
+        let text = self.read_listed(&run.path(), LIMITS.entry_bytes)?;
+        let mut lines = text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).peekable();
+        let first = Record::parse(lines.peek().copied().unwrap_or_default()).map_err(|own| own.at(run.first_seq))?;
+        let delegation = self.delegations.for_run(&first);
+        let delegation =
+            delegation.ok_or_else(|| Check::Delegation.fails("the run's delegation is not in the bundle"))?;
+        let (records, violation) = SignedRecord::verify_all(lines, delegation);
+        let seq = run.first_seq.saturating_add(records.len() as u64);
+        Ok((records, violation.map(|violation| violation.at(seq))))
+    }
+
+    pub(super) fn read_listed(&mut self, path: &str, limit: u64) -> Result<Vec<u8>, Violation> {
+        let content = read(&mut self.archive, path, limit)?;
+        if self.manifest.files.get(path) != Some(&self.manifest.digest(&content)) {
+            return Err(Check::Bundle.fails("a file is not the one that the manifest lists"));
+        }
+        Ok(content)
+    }
+}
+
+fn read(archive: &mut Archive<impl Read + Seek>, path: &str, limit: u64) -> Result<Vec<u8>, Violation> {
+    if archive.size(path).is_some_and(|size| size > limit) {
+        return Err(Check::Bundle.fails(format_args!("a file is larger than its limit of {} MiB", limit >> 20)));
+    }
+    archive.read(path).map_err(|error| Check::Bundle.fails(error))
+}

@@ -1,0 +1,70 @@
+//! What a monitor of a recorder vouches for, in its statement's `details`, and what that means for a bundle.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Fork, VerifiedRun};
+use crate::monitored::Comparison;
+
+/// The statement's `kind`. Its `origin` is the principal's ID.
+pub const KIND: &str = "sealedrun";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Details {
+    /// By run ID.
+    pub runs: BTreeMap<String, SeenRun>,
+    /// By finding ID. Only if the operator asked, as they hold record content.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub forks: BTreeMap<String, Fork>,
+}
+
+/// The last record of a run that the monitor holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeenRun {
+    pub seq: u64,
+    pub hash: String,
+    pub complete: bool,
+    /// The record's own time, in Unix milliseconds.
+    pub occurred_ms: i64,
+    /// When the monitor first saw it, in Unix seconds.
+    pub seen_at: u64,
+}
+
+impl Details {
+    /// Only the very run that the monitor saw is proved. `whole_at` is [`Bundle::whole_at`](super::Bundle::whole_at).
+    pub(super) fn compare(&self, run: &VerifiedRun, whole_at: Timestamp, comparison: &mut Comparison) {
+        let (id, last) = (&run.entry.run_id, run.entry.last_seq);
+        let Some(SeenRun { seq, hash, complete, occurred_ms, .. }) = self.runs.get(id) else {
+            return comparison.cannot_prove(format!("it has not seen run {id}"));
+        };
+        let contradiction = match run.hash_at(*seq) {
+            Some(own) if own != hash => {
+                format!("a fork: at seq {seq} the monitor saw {hash:.96}, and the bundle has {own}")
+            }
+            _ if last == *seq => return,
+            _ if last > *seq && *complete => {
+                format!("a fork: the monitor saw it end at seq {seq}, and the bundle goes on to {last}")
+            }
+            _ if last > *seq => {
+                return comparison.cannot_prove(format!("it saw run {id} to seq {seq}, and the bundle goes to {last}"));
+            }
+            _ if run.entry.complete => {
+                format!("a fork: the bundle ends it at seq {last}, and the monitor saw it go on to {seq}")
+            }
+            _ if *occurred_ms < whole_at.as_millisecond() => {
+                format!(
+                    "cut short: the bundle stops at seq {last}, but was exported after seq {seq}, which the monitor saw"
+                )
+            }
+            // The exporter dates the bundle, so one that is cut short can always pass for an older one.
+            _ => {
+                let why =
+                    format!("it saw run {id} go on to seq {seq}, and the bundle stops at {last}; ask for a new export");
+                return comparison.cannot_prove(why);
+            }
+        };
+        comparison.contradictions.push(format!("run {id}: {contradiction}"));
+    }
+}

@@ -1,0 +1,199 @@
+//! The heads that the store holds, and their files for `behavry-verify`.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use onlooker_evidence::behavry::{Head, Link, Outcome};
+use onlooker_host::files;
+use onlooker_host::time::now;
+use onlooker_tlog::Hash;
+use rusqlite::{Params, params};
+use serde_json::{Map, Value, json};
+
+use super::feed::Cursor;
+use super::judge::Checked;
+use crate::ledger::Ledger;
+use crate::poll::Poll;
+
+/// The fact that the verified heads are not those whose chain was last judged.
+pub(super) const CHANGED: &str = "heads changed";
+const LISTED_HEADS: u64 = 1000;
+const FILES_AT_ONCE: usize = 100;
+const ABSENT: &str = "absent";
+
+fn label(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Absent => ABSENT.into(),
+        Outcome::Skipped(why) => format!("skipped: {why}"),
+        Outcome::Failed(_) => "failed".into(),
+        Outcome::Late(_) => "late".into(),
+        Outcome::Passed(_) => "passed".into(),
+    }
+}
+
+fn hash(hex: &str) -> Result<Hash> {
+    Hash::from_hex(hex).context("a digest in the store is damaged")
+}
+
+/// A later copy replaces the one held only if it has a token or a receipt more, and none less.
+pub(super) fn keep(ledger: &Ledger<'_>, checked: &Checked, text: &[u8]) -> Result<()> {
+    let Checked { head, timestamp, receipt } = checked;
+    let (digest, served, labels) =
+        (head.link.digest.to_hex(), Hash::of(text).to_hex(), [timestamp, receipt].map(label));
+    let sql = "UPDATE heads SET served = ?, gone = 0 WHERE digest = ? RETURNING timestamp, receipt, verified";
+    let held = ledger.row(sql, [&served, &digest], |row| <(String, String, bool)>::try_from(row))?;
+    if let Some((held_timestamp, held_receipt, verified)) = held {
+        let has = |labels: [&String; 2]| labels.map(|label| label != ABSENT);
+        let (had, has) = (has([&held_timestamp, &held_receipt]), has(labels.each_ref()));
+        if verified && (had == has || had.iter().zip(has).any(|(had, has)| *had && !has)) {
+            return Ok(());
+        }
+    } else {
+        let Link { start, end, previous, chained, .. } = head.link;
+        let (start_us, end_us, previous) =
+            (start.as_microsecond(), end.as_microsecond(), previous.map(|own| own.to_hex()));
+        ledger.execute(
+            "INSERT INTO heads VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, '', '', ?, 0, 0)",
+            params![digest, head.anchor_id, head.period_start(), start_us, end_us, previous, chained, now(), served],
+        )?;
+    }
+    ledger.execute("REPLACE INTO texts VALUES (?, ?)", [&digest, str::from_utf8(text)?])?;
+    revise(ledger, &head.link.digest, Some(checked))
+}
+
+/// Records a new judgement of a held head: `None` if it no longer verifies.
+pub(super) fn revise(ledger: &Ledger<'_>, digest: &Hash, checked: Option<&Checked>) -> Result<()> {
+    let skipped = Outcome::Skipped("the head is not verified");
+    let [timestamp, receipt] = checked.map_or([&skipped; 2], |own| [&own.timestamp, &own.receipt]).map(label);
+    let sql = "UPDATE heads SET verified = ?, timestamp = ?, receipt = ? WHERE digest = ?";
+    ledger.execute(sql, params![checked.is_some(), timestamp, receipt, digest.to_hex()])?;
+    ledger.set_fact(CHANGED, &true)
+}
+
+/// The digest of the verified head that was last served as `text`, and has been served ever since.
+pub(super) fn served_before(ledger: &Ledger<'_>, text: &[u8]) -> Result<Option<Hash>> {
+    let sql = "SELECT digest FROM heads WHERE served = ? AND verified AND NOT gone";
+    ledger.row(sql, [Hash::of(text).to_hex()], |row| row.get::<_, String>(0))?.as_deref().map(hash).transpose()
+}
+
+pub(super) fn count(ledger: &Ledger<'_>) -> Result<u64> {
+    Ok(ledger.row("SELECT rowid FROM heads ORDER BY 1 DESC", [], |row| row.get(0))?.unwrap_or(0))
+}
+
+pub(super) fn text(ledger: &Ledger<'_>, digest: &Hash) -> Result<String> {
+    ledger
+        .row("SELECT text FROM texts WHERE digest = ?", [digest.to_hex()], |row| row.get(0))?
+        .context("the store lost a head")
+}
+
+pub(super) fn anchor_id(ledger: &Ledger<'_>, digest: &Hash) -> Result<String> {
+    Ok(named(ledger, "digest = ?", [digest.to_hex()])?.pop().context("the store lost a head")?.0)
+}
+
+/// The anchor IDs and digests of the heads that meet `condition`, oldest first.
+fn named(ledger: &Ledger<'_>, condition: &str, params: impl Params) -> Result<Vec<(String, Hash)>> {
+    let sql = format!("SELECT anchor_id, digest FROM heads WHERE {condition} ORDER BY start_us");
+    let rows = ledger.rows(&sql, params, |row| <(String, String)>::try_from(row))?;
+    rows.into_iter().map(|(id, digest)| Ok((id, hash(&digest)?))).collect()
+}
+
+pub(super) fn digests(ledger: &Ledger<'_>) -> Result<Vec<Hash>> {
+    Ok(named(ledger, "true", [])?.into_iter().map(|(_, digest)| digest).collect())
+}
+
+pub(super) fn not_served(
+    ledger: &Ledger<'_>,
+    after: Option<&Cursor>,
+    served: &HashSet<Hash>,
+) -> Result<Vec<(String, Hash)>> {
+    let after_us = after.map_or(i64::MIN, |after| after.time.as_microsecond());
+    let held = named(ledger, "start_us > ? AND verified AND NOT gone", [after_us])?;
+    Ok(held.into_iter().filter(|(_, digest)| !served.contains(digest)).collect())
+}
+
+pub(super) fn without_receipt(ledger: &Ledger<'_>, from_us: i64, ended_by_us: i64) -> Result<Vec<(String, Hash)>> {
+    named(ledger, "start_us >= ? AND end_us < ? AND receipt = ?", params![from_us, ended_by_us, ABSENT])
+}
+
+pub(super) fn first_receipt_us(ledger: &Ledger<'_>) -> Result<Option<i64>> {
+    ledger.row("SELECT start_us FROM heads WHERE receipt IN ('passed', 'late') ORDER BY 1", [], |row| row.get(0))
+}
+
+/// The cursor after which the newest `count` heads lie, unless those are all.
+pub(super) fn cursor_before(ledger: &Ledger<'_>, count: u64) -> Result<Option<Cursor>> {
+    let sql = "SELECT period_start, start_us FROM heads ORDER BY start_us DESC LIMIT 1 OFFSET ?";
+    let found = ledger.row(sql, [count], |row| <(String, i64)>::try_from(row))?;
+    found.map(|(text, start_us)| Ok(Cursor { text, time: Timestamp::from_microsecond(start_us)? })).transpose()
+}
+
+/// The verified heads, by their starts.
+pub(super) fn links(ledger: &Ledger<'_>) -> Result<Vec<Link>> {
+    let sql = "SELECT digest, start_us, end_us, previous, chained FROM heads WHERE verified ORDER BY start_us, rowid";
+    let rows = ledger.rows(sql, [], |row| <(String, i64, i64, Option<String>, bool)>::try_from(row))?;
+    let link = |(digest, start_us, end_us, previous, chained): (String, _, _, Option<String>, _)| {
+        let (start, end) = (Timestamp::from_microsecond(start_us)?, Timestamp::from_microsecond(end_us)?);
+        Ok(Link { digest: hash(&digest)?, start, end, previous: previous.as_deref().map(hash).transpose()?, chained })
+    };
+    rows.into_iter().map(link).collect()
+}
+
+/// Writes the heads that have no file yet, but for those that Behavry's collector would refuse. With `all`, it also
+/// brings back files that were deleted.
+pub(super) fn write_files(poll: &Poll<'_>, folder: &Path, all: bool) -> Result<()> {
+    if all || !folder.exists() {
+        poll.write(|ledger| ledger.execute("UPDATE heads SET filed = 0", []))?;
+        files::create_dir(folder)?;
+    }
+    let unfiled = poll.write(|ledger| named(ledger, "NOT filed AND verified AND timestamp != 'failed'", []))?;
+    for batch in unfiled.chunks(FILES_AT_ONCE) {
+        poll.write(|ledger| {
+            for (_, digest) in batch {
+                write_file(folder, &text(ledger, digest)?)?;
+                ledger.execute("UPDATE heads SET filed = 1 WHERE digest = ?", [digest.to_hex()])?;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// No file is ever replaced. A head whose name another one has taken gets its digest added.
+fn write_file(folder: &Path, text: &str) -> Result<()> {
+    let head = Head::parse(text.as_bytes())?;
+    let name = head.file_name();
+    for name in [name.clone(), name.replace(".json", &format!("-{}.json", head.link.digest.to_hex()))] {
+        let path = folder.join(name);
+        if !path.try_exists()? {
+            return files::write_atomic(&path, text.as_bytes());
+        } else if Head::parse(&fs::read(&path)?).is_ok_and(|filed| filed.link.digest == head.link.digest) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The newest heads, and how many of all had each outcome.
+pub(super) fn describe(ledger: &Ledger<'_>) -> Result<Value> {
+    let sql = "SELECT anchor_id, digest, start_us, end_us, first_seen, verified, timestamp, receipt
+               FROM heads ORDER BY start_us DESC LIMIT ?";
+    let mut heads = ledger.rows(sql, [LISTED_HEADS], |row| {
+        let (id, digest, start_us, end_us, first_seen, verified, timestamp, receipt) =
+            <(String, String, i64, i64, u64, bool, String, String)>::try_from(row)?;
+        let [start, end] = [start_us, end_us].map(|us| Timestamp::from_microsecond(us).unwrap_or_default().to_string());
+        Ok(json!({
+            "anchor_id": id, "digest": digest, "period_start": start, "period_end": end, "first_seen": first_seen,
+            "signature": if verified { "passed" } else { "failed" }, "timestamp": timestamp, "receipt": receipt,
+        }))
+    })?;
+    heads.reverse();
+    let tally = |column: &str| -> Result<Map<String, Value>> {
+        let sql = format!("SELECT {column}, count(*) FROM heads GROUP BY 1");
+        Ok(ledger.rows(&sql, [], |row| Ok((row.get(0)?, row.get::<_, u64>(1)?.into())))?.into_iter().collect())
+    };
+    Ok(json!({
+        "head_count": count(ledger)?, "timestamps": tally("timestamp")?, "receipts": tally("receipt")?, "heads": heads,
+    }))
+}

@@ -1,0 +1,140 @@
+//! The rules on one head: its signature, its token and its receipt.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use onlooker_evidence::behavry::{Head, Keys, Outcome, Rejection, SignedHead};
+use onlooker_tlog::Hash;
+
+use super::feed::Cursor;
+use super::{Behavry, RECEIPTS, SIGNATURES, TIMESTAMPS, fault, held};
+use crate::finding::{Fault, WITNESSING};
+use crate::ledger::Ledger;
+
+const RECEIPTS_STOPPED: &str = "receipts stopped";
+
+pub(super) struct Judged<'a> {
+    text: &'a [u8],
+    verdict: Result<Checked, Rejected>,
+}
+
+pub(super) struct Checked {
+    pub head: SignedHead,
+    pub timestamp: Outcome,
+    pub receipt: Outcome,
+}
+
+struct Rejected {
+    why: Rejection,
+    /// Its anchor ID and digest, if it could be read that far.
+    name: Option<(String, Hash)>,
+}
+
+impl Behavry {
+    pub(super) fn judge<'a>(&self, keys: &Keys, text: &'a [u8]) -> Judged<'a> {
+        let verdict = Head::parse(text).map_err(|why| Rejected { why, name: None }).and_then(|head| {
+            let name = Some((head.anchor_id.clone(), head.link.digest));
+            let head = head.verify(keys).map_err(|why| Rejected { why, name })?;
+            Ok(Checked { timestamp: self.receipts.timestamp(&head), receipt: self.receipts.receipt(&head), head })
+        });
+        Judged { text, verdict }
+    }
+
+    pub(super) fn judge_held(&self, ledger: &Ledger<'_>, keys: &Keys, digest: &Hash) -> Result<()> {
+        let text = held::text(ledger, digest)?;
+        let judged = self.judge(keys, text.as_bytes());
+        judged.report(ledger)?;
+        held::revise(ledger, digest, judged.verdict.as_ref().ok())
+    }
+
+    /// Behavry's W4. `after` is where this poll began to read: a receipt may be added to a head that was served before.
+    pub(super) fn report_missing_receipts(&self, ledger: &Ledger<'_>, after: Option<&Cursor>) -> Result<()> {
+        let due_us = Timestamp::now().checked_sub(self.receipts.window)?.as_microsecond();
+        if let Some(since) = self.witness_since {
+            let from_us = after.map_or(i64::MIN, |after| after.time.as_microsecond() + 1).max(since.as_microsecond());
+            for (id, digest) in held::without_receipt(ledger, from_us, due_us)? {
+                let detail = format!("head {id} has no Rekor receipt");
+                ledger.conflict(fault(WITNESSING, "missing_receipt", &[(&id, digest)], detail))?;
+            }
+        } else if let Some(from_us) = held::first_receipt_us(ledger)?
+            && let [(id, digest), rest @ ..] = &held::without_receipt(ledger, from_us, due_us)?[..]
+        {
+            let detail = format!("head {id} and {} later one(s) have no Rekor receipt, as earlier ones do", rest.len());
+            let fault = fault(WITNESSING, "missing_receipt", &[(id, *digest)], detail);
+            ledger.warn(Fault { key: RECEIPTS_STOPPED.into(), ..fault }, None)?;
+        }
+        ledger.sweep(RECEIPTS_STOPPED)
+    }
+}
+
+impl Judged<'_> {
+    pub fn rejection(&self) -> Option<Rejection> {
+        self.verdict.as_ref().err().map(|rejected| rejected.why)
+    }
+
+    /// The digest of a head that verified.
+    pub fn digest(&self) -> Option<Hash> {
+        self.verdict.as_ref().ok().map(|checked| checked.head.link.digest)
+    }
+
+    /// Takes a head that the feed served.
+    pub fn take(&self, ledger: &Ledger<'_>) -> Result<()> {
+        self.report(ledger)?;
+        self.verdict.iter().try_for_each(|checked| held::keep(ledger, checked, self.text))
+    }
+
+    fn report(&self, ledger: &Ledger<'_>) -> Result<()> {
+        let Rejected { why, name } = match &self.verdict {
+            Ok(checked) => return checked.report(ledger),
+            Err(rejected) => rejected,
+        };
+        let kind = match why {
+            Rejection::Malformed(_) | Rejection::TooLarge => "malformed",
+            Rejection::UnknownSchema => "unsupported",
+            Rejection::BadDigest => "bad_digest",
+            Rejection::UnknownKey => "unknown_key",
+            Rejection::BadSignature => "bad_signature",
+            Rejection::KeyWindow => "key_window",
+            Rejection::CompromisedKey => "compromised_key",
+            Rejection::WrongTenant => "wrong_tenant",
+        };
+        let fault = match name {
+            Some((id, digest)) => {
+                fault(SIGNATURES, kind, &[(id, *digest)], format!("head {id} is not verified: {why}"))
+            }
+            None => {
+                let hash = Hash::of(self.text).to_hex();
+                let fault = fault(SIGNATURES, kind, &[], format!("the head whose text has the SHA-256 {hash}: {why}"));
+                Fault { key: format!("{}{hash}", fault.key), ..fault }
+            }
+        };
+        // A newer schema is our shortcoming. If it hides a head, the next one that we can read shows a gap.
+        if *why == Rejection::UnknownSchema { ledger.notice(fault) } else { ledger.conflict(fault) }
+    }
+}
+
+impl Checked {
+    fn report(&self, ledger: &Ledger<'_>) -> Result<()> {
+        let (id, link) = (self.head.anchor_id.as_str(), self.head.link);
+        let fault =
+            |rule, kind, detail: String| fault(rule, kind, &[(id, link.digest)], format!("head {id}: {detail}"));
+        for (outcome, what, rule, bad) in [
+            (&self.receipt, "Rekor receipt", RECEIPTS, "bad_receipt"),
+            (&self.timestamp, "timestamp", TIMESTAMPS, "bad_timestamp"),
+        ] {
+            match outcome {
+                Outcome::Failed(error) => ledger.conflict(fault(rule, bad, error.to_string()))?,
+                Outcome::Late(time) => {
+                    let detail =
+                        format!("its {what} is of {time}, outside the window of a period that ends at {}", link.end);
+                    ledger.conflict(fault(WITNESSING, "late_witness", detail))?;
+                }
+                Outcome::Absent | Outcome::Skipped(_) | Outcome::Passed(_) => {}
+            }
+            if self.head.outlived_its_key(outcome) {
+                let detail = format!("its {what} is from after its key was retired or compromised");
+                ledger.notice(fault(SIGNATURES, "witnessed_after_key", detail))?;
+            }
+        }
+        Ok(())
+    }
+}

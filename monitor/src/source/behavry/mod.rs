@@ -1,0 +1,204 @@
+//! One tenant's feed of Behavry audit anchor heads.
+
+mod chain;
+mod feed;
+mod held;
+mod history;
+mod judge;
+pub(super) mod options;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+use onlooker_evidence::anchor::{Certificate, Log, PublicKey, TrustedRoot, Validity};
+use onlooker_evidence::behavry::{Keys, Receipts};
+use onlooker_evidence::statement::Statement;
+use onlooker_evidence::trust;
+use onlooker_host::files;
+use onlooker_tlog::Hash;
+use serde_json::{Value, json};
+
+use self::history::History;
+use super::Source;
+use crate::finding::{Fault, WITNESSING};
+use crate::ledger::Ledger;
+use crate::options::Options;
+use crate::poll::Poll;
+use crate::tree::Remote;
+
+const TOKEN_VARIABLE: &str = "BEHAVRY_TOKEN";
+const DEFAULT_WINDOW: Duration = Duration::from_secs(7200);
+const DEFAULT_QUIET: Duration = Duration::from_secs(7 * 86_400);
+/// Every poll reads this many of the newest heads again.
+const RECENT_HEADS: u64 = 100;
+
+const SIGNATURES: &str = "head signatures";
+const CHAIN: &str = "head chain";
+const RETENTION: &str = "head retention";
+const KEY_HISTORY: &str = "key history";
+const TIMESTAMPS: &str = "timestamps";
+const RECEIPTS: &str = "rekor receipts";
+const ACTIVITY: &str = "feed activity";
+
+const READ_WHOLE_AT: &str = "read whole at";
+const JUDGED_BY: &str = "judged by";
+
+pub(super) struct Behavry {
+    remote: Remote,
+    pinned: Keys,
+    history: History,
+    receipts: Receipts,
+    /// Changes with `receipts`.
+    receipt_rules: Hash,
+    witness_since: Option<Timestamp>,
+    quiet_window: Duration,
+    reread_every: Duration,
+    heads_dir: PathBuf,
+}
+
+/// All of it is published. `heads` are pairs of an anchor ID and a digest.
+fn fault(rule: &'static str, kind: &str, heads: &[(&str, Hash)], detail: impl Into<String>) -> Fault {
+    let digests: Vec<_> = heads.iter().map(|(_, digest)| digest.to_hex()).collect();
+    let heads: Vec<_> =
+        heads.iter().map(|(id, digest)| json!({ "anchor_id": id, "digest": digest.to_hex() })).collect();
+    Fault::new(rule, format!("{kind}/{}", digests.join("/")), detail)
+        .with_evidence(json!({ "kind": kind, "heads": heads }))
+}
+
+fn read_json(path: &Path) -> Result<Value> {
+    trust::from_file(&files::read(path, trust::MAX_BYTES as u64)?).with_context(|| path.display().to_string())
+}
+
+fn read_logs(text: &str) -> Result<Vec<Log>> {
+    let logs = if text.trim_start().starts_with('{') {
+        TrustedRoot::parse(&trust::from_file(text.as_bytes())?).logs
+    } else {
+        PublicKey::from_pem(text.as_bytes()).map(|key| Log::from_key(key, Validity::ALWAYS)).into_iter().collect()
+    };
+    ensure!(!logs.is_empty(), "it is neither a P-256 or Ed25519 public key in PEM, nor a trusted_root.json with one");
+    Ok(logs)
+}
+
+impl Behavry {
+    pub fn new(options: &Options) -> Result<Self> {
+        let own = &options.behavry;
+        let tenant = own.tenant.as_ref().context("--kind behavry needs --tenant")?;
+        let anchor = options.trust.as_ref().context("--kind behavry needs --trust, the tenant's trust anchor")?;
+        let pinned = Keys::pin(&read_json(anchor)?, tenant).with_context(|| anchor.display().to_string())?;
+
+        let [roots, logs] =
+            [&own.tsa_roots, &own.rekor_key].map(|path| path.as_deref().map(files::read_text).transpose());
+        let (roots, logs, window) = (roots?, logs?, options.witness_window.unwrap_or(DEFAULT_WINDOW));
+        ensure!(logs.is_some() || options.witness_since.is_none(), "--witness-since needs --rekor-key");
+        let has_witness = logs.is_some() || roots.is_some();
+        ensure!(has_witness || options.witness_window.is_none(), "--witness-window needs --rekor-key or --tsa-roots");
+        let tsa_roots = roots.as_ref().map(|pem| Certificate::from_pem(pem.as_bytes())).transpose();
+        let receipts = Receipts {
+            tsa_roots: tsa_roots.context("--tsa-roots")?.unwrap_or_default(),
+            logs: logs.as_deref().map(read_logs).transpose().context("--rekor-key")?.unwrap_or_default(),
+            window: window.try_into()?,
+        };
+        Ok(Self {
+            remote: options.remote(TOKEN_VARIABLE)?,
+            history: History::new(own.key_history.as_deref(), tenant)?,
+            pinned,
+            receipts,
+            receipt_rules: Hash::of(format!("{roots:?} {logs:?} {window:?}")),
+            witness_since: options.witness_since,
+            quiet_window: own.quiet_window.unwrap_or(DEFAULT_QUIET),
+            reread_every: options.reread_every(),
+            heads_dir: options.state.join("heads"),
+        })
+    }
+
+    async fn read_all(&self, poll: &Poll<'_>) -> Result<()> {
+        let started = poll.clock().started();
+        let mut keys = self.history.keys(poll, &self.remote, &self.pinned).await?;
+        self.judge_held_again(poll, &keys.keys)?;
+        let (is_whole, after) = poll.write(|ledger| {
+            let is_due = |read_at: u64| started.abs_diff(read_at) >= self.reread_every.as_secs();
+            let is_whole = ledger.fact::<Option<u64>>(READ_WHOLE_AT)?.flatten().is_none_or(is_due);
+            Ok((is_whole, if is_whole { None } else { held::cursor_before(ledger, RECENT_HEADS)? }))
+        })?;
+
+        // A head counts as lost only if two walks miss it.
+        let (mut served, mut lost) = (HashSet::new(), Vec::new());
+        let walked = async {
+            for _ in 0..2 {
+                self.walk(poll, &mut keys, after.clone(), &mut served).await?;
+                lost = poll.write(|ledger| held::not_served(ledger, after.as_ref(), &served))?;
+                if lost.is_empty() {
+                    break;
+                }
+            }
+            anyhow::Ok(())
+        };
+        let walked = walked.await;
+        poll.write(|ledger| chain::report_breaks(ledger, walked.is_ok()))?;
+        held::write_files(poll, &self.heads_dir, is_whole)?;
+        if let Err(error) = walked {
+            poll.lacks(&error.downcast()?);
+            return Ok(());
+        }
+        poll.write(|ledger| {
+            chain::report_lost(ledger, &lost)?;
+            self.report_missing_receipts(ledger, after.as_ref())?;
+            chain::report_quiet(ledger, self.quiet_window)?;
+            if is_whole { ledger.set_fact(READ_WHOLE_AT, &started) } else { Ok(()) }
+        })
+    }
+
+    /// If the keys or the pins have changed, what we hold is judged again, and the feed is read from its start.
+    fn judge_held_again(&self, poll: &Poll<'_>, keys: &Keys) -> Result<()> {
+        let rules = Hash::of_parts(&[&keys.fingerprint().0, &self.receipt_rules.0]);
+        poll.write(|ledger| {
+            if ledger.fact(JUDGED_BY)? != Some(rules) {
+                for digest in held::digests(ledger)? {
+                    self.judge_held(ledger, keys, &digest)?;
+                }
+                ledger.set_fact(READ_WHOLE_AT, &None::<u64>)?;
+                ledger.set_fact(JUDGED_BY, &rules)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Source for Behavry {
+    fn origin(&self) -> &str {
+        self.pinned.tenant()
+    }
+
+    fn rules(&self) -> Vec<&'static str> {
+        let (stamps, logs) = (!self.receipts.tsa_roots.is_empty(), !self.receipts.logs.is_empty());
+        let optional = [(TIMESTAMPS, stamps), (RECEIPTS, logs), (WITNESSING, stamps || logs)];
+        let optional = optional.into_iter().filter_map(|(rule, is_on)| is_on.then_some(rule));
+        [SIGNATURES, KEY_HISTORY, CHAIN, RETENTION, ACTIVITY].into_iter().chain(optional).collect()
+    }
+
+    fn has_tree(&self) -> bool {
+        false
+    }
+
+    fn size(&self, ledger: &Ledger<'_>) -> Result<u64> {
+        held::count(ledger)
+    }
+
+    fn schema(&self) -> &'static str {
+        include_str!("schema.sql")
+    }
+
+    fn poll<'a>(&'a self, poll: &'a Poll<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.read_all(poll))
+    }
+
+    fn describe(&self, ledger: &Ledger<'_>, statement: &mut Statement) -> Result<()> {
+        statement.details = held::describe(ledger)?;
+        statement.details["key_history"] = history::describe(ledger)?.into();
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! A poll of a folder of bundles, for operators who give no access to their recorder.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use onlooker_evidence::sealedrun::{Bundle, Check, RunEntry, Violation};
+use onlooker_tlog::Hash;
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use super::held::{HeldRun, Reading};
+use super::history::{self, SIGNATURES, Taken};
+use super::{SealedRun, WITHHELD, identity};
+use crate::finding::{AVAILABILITY, Fault};
+use crate::ledger::Ledger;
+use crate::poll::Poll;
+
+const MAX_FILES: usize = 500_000;
+
+/// A bundle's file. Its name may say what the run was about, so findings give `id` in its place.
+struct Candidate {
+    path: PathBuf,
+    id: String,
+    hint: String,
+}
+
+/// What came of reading a file.
+enum Read {
+    Done,
+    Unchecked,
+    /// It may fit once others are read, or once it is all there.
+    Later(String),
+}
+
+fn list(folder: &Path) -> Result<Vec<Candidate>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (path, name) = (entry.path(), entry.file_name().into_encoded_bytes());
+        let is_zip = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
+        // Names with a leading dot are uploads in progress, and the side files of macOS.
+        let file = (is_zip && !name.starts_with(b".")).then(|| fs::metadata(&path).ok()).flatten();
+        if let Some(file) = file.filter(fs::Metadata::is_file) {
+            let hint = format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+            found.push(Candidate { path, id: format!("{:.16}", Hash::of(name).to_hex()), hint });
+            ensure!(found.len() <= MAX_FILES, "it has more bundles than the limit of {MAX_FILES}");
+        }
+    }
+    found.sort_by(|one, other| one.path.cmp(&other.path));
+    Ok(found)
+}
+
+impl SealedRun {
+    pub(super) async fn poll_folder(&self, poll: &Poll<'_>, folder: &Path) -> Result<()> {
+        let mut files = list(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+        poll.log_answered();
+        poll.write(|ledger| {
+            let mut readings: HashMap<_, _> = Reading::all(ledger)?.into_iter().collect();
+            files.retain(|file| readings.remove(&file.id).is_none_or(|reading| reading.hint != file.hint));
+            readings.keys().try_for_each(|removed| Reading::forget(ledger, removed))
+        })?;
+
+        // The parts of a run can come in any order, so those that do not fit yet are tried until none more does.
+        let later = loop {
+            let (mut later, tried) = (Vec::new(), files.len());
+            for file in files {
+                match self.read_bundle(poll, &file).await? {
+                    Read::Later(why) => later.push((file, why)),
+                    read => {
+                        let (hint, checked) = (file.hint, matches!(read, Read::Done));
+                        poll.write(|ledger| Reading { hint, checked, poll: 0, whole_at: 0 }.save(ledger, &file.id))?;
+                    }
+                }
+            }
+            if later.len() == tried {
+                break later;
+            }
+            files = later.into_iter().map(|(file, _)| file).collect();
+        };
+        for (Candidate { path, id, .. }, why) in later {
+            tracing::warn!("the bundle {id} is {path:?}: {why:?}");
+            let fault =
+                Fault::new(AVAILABILITY, format!("{WITHHELD}/{id}"), format!("the bundle {id} cannot be taken in"));
+            let fault = fault.with_evidence(json!({ "kind": "unusable_bundle", "bundle": id }));
+            poll.write(|ledger| ledger.lapse(fault, self.availability_window))?;
+        }
+        Ok(())
+    }
+
+    async fn read_bundle(&self, poll: &Poll<'_>, file: &Candidate) -> Result<Read> {
+        let opened = match File::open(&file.path) {
+            Ok(opened) => opened,
+            Err(error) => return Ok(Read::Later(error.to_string())),
+        };
+        let mut bundle = match spawn_blocking(|| Bundle::open(opened)).await? {
+            Ok(bundle) => bundle,
+            Err(violation) => return poll.write(|ledger| refuse(ledger, file, violation)),
+        };
+        let principal = &bundle.manifest.principal_id;
+        if *principal != self.principal {
+            let what = format!("the bundle {}", bundle.manifest.bundle_id);
+            return poll.write(|ledger| identity::report_principal(ledger, &what, principal)).map(|()| Read::Done);
+        }
+        poll.write(|ledger| bundle.delegations.iter().try_for_each(|own| identity::keep(ledger, own).map(drop)))?;
+
+        let (whole_at, mut read) = (bundle.whole_at(), Read::Done);
+        for entry in bundle.manifest.runs.clone() {
+            let (history, run) = (self.history.clone(), entry.clone());
+            let signed;
+            (signed, bundle) = spawn_blocking(move || {
+                (bundle.signed_records(&run).map(|(records, violation)| (history.prepare(records), violation)), bundle)
+            })
+            .await?;
+            let outcome = poll.write(|ledger| {
+                let (offered, violation) = signed.unwrap_or_else(|violation| (Vec::new(), Some(violation)));
+                let mut tip = entry.tip();
+                match self.history.take(ledger, &mut tip, &offered)? {
+                    Taken::All => match violation.or(entry.check_end(&tip).err()) {
+                        Some(violation) => refuse(ledger, file, violation.in_run(&entry.run_id)),
+                        None => judge_length(ledger, &entry, whole_at).map(|()| Read::Done),
+                    },
+                    Taken::Faulty => Ok(Read::Done),
+                    Taken::Detached => Ok(Read::Later(format!("no bundle has run {} up to its start", entry.run_id))),
+                }
+            })?;
+            if !matches!(outcome, Read::Done) {
+                read = outcome;
+            }
+        }
+        Ok(read)
+    }
+}
+
+fn refuse(ledger: &Ledger<'_>, file: &Candidate, violation: Violation) -> Result<Read> {
+    if violation.check == Check::Bundle {
+        return Ok(Read::Later(violation.to_string()));
+    }
+    tracing::warn!("the bundle {} is {:?}", file.id, file.path);
+    if !violation.check.is_fault() {
+        return Ok(Read::Unchecked);
+    } else if violation.run_id.is_some() {
+        history::report(ledger, violation)?;
+    } else {
+        let fault = history::fault(SIGNATURES, &violation);
+        let (key, detail) = (format!("bundle/{}", file.id), format!("the bundle {}: {violation}", file.id));
+        ledger.conflict(Fault { key, detail, ..fault })?;
+    }
+    Ok(Read::Done)
+}
+
+/// A bundle that is shorter than what we hold may just be older.
+fn judge_length(ledger: &Ledger<'_>, entry: &RunEntry, whole_at: Timestamp) -> Result<()> {
+    let Some(held) = HeldRun::find(ledger, &entry.run_id)? else { return Ok(()) };
+    if held.last_seq == entry.last_seq {
+        let whole_ms = held.whole_ms.max(Some(whole_at.as_millisecond()));
+        ledger.execute("UPDATE runs SET whole_ms = ? WHERE id = ?", (whole_ms, held.id))?;
+    } else if let Some(missing) = held.record_at(ledger, entry.last_seq + 1)?.filter(|next| next.occurred_at < whole_at)
+    {
+        history::report_cut_bundle(ledger, &missing)?;
+    }
+    Ok(())
+}

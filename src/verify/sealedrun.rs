@@ -1,0 +1,51 @@
+//! `onlooker verify` on a SealedRun bundle.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use onlooker_evidence::monitored::{Opinions, open_pinned};
+use onlooker_evidence::sealedrun::{self, Runs, Trust};
+use onlooker_evidence::statement::{self, Statement};
+use onlooker_evidence::trust::{self, MonitorPin};
+use onlooker_evidence::verdict::Verdict;
+use onlooker_host::files;
+
+use super::monitors::{Monitors, unusable};
+use super::published::Published;
+
+pub fn is_bundle(path: &Path) -> bool {
+    path.is_file() && File::open(path).is_ok_and(sealedrun::is_bundle)
+}
+
+pub fn judge(path: &Path, trust: &Path, required_runs: &[String], monitors: Monitors<'_>) -> Result<Verdict> {
+    let trust = match read_trust(trust) {
+        Ok(trust) => trust,
+        Err(error) => return Ok(Verdict::unusable("trust config", format!("{error:#}"))),
+    };
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (examined, runs) = sealedrun::examine(file, &trust, required_runs);
+    monitors.conclude_with(examined, |source, now, opinions| {
+        if let Some(Err(error)) = runs.as_ref().map(|runs| ask(source, runs, &trust.monitors, now, opinions)) {
+            opinions.ignore(&source, format_args!("{error:#}"));
+        }
+    })
+}
+
+fn read_trust(path: &Path) -> Result<Trust> {
+    let trust = Trust::parse(&files::read(path, trust::MAX_BYTES as u64)?);
+    let trust = trust.with_context(|| format!("{}, for a SealedRun bundle", path.display()))?;
+    ensure!(!trust.principals.is_empty(), "{}: `principals` is missing or empty", path.display());
+    Ok(trust)
+}
+
+/// For this kind, `report.json` is a statement too, but `statement.json` is never the older of the two.
+fn ask(source: &mut Published, runs: &Runs, pins: &[MonitorPin], now: u64, opinions: &mut Opinions) -> Result<()> {
+    let document = source.named_document().unwrap_or_else(|| {
+        source.document(statement::FILE_NAME).or_else(|_| source.document(onlooker_evidence::report::FILE_NAME))
+    })?;
+    source.keep(statement::FILE_NAME, &document);
+    let (pin, statement) = open_pinned(pins, |key| Statement::open(&document, key)).map_err(unusable)?;
+    runs.judge(pin, &statement, now, opinions);
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! SealedRun and Behavry through the binary: on evidence that the tests sign, on fixtures, and on a real recorder.
+
+#![cfg(test)]
+
+mod behavry;
+mod sealedrun;
+#[path = "../support/mod.rs"]
+mod support;
+mod watch;
+mod witnesses;

@@ -1,0 +1,111 @@
+//! A monitor's folder with its flags, and what the monitor wrote there.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use onlooker_evidence::statement::{Finding, Standing, Statement};
+use onlooker_host::http::Request;
+use onlooker_tlog::VerifierKey;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{Finished, onlooker, run};
+
+pub const TOKEN: &str = "secret-token";
+
+pub struct Watch {
+    dir: TempDir,
+    flags: Vec<String>,
+}
+
+impl Watch {
+    pub fn new(kind: &str, log: &str) -> Self {
+        Self { dir: TempDir::new().unwrap(), flags: ["--kind", kind, "--log", log].map(String::from).into() }
+    }
+
+    /// Sets a flag, in place of its earlier value.
+    pub fn with(mut self, flag: &str, value: impl AsRef<OsStr>) -> Self {
+        self.flags.retain(|earlier| !earlier.starts_with(&format!("{flag}=")));
+        self.flags.push(format!("{flag}={}", value.as_ref().display()));
+        self
+    }
+
+    pub fn with_file(self, flag: &str, content: impl ToString) -> Self {
+        let path = self.write(flag.trim_start_matches('-'), content.to_string());
+        self.with(flag, path)
+    }
+
+    /// A file beside the monitor's folder.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.dir.path().join(name);
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.dir.path().join("state")
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = onlooker(["monitor", "--state"]);
+        command.arg(self.state()).args(&self.flags).env("SEALEDRUN_API_TOKEN", TOKEN).env("BEHAVRY_TOKEN", TOKEN);
+        command
+    }
+
+    pub fn poll(&self) -> Finished {
+        let finished = run(self.command().arg("--once"));
+        assert!(!finished.stderr.contains(TOKEN));
+        finished
+    }
+
+    /// Polls, and expects the exit code and just these kinds of finding.
+    #[track_caller]
+    pub fn expect(&self, code: i32, kinds: &[&str]) -> Vec<Finding> {
+        self.poll().expect_code(code);
+        let mut findings = self.report().findings;
+        findings.sort_by(|one, other| kind(one).cmp(kind(other)));
+        assert_eq!(findings.iter().map(kind).collect::<Vec<_>>(), kinds, "{findings:#?}");
+        assert_eq!(findings.iter().any(|finding| finding.standing == Standing::Conflict), code == 1);
+        findings
+    }
+
+    pub fn vkey(&self) -> VerifierKey {
+        fs::read_to_string(self.state().join("monitor.vkey")).unwrap().parse().unwrap()
+    }
+
+    pub fn report(&self) -> Statement {
+        Statement::open(&fs::read(self.state().join("report.json")).unwrap(), &self.vkey()).unwrap()
+    }
+
+    /// Expects a poll that names `cause`, and that leaves no report.
+    #[track_caller]
+    pub fn expect_refusal(&self, cause: &str) {
+        self.poll().expect_error(cause);
+        assert!(!self.state().join("report.json").exists());
+    }
+
+    pub fn acknowledge(&self, finding: &Finding) -> Finished {
+        run(onlooker(["monitor", "acknowledge", &finding.id, "--reason", "known", "--state"]).arg(self.state()))
+    }
+}
+
+pub fn kind(finding: &Finding) -> &str {
+    finding.evidence["kind"].as_str().unwrap_or(&finding.rule)
+}
+
+pub fn read_json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+pub fn query(request: &Request, name: &str) -> Option<String> {
+    let mut pairs = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    pairs.find(|(own, _)| own == name).map(|(_, value)| value.into())
+}
+
+/// Both products' servers want the token, and we send them nothing but GET.
+pub fn is_allowed(request: &Request) -> bool {
+    let bearer = format!("Bearer {TOKEN}");
+    request.method() == "GET" && request.headers().get("authorization").is_some_and(|given| *given == bearer)
+}
