@@ -15,6 +15,7 @@ const BATCH_BYTES: usize = 512 << 10;
 /// Escapes can make a 1 MiB record a line of 3 MiB.
 const MAX_LINE_BYTES: usize = 6 << 20;
 const MAX_KEPT_BYTES: usize = 4 << 20;
+const MAX_BYTES_AHEAD: usize = 512 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Framing {
@@ -87,26 +88,37 @@ impl<T> Bundle<T> {
     }
 }
 
-/// The entries of `tile` but for the first `skip`.
-pub(super) async fn fetch<F: Format>(remote: Remote, format: Arc<F>, tile: Tile, skip: usize) -> Bundle<F::Item> {
+/// What to take of a bundle.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub tile: Tile,
+    /// How many of its entries have been read.
+    pub skip: usize,
+    /// Many bundles wait their turn at once, so such a one stops short of a long entry, and keeps less.
+    pub is_ahead: bool,
+}
+
+/// It may stop short with no problem, and then the rest is fetched anew.
+pub(super) async fn fetch<F: Format>(remote: Remote, format: Arc<F>, wanted: Wanted) -> Bundle<F::Item> {
     let (remote, format) = (&remote, &format);
-    let attempt = |served: Tile| with_retries(move || download(remote, format, served, skip, tile.width.into()));
-    or_full(tile, attempt).await.unwrap_or_else(|problem| Bundle::new(Vec::new(), Some(problem)))
+    let attempt = |served: Tile| with_retries(move || download(remote, format, served, wanted));
+    or_full(wanted.tile, attempt).await.unwrap_or_else(|problem| Bundle::new(Vec::new(), Some(problem)))
 }
 
 async fn download<F: Format>(
     remote: &Remote,
     format: &Arc<F>,
     served: Tile,
-    skip: usize,
-    width: usize,
+    Wanted { tile, skip, is_ahead }: Wanted,
 ) -> Result<Bundle<F::Item>, Unreadable> {
+    let width = tile.width.into();
     let path = if F::FRAMING == Framing::Hashes { served.path() } else { served.entries_path() };
     let failed = |error| Unreadable::Fetch { path: path.clone(), error };
     let mut connection = remote.connection().await;
     let limit = usize::from(served.width) * F::FRAMING.max_entry_bytes();
     let mut body = Some(remote.client.stream(&remote.url(&path), limit).await.map_err(failed)?);
-    let mut decoder = Decoder { buffer: Vec::new(), seen: 0, skip, width, entries: Vec::new(), problem: None };
+    let mut decoder =
+        Decoder { buffer: Vec::new(), seen: 0, skip, width, is_ahead, entries: Vec::new(), problem: None };
     let mut decode_at = BATCH_BYTES;
     while let Some(download) = &mut body {
         match download.chunk().await.map_err(failed)? {
@@ -133,6 +145,7 @@ struct Decoder<T> {
     seen: usize,
     skip: usize,
     width: usize,
+    is_ahead: bool,
     entries: Vec<Entry<T>>,
     problem: Option<String>,
 }
@@ -163,10 +176,13 @@ impl<T: Send + 'static> Decoder<T> {
         self.entries.extend(entries);
         let too_long = self.seen < self.width && rest.len() > max;
         self.problem = problem.or_else(|| too_long.then(|| format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)));
-        let mut kept = 0;
+        if self.is_ahead && rest.len() > MAX_BYTES_AHEAD {
+            self.seen = self.width;
+        }
+        let (mut kept, room) = (0, if self.is_ahead { MAX_BYTES_AHEAD } else { MAX_KEPT_BYTES });
         if let Some(last) = self.entries.iter().position(|entry| {
             kept += entry.kept_bytes;
-            kept > MAX_KEPT_BYTES
+            kept > room
         }) {
             // The next request starts from the entry after these.
             self.entries.truncate(last + 1);

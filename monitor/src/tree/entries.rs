@@ -9,7 +9,7 @@ use onlooker_tlog::tile::{ProvedTiles, Tile, WIDTH};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::bundle::{self, Bundle, Format};
+use super::bundle::{self, Bundle, Format, Wanted};
 use super::{Stop, Tree, Unreadable, View};
 use crate::ledger::Ledger;
 use crate::poll::Poll;
@@ -56,7 +56,11 @@ impl Tree {
             return Ok(());
         }
         let mut frontier = poll.write(|ledger| stored.frontier(ledger))?;
-        let (mut under_way, mut requested) = (VecDeque::new(), stored.read);
+        let (mut under_way, mut requested, format) = (VecDeque::new(), stored.read, reader.format());
+        let start = |tile, first: u64, is_ahead| {
+            let wanted = Wanted { tile, skip: (first % WIDTH) as usize, is_ahead };
+            AbortOnDropHandle::new(tokio::spawn(bundle::fetch(self.remote.clone(), Arc::clone(&format), wanted)))
+        };
         while stored.read < size {
             while let Some(tile) = Tile::in_tree(0, requested / WIDTH, size).filter(|_| requested < size) {
                 let permit = READ_AHEAD.try_acquire().ok();
@@ -65,8 +69,7 @@ impl Tree {
                 {
                     break;
                 }
-                let download = bundle::fetch(self.remote.clone(), reader.format(), tile, (requested % WIDTH) as usize);
-                under_way.push_back((tile, AbortOnDropHandle::new(tokio::spawn(download)), permit));
+                under_way.push_back((tile, start(tile, requested, !under_way.is_empty()), permit));
                 requested = tile.span().end;
             }
             let (tile, download, _permit) = under_way.pop_front().context("no bundle is under way")?;
@@ -87,8 +90,7 @@ impl Tree {
             }
             if stored.read < tile.span().end {
                 // The bundle held more than we keep at once.
-                under_way.clear();
-                requested = stored.read;
+                under_way.push_front((tile, start(tile, stored.read, false), None));
             }
             tiles.forget_before(stored.read);
         }
