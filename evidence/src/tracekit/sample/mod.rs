@@ -190,8 +190,7 @@ impl Log {
             self.registries.extend(registry.map(|registry| (tenant.into(), registry)));
         }
         if let Some(registry) = self.registries.get_mut(tenant) {
-            let length = u16::try_from(leaf.len()).unwrap_or(u16::MAX);
-            registry.push(leaf, [&length.to_be_bytes(), leaf].concat());
+            registry.add_entry(leaf);
         }
     }
 

@@ -19,7 +19,7 @@ pub struct Tree {
 
 impl Tree {
     /// All trees of a log share one key, under each one's origin.
-    pub(super) fn new(log_origin: &str, origin: &str) -> Result<Self, KeyError> {
+    pub fn new(log_origin: &str, origin: &str) -> Result<Self, KeyError> {
         let signer = Signer::new(origin, &Hash::of_parts(&[b"sample log key ", log_origin.as_bytes()]).0)?;
         Ok(Self { signer, hashes: merkle::Tree::default(), entries: Vec::new(), cosignatures: String::new() })
     }
@@ -28,6 +28,12 @@ impl Tree {
         self.hashes.push(leaf_data);
         self.entries.push(entry);
         self.cosignatures.clear();
+    }
+
+    /// Adds an entry as a registry, or any other tlog-tiles log, holds it.
+    pub fn add_entry(&mut self, entry: &[u8]) {
+        let length = u16::try_from(entry.len()).unwrap_or(u16::MAX);
+        self.push(entry, [&length.to_be_bytes(), entry].concat());
     }
 
     pub(super) fn pop(&mut self) -> Option<Vec<u8>> {
@@ -61,7 +67,8 @@ impl Tree {
         Some(format!("old {old_size}\n{proof}\n{}", self.signer.sign_note(&self.text())))
     }
 
-    fn get(&self, path: &str) -> Option<Vec<u8>> {
+    /// The body for `path`, which has no first slash.
+    pub fn get(&self, path: &str) -> Option<Vec<u8>> {
         if path == "checkpoint" {
             return Some(self.note().into());
         }

@@ -1,0 +1,109 @@
+//! `checkpoint consistency`, on what the log itself serves.
+
+use onlooker_evidence::statement::Standing::{Conflict, Warning};
+use onlooker_host::time::now;
+use onlooker_tlog::Signer;
+
+use crate::harness::*;
+use crate::server::Answer;
+use crate::support::{onlooker, run};
+
+#[test]
+fn a_fork_at_any_size_is_proof_that_anyone_can_check() {
+    let common = sample_log();
+    let log = grown(&common, 300);
+    for records in [5, 300, 600] {
+        let (watch, mut fork) = (Watch::started(&log, &[]), forked(&common, records));
+        fork.registries = log.registries.clone();
+        watch.see(&fork, 1);
+        assert!(watch.finding(CONSISTENCY, Conflict).proof);
+        watch.vouches_for(&log.records);
+        let report = watch.state.join("report.json");
+        let checked = run(onlooker(["check-fork", "--log-key", &log.vkey().to_string()]).arg(report));
+        assert!(checked.stdout.contains(ORIGIN) && checked.code != Some(2), "{checked:?}");
+    }
+}
+
+#[test]
+fn a_log_restored_from_a_backup_forks_when_it_grows_again_and_stays_reported() {
+    let backup = sample_log();
+    let log = grown(&backup, 20);
+    let watch = Watch::started(&log, &[]);
+    watch.see(&backup, 2);
+    assert!(watch.rules(Conflict).is_empty());
+
+    // The record log and the tenant's registry, once each.
+    for records in [30, 40] {
+        watch.see(&forked(&backup, records), 1);
+        assert_eq!(watch.rules(Conflict), [CONSISTENCY; 2]);
+    }
+    watch.host.answer(|_| Answer::status(404));
+    watch.poll(1);
+    let later = grown(&log, 5);
+    watch.see(&later, 1);
+    watch.vouches_for(&later.records);
+    assert_eq!(watch.rules(Conflict), [CONSISTENCY; 2]);
+}
+
+#[test]
+fn a_fork_needs_no_entries() {
+    let watch = Watch::of_tiles(&plain_log("first", 10), &[]);
+    watch.poll(0);
+    watch.host.withhold(&plain_log("second", 700), "tile/entries", 404);
+    watch.poll(1);
+    watch.finding(CONSISTENCY, Conflict);
+}
+
+#[test]
+fn a_note_whose_tiles_were_kept_back_is_a_fork_once_the_log_passes_it() {
+    let watch = Watch::of_tiles(&plain_log("first", 10), &[]);
+    watch.poll(0);
+    watch.host.withhold(&plain_log("second", 20), "tile/", 404);
+    watch.poll(2);
+    watch.see(&plain_log("first", 10), 0);
+    assert!(watch.finding(AVAILABILITY, Warning).detail.contains("size 20"));
+    watch.see(&plain_log("first", 30), 1);
+    watch.finding(CONSISTENCY, Conflict);
+}
+
+#[test]
+fn other_extension_lines_are_no_fork() {
+    let tree = plain_log("first", 10);
+    let watch = Watch::of_tiles(&tree, &NO_WINDOWS);
+    for extension in ["", "Timestamp: 1\n", "Timestamp: 2\n"] {
+        let note = tree.signer.sign_note(&(tree.text() + extension));
+        watch.host.serve_but(&tree, move |path| (path == "checkpoint").then(|| Answer::body(note.clone())));
+        watch.poll(0);
+        watch.has_no_finding();
+    }
+}
+
+#[test]
+fn a_note_that_does_not_open_is_never_a_conflict() {
+    let common = sample_log();
+    let (log, fork) = (grown(&common, 3), forked(&common, 3));
+    let watch = Watch::started(&log, &NO_WINDOWS);
+    let stranger = Signer::new(ORIGIN, &[9; 32]).unwrap();
+    let (text, genuine) = (fork.records.text(), fork.records.note());
+    let of_a_registry = fork.registries[ACME].note();
+    for note in [stranger.sign_note(&text), genuine.replace("\n13\n", "\n12\n"), of_a_registry, ACME.into()] {
+        watch.host.serve_but(&fork, move |path| (path == "checkpoint").then(|| Answer::body(note.clone())));
+        watch.poll(2);
+        watch.has_no_finding();
+    }
+}
+
+#[test]
+fn a_log_cannot_spoil_the_evidence_by_padding_its_note() {
+    let (mut tree, cosigner) = (plain_log("first", 10), witness("a"));
+    let mut watch = Watch::of_tiles(&tree, &[]);
+    watch.policy(&format!("witness a {}\nquorum a\n", cosigner.cosignature_vkey()));
+    tree.cosign(&cosigner, now());
+    watch.see(&tree, 0);
+    tree.cosignatures.clear();
+    (0..99).for_each(|index| tree.cosign(&witness(&index.to_string()), 1));
+    watch.see(&tree, 0);
+    assert!(watch.statement().trees[0].note.as_ref().unwrap().contains(cosigner.vkey().name()));
+    watch.see(&plain_log("second", 10), 1);
+    assert!(watch.finding(CONSISTENCY, Conflict).fork.is_some());
+}

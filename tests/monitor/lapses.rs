@@ -1,0 +1,190 @@
+//! Data that cannot be read: no clean report, a warning, and a conflict only if it lasts.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use onlooker_evidence::statement::Standing::{Acknowledged, Conflict, Warning};
+use onlooker_host::time::now;
+
+use crate::harness::*;
+use crate::server::{Answer, Host};
+
+#[test]
+fn an_older_checkpoint_or_a_damaged_tile_served_once_is_no_conflict() {
+    let old = sample_log();
+    let mut log = grown(&old, 10);
+    let watch = Watch::started(&log, &NO_WINDOWS);
+    watch.see(&old, 2);
+    watch.see(&log, 0);
+    for damaged in ["tile/0/", "tile/entries/", "registry/", "logs/v0"] {
+        grow(&mut log, 3);
+        let served = log.clone();
+        watch.host.serve_but(&log, move |path| {
+            let mut body = served.get(path).filter(|_| path.starts_with(damaged))?;
+            body.iter_mut().skip(4).step_by(30).for_each(|byte| *byte ^= 1);
+            Some(Answer::body(body))
+        });
+        watch.poll(2);
+        watch.see(&log, 0);
+        watch.has_no_finding();
+    }
+}
+
+#[test]
+fn a_bit_flipped_for_good_is_a_warning_then_a_conflict_and_nothing_past_it_is_vouched_for() {
+    for (field, rule) in [("sample-tool", "log chain"), ("\"hash\":\"sha256:", AVAILABILITY)] {
+        let mut log = grown(&sample_log(), 600);
+        let line = &mut log.records.entries[300];
+        let at = str::from_utf8(line).unwrap().find(field).unwrap() + field.len() - 2;
+        line[at] ^= 1;
+        let watch = Watch::of(&log, &NO_WINDOWS);
+        watch.poll(2);
+        let warning = watch.finding(rule, Warning);
+        // A newer note does not restart the clock.
+        watch.see(&grown(&log, 3), 1);
+        let conflict = watch.finding(rule, Conflict);
+        assert_eq!((conflict.id, conflict.first_seen), (warning.id, warning.first_seen));
+        assert_eq!(watch.report().checked_size, 300);
+    }
+}
+
+#[test]
+fn whatever_is_withheld_becomes_a_conflict() {
+    let old = sample_log();
+    let log = grown(&old, 5);
+    for prefix in ["tile/0", "tile/entries", "logs/v0", &registry_path(&log, ACME)] {
+        let watch = Watch::started(&old, &NO_WINDOWS);
+        watch.host.withhold(&log, prefix, 404);
+        watch.poll(2);
+        watch.poll(1);
+        assert!(!watch.finding(AVAILABILITY, Conflict).proof);
+    }
+}
+
+#[test]
+fn a_warning_says_when_it_will_be_a_conflict() {
+    let log = sample_log();
+    let (watch, started) = (Watch::started(&log, &[]), now());
+    watch.host.withhold(&grown(&log, 5), "tile/entries", 403);
+    watch.poll(2);
+    watch.poll(2);
+    let due = watch.finding(AVAILABILITY, Warning).conflict_at.unwrap() - 24 * 3600;
+    assert!((started..=now() + 1).contains(&due));
+}
+
+#[test]
+fn a_log_that_is_down_gives_no_report_and_no_finding() {
+    let watch = Watch::new(sample_log().vkey(), &NO_WINDOWS);
+    for status in [404, 503, 401] {
+        watch.host.answer(move |_| Answer::with(&format!("{status} No"), ACME));
+        assert!(watch.poll(2).stderr.contains(&status.to_string()));
+        watch.has_no_finding();
+    }
+    assert!(!watch.state.join("report.json").exists() && watch.statement().checked_at.is_none());
+}
+
+#[test]
+fn a_signer_that_serves_no_records_is_told_how_to() {
+    let mut log = sample_log();
+    log.serves_records = false;
+    let watch = Watch::of(&log, &NO_WINDOWS);
+    for _ in 0..3 {
+        watch.poll(2).expect_error("metrics.serve_records");
+    }
+    watch.has_no_finding();
+}
+
+#[test]
+fn replies_may_be_gzipped_and_a_partial_tile_may_be_gone() {
+    let old = sample_log();
+    let log = grown(&old, 300);
+    let (watch, served) = (Watch::of(&old, &[]), log.clone());
+    watch.host.answer(move |path| match old.get(path).filter(|_| !path.starts_with("tile/")) {
+        Some(body) => Answer::gzipped(&body),
+        None if path.ends_with("000") => Answer::gzipped(&served.get(path).unwrap()),
+        None => Answer::status(404),
+    });
+    watch.poll(0);
+    assert_eq!(watch.report().checked_size, 10);
+    watch.see(&log, 0);
+    watch.vouches_for(&log.records);
+}
+
+#[test]
+fn a_connection_that_breaks_once_is_tried_again() {
+    let (log, has_broken) = (sample_log(), AtomicBool::new(false));
+    let watch = Watch::of(&log, &[]);
+    watch.host.serve_but(&log, move |path| {
+        let breaks = path.starts_with("tile/entries") && !has_broken.swap(true, Ordering::Relaxed);
+        breaks.then(|| Answer::streamed("200 OK\r\nContent-Length: 1000", |_| Ok(())))
+    });
+    watch.poll(0);
+}
+
+#[test]
+fn retry_after_is_honoured_and_the_monitor_catches_up() {
+    let (log, pause) = (sample_log(), Duration::from_secs(3));
+    let (watch, asked) = (Watch::of(&log, &[]), std::sync::OnceLock::<Instant>::new());
+    watch.host.serve_but(&log, move |_| {
+        let is_early = asked.get_or_init(Instant::now).elapsed() < pause;
+        is_early.then(|| Answer::with("429 Too Many Requests\r\nRetry-After: 3", ""))
+    });
+    let _monitor = watch.spawn();
+    let status = watch.wait_until("a finished poll", |status| status.polls.finished > 0);
+    assert_eq!(status.polls.unfinished, 1);
+    assert_eq!(watch.host.requests()[2].path, "tile/0/000.p/10");
+}
+
+#[test]
+fn an_acknowledgement_covers_one_spell_of_a_problem() {
+    let log = sample_log();
+    let watch = Watch::started(&log, &NO_WINDOWS);
+    watch.host.withhold(&log, "logs/v0", 404);
+    watch.poll(2);
+    watch.poll(1);
+    watch.acknowledge(&watch.finding(AVAILABILITY, Conflict));
+    watch.poll(2);
+    watch.finding(AVAILABILITY, Acknowledged);
+    watch.see(&log, 0);
+
+    watch.host.withhold(&log, "logs/v0", 404);
+    watch.poll(2);
+    assert_eq!(watch.rules(Warning), [AVAILABILITY]);
+    watch.poll(1);
+    assert_eq!(watch.statement().findings.len(), 2);
+}
+
+#[test]
+fn the_token_goes_to_the_log_alone_and_is_never_written_down() {
+    let (log, others) = (sample_log(), Host::new());
+    let mut watch =
+        Watch::of(&log, &["--heartbeat-url", &others.url, "--alert-webhook", &format!("{}/hunter2", others.url)]);
+    let located = format!("{}@{}", witness("a").cosignature_vkey(), others.url);
+    watch.add(&["--token-file", &watch.write("token", "hunter2\r\n"), "--feed", &located]);
+    watch.log_url += "/?key=hunter2";
+    let served = log.clone();
+    watch.host.answer(move |path| match served.get(path.trim_end_matches("?key=hunter2")) {
+        Some(body) if path != "logs/v0?key=hunter2" => Answer::body(body),
+        _ => Answer::with("403 Forbidden", "hunter2"),
+    });
+    assert!(!watch.poll(2).stderr.contains("hunter2"));
+    visit(&watch.state, &mut |path| assert!(!String::from_utf8_lossy(&fs::read(path).unwrap()).contains("hunter2")));
+    assert!(watch.host.requests().iter().all(|request| request.head.contains("Bearer hunter2")));
+    assert!(others.requests().len() >= 4 && others.requests().iter().all(|request| !request.head.contains("Bearer")));
+    assert!(!watch.finding(AVAILABILITY, Warning).detail.contains("127.0.0.1"));
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn the_time_of_an_outage_does_not_count_toward_a_window() {
+    let old = sample_log();
+    let (mut watch, log) = (Watch::started(&old, &[]), grown(&old, 5));
+    for (ahead, withheld, code) in
+        [("+0", "tile/", 2), ("+1h", "", 2), ("+50h", "tile/", 2), ("+72h", "tile/", 2), ("+74h", "tile/", 1)]
+    {
+        watch.clock_ahead = Some(ahead);
+        watch.host.withhold(&log, withheld, 404);
+        watch.poll(code);
+    }
+}

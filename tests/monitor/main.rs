@@ -1,0 +1,21 @@
+//! The monitor, as logs, witnesses and operators meet it.
+
+#![cfg(test)]
+
+mod alerts;
+mod crashes;
+mod forks;
+mod harness;
+mod hostile;
+mod lapses;
+mod leaves;
+mod opinions;
+mod orders;
+mod records;
+mod server;
+mod store;
+#[path = "../support/mod.rs"]
+mod support;
+mod tiles;
+mod without_records;
+mod witnessing;
