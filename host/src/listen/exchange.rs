@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ::http::{HeaderMap, Uri, Version};
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Incoming};
 use ipnet::IpNet;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -15,6 +15,9 @@ use super::occupancy::{Charge, Seat};
 use crate::http::{self, Bytes, Handler, Method, Peer, Request, Response, StatusCode, header};
 
 const BODY_TIME_LIMIT: Duration = Duration::from_secs(30);
+/// How much of a refused body is read and dropped, after the refusal is sent.
+const LINGER_TIME: Duration = Duration::from_secs(2);
+const LINGER_BYTES: usize = 16 << 20;
 /// About what a request costs besides its headers and body.
 const REQUEST_OVERHEAD: usize = 8 << 10;
 /// A body up to this size, which any honest checkpoint fits, is never refused for want of room.
@@ -93,7 +96,7 @@ impl<H: Handler> Exchange<H> {
     }
 
     async fn respond(&self, request: ::http::Request<Incoming>) -> Response {
-        let (mut head, body) = request.into_parts();
+        let (mut head, mut body) = request.into_parts();
         if !self.routing.prefix.is_empty() {
             let Some(inner) = self.routing.strip_prefix(&head.uri) else { return self.routing.outside(&head.uri) };
             head.uri = inner;
@@ -101,9 +104,14 @@ impl<H: Handler> Exchange<H> {
         let mut charge = Charge::new(self.seat.clone());
         let headers: usize = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 100).sum();
         charge.add(REQUEST_OVERHEAD + headers + head.uri.path_and_query().map_or(0, |path| path.as_str().len()));
-        let body = match tokio::time::timeout(BODY_TIME_LIMIT, read_body(body, H::MAX_BODY, &mut charge)).await {
+        let body = match tokio::time::timeout(BODY_TIME_LIMIT, read_body(&mut body, H::MAX_BODY, &mut charge)).await {
             Ok(Ok(body)) => body,
-            Ok(Err((status, cause))) => return http::text(status, cause),
+            Ok(Err((status, cause))) => {
+                if head.version < Version::HTTP_2 {
+                    tokio::spawn(tokio::time::timeout(LINGER_TIME, discard(body)));
+                }
+                return http::text(status, cause);
+            }
             Err(_) => return http::text(StatusCode::REQUEST_TIMEOUT, "the body took more than 30 seconds\n"),
         };
         head.extensions.insert(Peer(self.routing.client(self.peer, &head.headers)));
@@ -112,7 +120,7 @@ impl<H: Handler> Exchange<H> {
     }
 }
 
-async fn read_body(mut body: Incoming, limit: usize, charge: &mut Charge) -> Result<Bytes, (StatusCode, String)> {
+async fn read_body(body: &mut Incoming, limit: usize, charge: &mut Charge) -> Result<Bytes, (StatusCode, String)> {
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {limit} bytes\n"));
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
@@ -134,6 +142,12 @@ async fn read_body(mut body: Incoming, limit: usize, charge: &mut Charge) -> Res
         }
     }
     Ok(whole.into())
+}
+
+/// Closing on a proxy that is still sending would lose it our answer, and make it count this server as down.
+async fn discard(body: Incoming) {
+    let mut rest = Limited::new(body, LINGER_BYTES);
+    while let Some(Ok(_)) = rest.frame().await {}
 }
 
 /// A reply that counts against its connection until the client has taken it.
