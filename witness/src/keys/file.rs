@@ -56,7 +56,8 @@ fn parse(bytes: &[u8], name: &str) -> Result<Key> {
     }
     let text = str::from_utf8(bytes).ok().context("it is not UTF-8 text, PKCS#8 in DER, or a 32-byte seed")?;
     let text = text.trim_start_matches('\u{feff}').trim();
-    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    let lines: Vec<_> =
+        text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     let begins = |line: &&str| line.starts_with("-----BEGIN ") || line.starts_with(NOTE_PREFIX);
     ensure!(
         lines.iter().copied().filter(begins).count() <= 1,
