@@ -81,3 +81,14 @@ fn a_pinned_history_with_one_bad_statement_is_refused_whole() {
     }
     watch.with_file("--trust", deployment.history(&[])).with("--tenant", "other").expect_refusal("another tenant's");
 }
+
+#[test]
+fn a_long_compromise_does_not_stop_the_reading() {
+    let [deployment, second, first] = keys();
+    let heads = second.extend(&first.extend(&deployment.extend(&[], 1), 1100), 1);
+    let (_feed, watch) = Feed::watched(&deployment, &heads);
+    let statements = [deployment.hand_over(&first, 2, None), first.hand_over(&second, 1102, Some((&deployment, 2)))];
+    let watch = watch.with_file("--key-history", deployment.history(&statements));
+    watch.poll().expect_code(1);
+    assert!(watch.report().checked_at.is_some() && watch.report().details["head_count"] == 2);
+}

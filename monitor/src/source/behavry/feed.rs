@@ -23,7 +23,7 @@ const MAX_HEADS_PER_PAGE: usize = 10_000;
 const MAX_PAGE_BYTES: usize = 16 << 20;
 /// A century of hourly heads.
 const MAX_HEADS: u64 = 1_000_000;
-/// Heads in one walk that do not verify, or that it has met before.
+/// Heads in one walk that no known key signed, or that it has met before.
 const MAX_USELESS: usize = 1000;
 
 /// The feed gives the heads that start after this.
@@ -99,12 +99,14 @@ impl Behavry {
                 served.insert(digest);
             }
 
+            // A key can be declared compromised for months back, and its heads stay in the feed.
+            met.extend(judged.iter().filter_map(Judged::signed_but_refused));
             walked += heads.len();
             if walked - met.len() > MAX_USELESS {
                 return Err(
                     wrong(format_args!("has more than {MAX_USELESS} heads that repeat or do not verify")).into()
                 );
-            } else if count > MAX_HEADS {
+            } else if count.max(met.len() as u64) > MAX_HEADS {
                 return Err(wrong(format_args!("has more heads than the limit of {MAX_HEADS}")).into());
             }
             cursor.after(page, *last)?;

@@ -76,6 +76,15 @@ impl Judged<'_> {
         self.verdict.as_ref().ok().map(|checked| checked.head.link.digest)
     }
 
+    /// The digest of a head that a known key signed, but should not have.
+    pub fn signed_but_refused(&self) -> Option<Hash> {
+        use Rejection::{CompromisedKey, KeyWindow, WrongTenant};
+        match &self.verdict {
+            Err(Rejected { why: CompromisedKey | KeyWindow | WrongTenant, name: Some((_, digest)) }) => Some(*digest),
+            _ => None,
+        }
+    }
+
     /// Takes a head that the feed served.
     pub fn take(&self, ledger: &Ledger<'_>) -> Result<()> {
         self.report(ledger)?;
