@@ -11,9 +11,10 @@ use onlooker_tlog::VerifierKey;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Finished, onlooker, run};
+use crate::support::{Finished, onlooker, repository, run};
 
 pub const TOKEN: &str = "secret-token";
+const TOKENS: [(&str, &str); 2] = [("SEALEDRUN_API_TOKEN", TOKEN), ("BEHAVRY_TOKEN", TOKEN)];
 
 pub struct Watch {
     dir: TempDir,
@@ -50,7 +51,7 @@ impl Watch {
 
     pub fn command(&self) -> Command {
         let mut command = onlooker(["monitor", "--state"]);
-        command.arg(self.state()).args(&self.flags).env("SEALEDRUN_API_TOKEN", TOKEN).env("BEHAVRY_TOKEN", TOKEN);
+        command.arg(self.state()).args(&self.flags).envs(TOKENS);
         command
     }
 
@@ -86,8 +87,60 @@ impl Watch {
         assert!(!self.state().join("report.json").exists());
     }
 
+    /// This monitor with the store `name` of `fixtures/`. With `WRITE_FIXTURE` set, it first polls and writes that.
+    /// That is for a new format version: keep the older folders.
+    pub fn with_stored(self, name: &str) -> Self {
+        let fixture = repository("tests/kinds/fixtures").join(name);
+        let copy = |from: &Path, to: &Path| {
+            fs::create_dir_all(to).unwrap();
+            for name in ["monitor.db", "monitor.db.mark"] {
+                fs::copy(from.join(name), to.join(name)).unwrap();
+            }
+        };
+        let key = self.write("key", [1; 32]);
+        let watch = self.with("--key", key);
+        if std::env::var_os("WRITE_FIXTURE").is_some() {
+            let today = format!("--first-use={}", jiff::Timestamp::now().strftime("%F"));
+            run(watch.command().args(["--once", &today])).expect_code(0);
+            copy(&watch.state(), &fixture);
+        }
+        copy(&fixture, &watch.state());
+        watch
+    }
+
     pub fn acknowledge(&self, finding: &Finding) -> Finished {
         run(onlooker(["monitor", "acknowledge", &finding.id, "--reason", "known", "--state"]).arg(self.state()))
+    }
+}
+
+/// A page of the manual, and a folder to run its commands in.
+pub struct Guide {
+    pub text: String,
+    dir: TempDir,
+}
+
+impl Guide {
+    pub fn open(page: &str) -> Self {
+        Self { text: fs::read_to_string(repository(page)).unwrap().replace("\\\n", ""), dir: TempDir::new().unwrap() }
+    }
+
+    pub fn fill(&mut self, placeholder: &str, value: &str) -> &mut Self {
+        self.text = self.text.replace(placeholder, value);
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn commands(&self) -> Vec<String> {
+        self.text.lines().filter_map(|line| line.strip_prefix("onlooker ")).map(String::from).collect()
+    }
+
+    /// A monitor polls once.
+    pub fn run(&self, command: &str) -> Finished {
+        let once = (command.starts_with("monitor") && !command.contains("--once")).then_some("--once");
+        run(onlooker(command.split_whitespace().chain(once)).envs(TOKENS).current_dir(&self.dir))
     }
 }
 

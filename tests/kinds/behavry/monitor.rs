@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Feed;
 use super::sign::{Key, TENANT, hour, token};
-use crate::watch::{Watch, read_json};
+use crate::watch::{Guide, Watch, read_json};
 use crate::witnesses::{Authority, Rekor};
 
 fn files(watch: &Watch) -> usize {
@@ -140,4 +140,28 @@ fn receipts_that_stop_are_a_warning_unless_they_are_required() {
 fn a_feed_with_no_head_is_a_warning() {
     let (_feed, watch) = Feed::watched(&Key::ed25519("deployment"), &[]);
     watch.expect(0, &["quiet"]);
+}
+
+#[test]
+fn the_store_of_format_1_opens_and_its_heads_still_prove_a_fork() {
+    let key = Key::fixed("deployment");
+    let heads = key.extend(&[], 2);
+    let (feed, watch) = Feed::watched(&key, &heads);
+    let watch = watch.with_stored("behavry-v1").with("--quiet-window", "36500d");
+    feed.served().heads[1] = key.head_with(1, heads.first(), json!({ "event_count": 2 }));
+    watch.expect(1, &["fork", "rollback"]);
+    assert_eq!(files(&watch), 3);
+}
+
+#[test]
+fn the_command_of_the_guide_succeeds() {
+    let key = Key::ed25519("deployment");
+    let (feed, _) = Feed::watched(&key, &key.extend(&[], 2));
+    let mut guide = Guide::open("docs/behavry.md");
+    guide.fill("https://behavry.example", &feed.server.url()).fill("\"$TENANT\"", TENANT);
+    fs::write(guide.path("anchor.json"), key.anchor().to_string()).unwrap();
+    fs::write(guide.path("tsa-roots.pem"), Authority::new().root_pem).unwrap();
+    fs::write(guide.path("rekor.pem"), Rekor::new().key_pem()).unwrap();
+    guide.run(&guide.commands()[0]).expect_code(0);
+    assert_eq!(fs::read_dir(guide.path("monitor/heads")).unwrap().count(), 2);
 }

@@ -31,6 +31,12 @@ impl Key {
         Self { kid, pair: KeyPair::generate_for(&PKCS_ED25519).unwrap() }
     }
 
+    /// The same key every time.
+    pub fn fixed(kid: &'static str) -> Self {
+        let pkcs8 = [&b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20"[..], &[2; 32]].concat();
+        Self { kid, pair: KeyPair::try_from(pkcs8).unwrap() }
+    }
+
     pub fn p256(kid: &'static str) -> Self {
         Self { kid, pair: p256() }
     }

@@ -2,6 +2,7 @@ mod anchors;
 mod bundles;
 mod fixtures;
 mod folder;
+mod guide;
 mod hostile;
 mod monitor;
 mod real;

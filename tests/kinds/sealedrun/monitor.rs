@@ -220,3 +220,14 @@ fn mistaken_flags_are_named() {
     watch(url, &principal).with("--witness-window", "1h").poll().expect_error("need `witnesses`");
     watch(url, &principal).with_file("--trust", r#"{"witness": []}"#).poll().expect_error("unknown field `witness`");
 }
+
+#[test]
+fn the_store_of_format_1_opens_and_its_records_still_prove_a_fork() {
+    let agent = Agent::under(&Keys::fixed().into(), "sha-256");
+    let start = || Run::start_as(&agent, "ffffffff-0000-4000-8000-000000000000", minutes_ago(1));
+    let (recorder, watch) = Recorder::watched(&agent, &[&start()]);
+    let watch = watch.with_stored("sealedrun-v1");
+    recorder.serve(&[&start()]);
+    watch.poll().expect_code(1);
+    assert!(watch.report().findings.iter().any(|finding| finding.proof && finding.evidence["kind"] == "fork"));
+}

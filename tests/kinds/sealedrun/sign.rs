@@ -57,6 +57,12 @@ impl Keys {
         }
     }
 
+    /// The same keys every time.
+    pub fn fixed() -> Self {
+        let ed25519 = Ed25519KeyPair::from_seed_unchecked(&[2; 32]).unwrap();
+        Self { ed25519, ml_dsa: PqdsaKeyPair::from_seed(&ML_DSA_65_SIGNING, &[3; 32]).unwrap(), ..Self::new(PAIRS[0]) }
+    }
+
     fn by_algorithm(&self, classical: &[u8], post_quantum: &[u8]) -> Value {
         json!({ self.pair[0]: BASE64URL.encode(classical), self.pair[1]: BASE64URL.encode(post_quantum) })
     }
