@@ -157,6 +157,7 @@ impl Activity {
             "held_call_unresolved" => &mut self.held_calls,
             "decision_mismatch" => &mut self.external_mismatches,
             "observer_lost" => &mut self.lost_observers,
+            "null" => return self.alarm(event, "None", format!("{reason:.200}")),
             kind if HARMLESS_GAPS.contains(&kind) => return,
             kind => return self.alarm(event, kind, format!("{reason:.200}")),
         };

@@ -1,0 +1,63 @@
+//! `onlooker check-fork`.
+
+use onlooker_evidence::tracekit::sample::Log;
+use onlooker_tlog::{Fork, Hash};
+use serde_json::json;
+
+use crate::audit::{Audit, Report, cosigned, new_log, witness};
+use crate::export::TENANT;
+
+/// Shows the monitor one history and then a longer one that does not extend it.
+pub fn caught_fork() -> (Audit, Log) {
+    let (audit, mut log) = (Audit::new(), new_log());
+    let mut forked = log.clone();
+    log.run(TENANT, "honest", 1);
+    audit.poll(&log, "").expect_code(0);
+    forked.run(TENANT, "forked", 9);
+    audit.poll(&forked, "").expect_code(1);
+    (audit, log)
+}
+
+#[test]
+fn a_monitors_accusation_holds_under_the_logs_key_alone() {
+    let (audit, log) = caught_fork();
+    for file in ["monitor/report.json", "monitor/public/statement.json"] {
+        let proved = ["FORK PROVED: log.example/1 signed", "size 8, root", "size 16, root"];
+        audit.run(&format!("check-fork {file} --log-key {}", log.vkey())).says(0, &proved);
+        audit.run(&format!("check-fork {file} --log-key {}", witness(9).vkey())).says(1, &["NOT PROVED"]);
+    }
+}
+
+#[test]
+fn only_notes_that_cannot_both_be_true_prove_a_fork() {
+    let (audit, log) = (Audit::new(), new_log());
+    let [left, right] = ["left", "right"].map(|run_id| {
+        let mut log = log.clone();
+        log.run(TENANT, run_id, 0);
+        cosigned(&log)
+    });
+    let check = |evidence: serde_json::Value, flags: &str| {
+        audit.write("evidence.json", evidence.to_string());
+        audit.run(&format!("check-fork evidence.json --log-key {} {flags}", log.vkey()))
+    };
+    let notes = [left.records.note(), right.records.note()];
+    let fork = Fork { notes: notes.clone(), prefix_root: right.records.hashes.root(), proof: Vec::new() };
+    check(json!(fork), "--trust trust.json").says(0, &["the witness witness.example/1 cosigned both"]);
+    check(json!([fork]), "--json").says(0, &["\"proved\": true"]);
+    // As Tracekit's own monitor writes it, and of a registry.
+    let registry_notes = [&left, &right].map(|log| log.registries[TENANT].note());
+    check(json!({ "report": { "conflicts": [{ "notes": registry_notes }] } }), "").says(0, &["/registry/"]);
+
+    let (older, newer) = (log.records.note(), left.records.note());
+    let proof = left.records.hashes.proof(&onlooker_tlog::merkle::Path::consistency(5, 7).unwrap()).unwrap();
+    for (evidence, cause) in [
+        (json!({ "notes": [&newer, &newer] }), "the two notes agree"),
+        (json!({ "notes": [&older, &newer] }), "no proof that they disagree"),
+        (json!({ "notes": [&older, &newer], "prefix_root": log.records.hashes.root(), "proof": proof }), "agree"),
+        (json!({ "notes": [&older, &newer], "prefix_root": Hash::of("made up"), "proof": proof }), "NOT PROVED"),
+        (json!({ "notes": [&newer, newer.replace(&left.records.text(), &right.records.text())] }), "NOT PROVED"),
+    ] {
+        check(evidence, "").says(1, &[cause]);
+    }
+    check(json!([]), "").expect_error("holds no evidence of a fork");
+}

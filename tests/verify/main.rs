@@ -1,0 +1,15 @@
+//! `onlooker verify` and `onlooker check-fork`, as an auditor meets them.
+
+#![cfg(test)]
+
+mod audit;
+mod bundles;
+mod export;
+mod forks;
+mod guide;
+mod monitors;
+mod proofs;
+mod reference;
+#[path = "../support/mod.rs"]
+mod support;
+mod zips;
