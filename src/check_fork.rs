@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use onlooker_evidence::json::{self, Json};
 use onlooker_evidence::report::{Conflict, utc};
+use onlooker_evidence::tracekit::{is_registry_origin, registry_keys};
 use onlooker_evidence::{sealedrun, statement};
 use onlooker_host::files;
-use onlooker_host::text::printable;
+use onlooker_host::text::{ascii_json, printable};
 use onlooker_tlog::{Fork, SignedCheckpoint, VerifierKey};
 use serde_json::json;
 
@@ -47,10 +48,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let document = json::view(text).with_context(|| format!("{path} is not strict JSON"))?;
     let results: Vec<_> = match &args.principal {
         Some(principal) => run_accusations(document).map(|evidence| confirm_run(evidence, principal)).collect(),
-        None => {
-            let proved = |sides| Proved { lines: to_lines(&sides), json: to_json(&sides) };
-            accusations(document).map(|evidence| confirm(evidence, &args.log_key, &witnesses).map(proved)).collect()
-        }
+        None => accusations(document).map(|evidence| confirm(evidence, &args.log_key, &witnesses)).collect(),
     };
     ensure!(!results.is_empty(), "{path} holds no evidence of a fork");
 
@@ -64,7 +62,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         })
         .unzip();
     if args.json {
-        println!("{:#}", json!(json));
+        println!("{}", ascii_json(&format!("{:#}", json!(json))));
     } else {
         lines.iter().flatten().for_each(|line| println!("{}", printable(line)));
     }
@@ -103,21 +101,27 @@ fn accusations(document: Json<'_>) -> impl Iterator<Item = Json<'_>> {
     all.filter(|evidence| evidence.get("notes").items().count() == 2)
 }
 
-fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) -> Result<[SignedCheckpoint; 2]> {
+fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) -> Result<Proved> {
     ensure!(evidence.as_bytes().len() <= MAX_EVIDENCE_BYTES, "the evidence is larger than 8 MiB");
     let evidence = evidence.to_value().as_object().cloned().unwrap_or_default();
     let conflict = Conflict { rule: String::new(), detail: String::new(), evidence };
     let fork: Fork = conflict.fork().context("it is not two notes of one size, and has no proof that they disagree")?;
     let origin = fork.origin()?;
-    // Tracekit signs each registry with the log's key under the registry's name. It is the same key holder's word.
-    let keys: Vec<_> = keys.iter().flat_map(|key| [Some(key.clone()), key.renamed(&origin).ok()]).flatten().collect();
-    let mut sides = fork.verify(&origin, &keys, &[]).with_context(|| format!("{origin:.255}"))?;
+    // Both notes must be by keys of one name, or one log could frame another by signing under its origin.
+    let mut attempts = keys.iter().map(VerifierKey::name).map(|signer| {
+        let name = if is_registry_origin(&origin, signer) { &origin } else { signer };
+        let own = registry_keys(keys, signer, name)?;
+        anyhow::Ok((signer, fork.verify(&origin, &own, &[])?, own))
+    });
+    let first = attempts.next().context("no --log-key")?;
+    let proved = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error));
+    let (signer, mut sides, keys) = proved.with_context(|| format!("{origin:.255}"))?;
     // A witness's line that does not verify is no cosignature, and takes nothing from the proof.
     for (side, note) in sides.iter_mut().zip(&fork.notes) {
         let cosigned = |witness| SignedCheckpoint::open(note.as_bytes(), &origin, &keys, [witness]);
         witnesses.iter().flat_map(cosigned).for_each(|cosigned| side.merge(&cosigned));
     }
-    Ok(sides)
+    Ok(Proved { lines: to_lines(signer, &sides), json: to_json(signer, &sides) })
 }
 
 fn cosigned_both([first, second]: &[SignedCheckpoint; 2]) -> impl Iterator<Item = &str> {
@@ -125,8 +129,9 @@ fn cosigned_both([first, second]: &[SignedCheckpoint; 2]) -> impl Iterator<Item 
     keys.filter(|key| second.cosignatures().iter().any(|other| other.key == **key)).map(VerifierKey::name)
 }
 
-fn to_lines(sides: &[SignedCheckpoint; 2]) -> Vec<String> {
-    let mut lines = vec![format!("FORK PROVED: {} signed two checkpoints that cannot both be true", sides[0].origin)];
+fn to_lines(signer: &str, sides: &[SignedCheckpoint; 2]) -> Vec<String> {
+    let origin = &sides[0].origin;
+    let mut lines = vec![format!("FORK PROVED: {signer} signed two checkpoints of {origin} that cannot both be true")];
     for side in sides {
         lines.push(format!("  size {}, root {}", side.size, side.root));
         let cosignatures = side.cosignatures().iter();
@@ -136,9 +141,10 @@ fn to_lines(sides: &[SignedCheckpoint; 2]) -> Vec<String> {
     lines
 }
 
-fn to_json(sides: &[SignedCheckpoint; 2]) -> serde_json::Value {
+fn to_json(signer: &str, sides: &[SignedCheckpoint; 2]) -> serde_json::Value {
     json!({
         "proved": true,
+        "signer": signer,
         "origin": sides[0].origin,
         "checkpoints": sides.each_ref().map(|side| json!({ "size": side.size, "root": side.root })),
         "cosigned_both": cosigned_both(sides).collect::<Vec<_>>(),

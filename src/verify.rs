@@ -16,7 +16,7 @@ use onlooker_evidence::tracekit::bundle::{self, Revocations};
 use onlooker_evidence::trust::Trust;
 use onlooker_evidence::verdict::Verdict;
 use onlooker_host::files;
-use onlooker_host::text::printable;
+use onlooker_host::text::{ascii_json, printable};
 use onlooker_monitor::read_trust;
 use onlooker_tlog::note;
 
@@ -55,7 +55,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let verdict = tokio::task::block_in_place(|| judge(&args))?;
     let report = if args.json {
-        format!("{:#}\n", verdict.to_json(args.strict))
+        ascii_json(&format!("{:#}\n", verdict.to_json(args.strict)))
     } else {
         verdict.to_text(|line| printable(line).into_owned())
     };

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::export::{self, Files, TENANT};
+use crate::support::zip::zip;
 use crate::support::{Finished, Server, onlooker, run};
 
 pub const ORIGIN: &str = "log.example/1";
@@ -86,7 +87,7 @@ impl Audit {
     }
 
     pub fn write_bundle(&self, name: &str, files: &Files) {
-        self.write(name, export::zip(&export::entries(files)));
+        self.write(name, zip(&export::entries(files)));
     }
 
     pub fn export(&self, name: &str, log: &Log, run_id: &str) {

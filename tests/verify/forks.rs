@@ -59,5 +59,8 @@ fn only_notes_that_cannot_both_be_true_prove_a_fork() {
     ] {
         check(evidence, "").says(1, &[cause]);
     }
+    let (other_log, text) = (witness(9), right.records.text());
+    let framed = json!({ "notes": [&newer, other_log.sign_note(&text)] });
+    check(framed, &format!("--log-key {}", other_log.vkey())).says(1, &["NOT PROVED"]);
     check(json!([]), "").expect_error("holds no evidence of a fork");
 }

@@ -5,7 +5,8 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::audit::{Audit, Report, cosigned, new_log};
-use crate::export::{self, Entry, Files, TENANT, run_file, zip};
+use crate::export::{self, Files, TENANT, run_file};
+use crate::support::zip::{Entry, zip};
 use crate::support::{Finished, run};
 
 const MIB: usize = 1 << 20;

@@ -102,7 +102,8 @@ impl Activity {
                 self.external_systems.add(&format!("{:.64}", data.get("system")));
                 self.external_verified += u64::from(data.get("signature").is("verified"));
             }
-            "review" => self.reviews.take(run, seq, data),
+            // Its citations are kept, so only a body that the schema has bounded is read.
+            "review" if checked.problem.is_none() => self.reviews.take(run, seq, data),
             "content.accessed" | "content.erased" => self.vault.add(&kind),
             "incident.opened" | "incident.updated" | "run.held" | "run.quarantined" | "run.resumed" => {
                 self.unchecked.insert("incidents");

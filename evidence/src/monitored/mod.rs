@@ -3,13 +3,17 @@
 //! A clean report of a larger tree says nothing about that checkpoint, which may be of another history. A monitor
 //! counts only with proof that the checkpoint is a prefix of the tree that it checked.
 
-use onlooker_tlog::tile::{ProvedTiles, Tile};
-use onlooker_tlog::{Checkpoint, Hash};
+mod comparison;
 
+use onlooker_tlog::Checkpoint;
+
+pub(crate) use self::comparison::Comparison;
+pub use self::comparison::ReadTile;
+use self::comparison::{Relation, behind, compare, relate};
 use crate::assurance::Assurance;
 use crate::envelope::OpenError;
 use crate::report::{Report, utc};
-use crate::statement::{Finding, Standing, Statement, Tree};
+use crate::statement::{Finding, Standing, Statement};
 use crate::trust::{Class, MonitorPin};
 use crate::verdict::{Check, Problems, Status, Verdict};
 
@@ -81,42 +85,6 @@ pub fn open_pinned<T>(
     attempts.find(|attempt| !matches!(attempt, Err(OpenError::Signature))).unwrap_or(Err(OpenError::Signature))
 }
 
-/// How a checkpoint stands to a tree that a monitor checked.
-enum Relation {
-    Prefix,
-    /// Holds the monitor's root at the checkpoint's size.
-    Fork(Hash),
-    Unproved(String),
-}
-
-fn compare(root: Hash, checkpoint: &Checkpoint) -> Relation {
-    if root == checkpoint.root { Relation::Prefix } else { Relation::Fork(root) }
-}
-
-fn behind(size: u64, checkpoint: &Checkpoint) -> Relation {
-    Relation::Unproved(format!("checked to size {size}, the checkpoint is of size {}", checkpoint.size))
-}
-
-/// Reads the tile of a tree from a monitor's public folder.
-pub type ReadTile<'a> = dyn FnMut(&Tree, Tile) -> Result<Vec<u8>, String> + 'a;
-
-fn relate(checkpoint: &Checkpoint, tree: &Tree, read_tile: &mut ReadTile<'_>) -> Relation {
-    if tree.size <= checkpoint.size {
-        let noted = tree.note.as_ref().and_then(|note| Checkpoint::unverified(note.as_bytes()).ok());
-        return match noted.filter(|noted| noted.size == checkpoint.size && noted.root != checkpoint.root) {
-            _ if tree.size == checkpoint.size => compare(tree.root, checkpoint),
-            Some(noted) => Relation::Fork(noted.root),
-            None => behind(tree.size, checkpoint),
-        };
-    }
-    let (mut tiles, prefix) = (ProvedTiles::new(tree.size, tree.root), 0..checkpoint.size);
-    let read = |tile| read_tile(tree, tile).map_err(Box::<dyn std::error::Error>::from);
-    match tiles.load(std::slice::from_ref(&prefix), read).and_then(|_| Ok(tiles.hash(prefix)?)) {
-        Ok(root) => compare(root, checkpoint),
-        Err(error) => Relation::Unproved(format!("its tiles give no proof: {error}")),
-    }
-}
-
 fn describe(finding: &Finding) -> String {
     let Finding { id, rule, detail, first_seen, .. } = finding;
     let sequel = match (&finding.acknowledgement, finding.standing, finding.conflict_at) {
@@ -126,39 +94,6 @@ fn describe(finding: &Finding) -> String {
         _ => String::new(),
     };
     format!("{rule:.100}: {detail:.300} (finding {id:.64}, first seen {}{sequel})", utc(*first_seen))
-}
-
-/// How the evidence stands to what one monitor checked.
-#[derive(Default)]
-pub(crate) struct Comparison {
-    pub contradictions: Vec<String>,
-    /// The first reason why something is not proved.
-    pub unproved: Option<String>,
-    /// How much the monitor checked, such as `to size 7`.
-    pub extent: String,
-}
-
-impl Comparison {
-    /// `relations` are of the subject's checkpoints, and `size` is that of the monitor's tree of `origin`.
-    fn of_trees<'a>(origin: &str, size: u64, relations: impl IntoIterator<Item = (&'a Checkpoint, Relation)>) -> Self {
-        let mut comparison = Self { extent: format!("to size {size}"), ..Self::default() };
-        for (checkpoint, relation) in relations {
-            let tree = if checkpoint.origin == origin { String::new() } else { format!("{}: ", checkpoint.origin) };
-            match relation {
-                Relation::Prefix => {}
-                Relation::Fork(root) => comparison.contradictions.push(format!(
-                    "{tree}another root at tree size {}: the monitor saw {root}, and the log signed {} for this evidence",
-                    checkpoint.size, checkpoint.root
-                )),
-                Relation::Unproved(why) => comparison.cannot_prove(format!("{tree}{why}")),
-            }
-        }
-        comparison
-    }
-
-    pub fn cannot_prove(&mut self, why: String) {
-        self.unproved.get_or_insert(why);
-    }
 }
 
 /// One document's judgement, before it becomes lines.
