@@ -1,10 +1,15 @@
 //! A finding and its evidence in words.
 
 use onlooker_evidence::statement::{Finding, Standing};
+use onlooker_host::text::shorten;
 use onlooker_tlog::{Checkpoint, Note};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::words::{moment, number, safe};
+
+/// The statement has the whole.
+const MAX_EXHIBIT_CHARACTERS: usize = 4000;
 
 pub(super) struct FindingView {
     pub id: String,
@@ -15,13 +20,16 @@ pub(super) struct FindingView {
     pub facts: Vec<(String, String)>,
     /// The two checkpoints of a fork.
     pub histories: Vec<History>,
+    /// Evidence of several lines.
+    pub exhibits: Vec<String>,
+    /// Whether `onlooker check-fork` can confirm it.
+    pub proves_fork: bool,
 }
 
 pub(super) struct History {
     pub size: String,
     pub root: String,
     pub signers: String,
-    pub note: String,
 }
 
 /// Sorts forks first, then other proof, conflicts, warnings and what was acknowledged.
@@ -48,8 +56,18 @@ impl FindingView {
                 ("reason".into(), safe(&accepted.reason)),
             ]);
         }
-        let evidence = finding.evidence.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        facts.extend(evidence.map(|(name, value)| (safe(&name.replace('_', " ")), in_words(value))));
+        let cited = finding.evidence.get("notes").and_then(|notes| <[String; 2]>::deserialize(notes).ok());
+        let notes = finding.fork.as_ref().map(|fork| &fork.notes).or(cited.as_ref());
+        let mut exhibits: Vec<_> = notes.into_iter().flatten().map(|note| safe_lines(note)).collect();
+        for (name, value) in finding.evidence.as_object().into_iter().flatten().filter(|(name, _)| *name != "notes") {
+            let label = safe(&name.replace('_', " "));
+            match value {
+                Value::Null => {}
+                Value::String(text) => facts.push((label, safe(text))),
+                Value::Bool(_) | Value::Number(_) => facts.push((label, value.to_string())),
+                Value::Array(_) | Value::Object(_) => exhibits.push(safe_lines(&format!("{label}: {value:#}"))),
+            }
+        }
         Self {
             id: safe(&finding.id),
             standing,
@@ -57,13 +75,15 @@ impl FindingView {
             rule: safe(&finding.rule),
             detail: safe(&finding.detail),
             facts,
-            histories: finding.fork.iter().flat_map(|fork| &fork.notes).filter_map(|note| History::of(note)).collect(),
+            histories: notes.into_iter().flatten().filter_map(|note| History::of(note)).collect(),
+            exhibits,
+            proves_fork: finding.fork.is_some(),
         }
     }
 }
 
-fn in_words(value: &Value) -> String {
-    value.as_str().map_or_else(|| safe(&value.to_string()), safe)
+fn safe_lines(text: &str) -> String {
+    shorten(text, MAX_EXHIBIT_CHARACTERS).lines().map(safe).collect::<Vec<_>>().join("\n")
 }
 
 impl History {
@@ -77,7 +97,6 @@ impl History {
             size: number(checkpoint.size),
             root: checkpoint.root.to_string(),
             signers: safe(&signers.join(", ")),
-            note: text.lines().map(safe).collect::<Vec<_>>().join("\n"),
         })
     }
 }

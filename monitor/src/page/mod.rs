@@ -175,7 +175,7 @@ fn answer(status: &Status, verdict: Verdict, now: u64) -> (String, String) {
                 format!("Every rule held {last_check}, but for {accepted} that the operator acknowledged."),
             )
         }
-        Verdict::Clean => ("Clean", format!("The monitor had read the whole log {last_check}, and every rule held.")),
+        Verdict::Clean => ("Clean", format!("The whole log was checked {last_check}, and every rule held.")),
     };
     (headline.into(), explanation)
 }

@@ -1,5 +1,7 @@
 //! Numbers, times and other people's text as a reader wants them.
 
+use std::cmp::Ordering;
+
 use onlooker_evidence::report::utc;
 use onlooker_host::text::{printable, shorten};
 
@@ -29,7 +31,11 @@ pub fn span(seconds: u64) -> String {
 
 pub fn relative(time: u64, now: u64) -> String {
     let distance = span(time.abs_diff(now));
-    if time > now { format!("in {distance}") } else { format!("{distance} ago") }
+    match time.cmp(&now) {
+        Ordering::Less => format!("{distance} ago"),
+        Ordering::Equal => "just now".into(),
+        Ordering::Greater => format!("in {distance}"),
+    }
 }
 
 pub fn moment(time: u64, now: u64) -> String {
