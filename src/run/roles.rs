@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use futures_util::future::{FutureExt, select_all};
+use futures_util::stream::{self, StreamExt};
 use onlooker_monitor::Monitor;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -14,9 +15,13 @@ use tracing::Instrument;
 use super::http::Overview;
 use crate::config::{Role, RoleOptions};
 
+/// Starting or stopping a role is mostly waiting for the disk, on a thread of its own.
+const AT_ONCE: usize = 8;
+
 pub struct Roles {
     running: Vec<Running>,
     overview: Arc<Overview>,
+    /// Cuts a start short.
     stop: CancellationToken,
 }
 
@@ -25,6 +30,38 @@ struct Running {
     stop: CancellationToken,
     task: JoinHandle<Result<()>>,
     monitor: Weak<Monitor>,
+}
+
+impl Running {
+    async fn start(role: Role, overview: Arc<Overview>) -> Result<Self> {
+        let stop = CancellationToken::new();
+        let (task, monitor) = match role.options.clone() {
+            RoleOptions::Witness(options) => {
+                let service = onlooker_witness::start(*options).await?;
+                overview.change(|view| view.witness = Some(service.witness().clone()));
+                (tokio::spawn(service.run(stop.clone()).in_current_span()), Weak::new())
+            }
+            RoleOptions::Monitor(options) => {
+                let service = onlooker_monitor::service::Service::start(*options).await?;
+                let (name, monitor) = (role.monitor_name().unwrap_or_default(), Arc::downgrade(service.monitor()));
+                overview.change(|view| view.monitors.insert(name.into(), service.monitor().clone()));
+                (tokio::spawn(service.run(stop.clone()).map(Ok).in_current_span()), monitor)
+            }
+        };
+        Ok(Self { role, stop, task, monitor })
+    }
+
+    /// Ends once the role's folder and ports are free.
+    async fn stop(self) {
+        self.stop.cancel();
+        if let Err(error) = self.task.await.map_err(Error::from).flatten() {
+            tracing::error!("[{}]: {error:#}", self.role.table);
+        }
+        // A request under way holds the monitor, and with it the lock on its folder.
+        while self.monitor.strong_count() > 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
 }
 
 impl Roles {
@@ -40,19 +77,16 @@ impl Roles {
     pub async fn change_to(&mut self, wanted: Vec<Role>) -> Result<()> {
         let before: Vec<_> = self.running.iter().map(|running| running.role.clone()).collect();
         self.stop_all_but(&wanted).await;
-        for role in self.missing(&wanted) {
-            let Err(error) = self.start(role).await else { continue };
-            self.stop_all_but(&before).await;
-            for role in self.missing(&before) {
-                if let Err(error) = self.start(role).await {
-                    tracing::error!("{error:#}");
-                    self.overview.change(|view| view.failed.insert(role.table.clone()));
-                }
-            }
-            return Err(error);
+        let Some((_, error)) = self.start_missing(&wanted).await.into_iter().next() else {
+            self.overview.change(|view| view.failed.clear());
+            return Ok(());
+        };
+        self.stop_all_but(&before).await;
+        for (table, error) in self.start_missing(&before).await {
+            tracing::error!("{error:#}");
+            self.overview.change(|view| view.failed.insert(table));
         }
-        self.overview.change(|view| view.failed.clear());
-        Ok(())
+        Err(error)
     }
 
     pub async fn stop_all(&mut self) {
@@ -71,55 +105,37 @@ impl Roles {
         (role.table, ended.map_err(Error::from).flatten().err().unwrap_or_else(|| anyhow!("it ended")))
     }
 
-    fn missing<'a>(&self, wanted: &'a [Role]) -> Vec<&'a Role> {
+    /// Gives the table and the error of each role that did not start.
+    async fn start_missing(&mut self, wanted: &[Role]) -> Vec<(String, Error)> {
         let running = by_table(self.running.iter().map(|running| &running.role));
-        wanted.iter().filter(|role| !running.contains_key(role.table.as_str())).collect()
-    }
-
-    async fn start(&mut self, role: &Role) -> Result<()> {
-        let (stop, span) = (self.stop.child_token(), tracing::error_span!("role", message = %role.table));
-        let mut monitor = Weak::new();
-        let start = async {
-            anyhow::Ok(match role.options.clone() {
-                RoleOptions::Witness(options) => {
-                    let service = onlooker_witness::start(*options).await?;
-                    self.overview.change(|view| view.witness = Some(service.witness().clone()));
-                    tokio::spawn(service.run(stop.clone()).in_current_span())
-                }
-                RoleOptions::Monitor(options) => {
-                    let service = onlooker_monitor::service::Service::start(*options).await?;
-                    let name = role.monitor_name().unwrap_or_default();
-                    self.overview.change(|view| view.monitors.insert(name.into(), service.monitor().clone()));
-                    monitor = Arc::downgrade(service.monitor());
-                    tokio::spawn(service.run(stop.clone()).map(Ok).in_current_span())
-                }
+        let missing: Vec<_> = wanted.iter().filter(|role| !running.contains_key(&*role.table)).cloned().collect();
+        let mut starts = stream::iter(missing)
+            .map(|role| {
+                let (table, stop) = (role.table.clone(), self.stop.clone());
+                let start = Running::start(role, self.overview.clone());
+                let start = start.instrument(tracing::error_span!("role", message = %table));
+                tokio::spawn(stop.run_until_cancelled_owned(start)).map(|started| (table, started))
             })
-        };
-        if let Some(started) = self.stop.run_until_cancelled(start.instrument(span)).await {
-            let task = started.with_context(|| format!("[{}]", role.table))?;
-            self.running.push(Running { role: role.clone(), stop, task, monitor });
-            self.overview.change(|view| view.failed.remove(&role.table));
+            .buffered(AT_ONCE);
+        let mut failures = Vec::new();
+        while let Some((table, started)) = starts.next().await {
+            match started.map_err(Error::from).and_then(Option::transpose).with_context(|| format!("[{table}]")) {
+                Ok(running) => {
+                    self.running.extend(running);
+                    self.overview.change(|view| view.failed.remove(&table));
+                }
+                Err(error) => failures.push((table, error)),
+            }
         }
-        Ok(())
+        failures
     }
 
     async fn stop_all_but(&mut self, kept: &[Role]) {
         let kept = by_table(kept);
         let goes = |Running { role, .. }: &mut Running| !kept.get(&*role.table).is_some_and(|it| it.is_same_as(role));
         let going: Vec<_> = self.running.extract_if(.., goes).collect();
-        for running in &going {
-            self.hide(&running.role);
-            running.stop.cancel();
-        }
-        for Running { role, task, monitor, .. } in going {
-            if let Err(error) = task.await.map_err(Error::from).flatten() {
-                tracing::error!("[{}]: {error:#}", role.table);
-            }
-            // A request under way holds the monitor, and with it the lock on its folder.
-            while monitor.strong_count() > 0 {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        }
+        let stops = stream::iter(going).inspect(|running| self.hide(&running.role));
+        stops.for_each_concurrent(AT_ONCE, Running::stop).await;
     }
 
     fn hide(&self, role: &Role) {

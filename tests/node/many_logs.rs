@@ -2,11 +2,17 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use onlooker_evidence::tracekit::sample;
+use onlooker_host::http::{self, Request, StatusCode};
+use onlooker_host::time;
+use parking_lot::Mutex;
 
 use crate::log::Log;
 use crate::site::Site;
-use crate::support::get;
+use crate::support::{Server, get};
 
 /// Leaves each connection to `answer`, on a thread of its own.
 fn serve_raw(answer: fn(TcpStream)) -> SocketAddr {
@@ -37,8 +43,17 @@ fn follow(logs: usize, every: Duration) -> u64 {
         let key = Log::new(name, 0).vkey();
         tables += &format!("[monitor.{name}]\nkind = 'tlog-tiles'\nlog = 'http://{address}'\nlog-key = '{key}'\n");
     }
-    let honest: Vec<_> = (hostile.len()..logs).map(|number| format!("log{number}")).collect();
-    tables.extend(honest.iter().map(|name| site.add_log(name)));
+    let tiled: Vec<_> = (hostile.len()..logs / 2).map(|number| format!("log{number}")).collect();
+    tables.extend(tiled.iter().map(|name| site.add_log(name)));
+    // The other half follow one Tracekit signer, each as if it were the only one.
+    let signer = Arc::new(Mutex::new(sample::Log::new("example.com/signer", time::now()).unwrap()));
+    let (served, key) = (signer.clone(), signer.lock().vkey().clone());
+    let server = Server::start(move |request: Request| {
+        served.lock().get(request.uri().path()).map_or_else(http::not_found, |body| http::text(StatusCode::OK, body))
+    });
+    let tracekit: Vec<_> = (logs / 2..logs).map(|number| format!("signer{number}")).collect();
+    tables
+        .extend(tracekit.iter().map(|name| format!("[monitor.{name}]\nlog = '{}'\nlog-key = '{key}'\n", server.url())));
     site.configure(&tables);
 
     let started = Instant::now();
@@ -46,14 +61,17 @@ fn follow(logs: usize, every: Duration) -> u64 {
     println!("ready after {:.1?}", started.elapsed());
     for size in 3..6 {
         let grown = Instant::now();
-        let mut waiting = honest.iter().peekable();
+        signer.lock().run("tenant", &format!("run-{size}"), 1);
+        let records = signer.lock().size();
+        let expected = tiled.iter().map(|name| (name, size)).chain(tracekit.iter().map(|name| (name, records)));
+        let mut waiting = expected.peekable();
         node.wait_until("every honest log's report", || {
-            while waiting.next_if(|name| site.checked_size(name) == Some(size)).is_some() {}
+            while waiting.next_if(|&(name, size)| site.checked_size(name) == Some(size)).is_some() {}
             waiting.peek().is_none()
         });
         println!("size {size} reported after {:.1?}, at {} MiB", grown.elapsed(), node.peak_mib());
         assert_eq!([get(site.address, "/").status, get(site.address, "/metrics").status], [200, 200]);
-        honest.iter().for_each(|name| site.grow(name));
+        tiled.iter().for_each(|name| site.grow(name));
     }
     assert_eq!(hostile.map(|(name, _)| site.checked_size(name)), [None, None]);
     let peak = node.peak_mib();
