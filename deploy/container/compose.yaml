@@ -25,8 +25,8 @@ services:
       - --name=${WITNESS_NAME:?such as witness.example.org/w1}
       - --log=${LOG_KEY:?what tracekit signer vkey prints}
       - --listen=:7380
-      - --metrics-listen=:7381
-    ports: ["127.0.0.1:7380:7380", "127.0.0.1:7381:7381"]
+      - --metrics-listen=:7382
+    ports: ["127.0.0.1:7380:7380", "127.0.0.1:7382:7382"]
     networks: [default, records]
     volumes: ["witness:/var/lib/onlooker"]
 
@@ -37,8 +37,8 @@ services:
       - --state=/var/lib/onlooker
       - --log=${LOG_URL:-http://signer:9464}
       - --log-key=${LOG_KEY:?what tracekit signer vkey prints}
-      - --listen=:7390
-    ports: ["127.0.0.1:7390:7390"]
+      - --listen=:7381
+    ports: ["127.0.0.1:7381:7381"]
     networks: [default, records]
     volumes: ["monitor:/var/lib/onlooker"]
 

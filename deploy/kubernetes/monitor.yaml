@@ -49,7 +49,7 @@ spec:
             - --log-key=$(LOG_KEY)
             - --key=/run/secrets/onlooker/monitor.key
             - --first-use=$(FIRST_USE)
-            - --listen=:7390
+            - --listen=:7381
           env:
             - name: LOG_KEY
               valueFrom:
@@ -62,7 +62,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: onlooker-monitor, key: webhook-url, optional: true}
           ports:
-            - {name: monitor, containerPort: 7390}
+            - {name: monitor, containerPort: 7381}
           livenessProbe:
             httpGet: {path: /healthz, port: monitor}
             initialDelaySeconds: 60
@@ -109,7 +109,7 @@ spec:
   publishNotReadyAddresses: true
   ports:
     - {name: signer, port: 8443, targetPort: signer}
-    - {name: monitor, port: 7390, targetPort: monitor}
+    - {name: monitor, port: 7381, targetPort: monitor}
 ---
 # Port 9464 is in no rule, so it stays closed even if signer.yaml comes to listen beyond loopback.
 apiVersion: networking.k8s.io/v1

@@ -38,14 +38,14 @@ spec:
             - --key=/run/secrets/onlooker/witness.key
             - --logs=https://lists.example.org/log-list.1
             - --listen=:7380
-            - --metrics-listen=:7381
+            - --metrics-listen=:7382
           env:
             - name: ONLOOKER_DATABASE
               valueFrom:
                 secretKeyRef: {name: onlooker-witness, key: database}
           ports:
             - {name: http, containerPort: 7380}
-            - {name: metrics, containerPort: 7381}
+            - {name: metrics, containerPort: 7382}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

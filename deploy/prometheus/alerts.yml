@@ -38,6 +38,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The monitor of {{ $labels.log }} finishes no poll, so its report is ageing."}
+      - alert: OnlookerPublishFailing
+        expr: onlooker_monitor_publish_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The published copy for {{ $labels.log }} is not being kept up."}
       - alert: OnlookerLateWitness
         expr: onlooker_monitor_witness_delay_seconds > 900 unless ignoring (witness, key) onlooker_monitor_retired == 1
         for: 15m

@@ -128,11 +128,24 @@ impl Config {
     /// An error starts with its line number.
     fn parse(text: &str) -> Result<Self> {
         let reader = Reader { line_ends: text.match_indices('\n').map(|(at, _)| at).collect() };
-        // The parser's own rendering would quote the line, which may hold a secret.
-        let syntax = |error: toml::de::Error| Mistake::new(error.span().unwrap_or_default().start, error.message());
-        let config = DeTable::parse(text).map_err(syntax).and_then(|document| reader.config(document.get_ref()));
+        let config = DeTable::parse(text)
+            .map_err(|error| syntax_mistake(text, &error))
+            .and_then(|document| reader.config(document.get_ref()));
         config.map_err(|Mistake { at, message }| anyhow!("{}: {message}", reader.line(at)))
     }
+}
+
+/// The parser's own rendering would quote the line, which may hold a secret.
+fn syntax_mistake(text: &str, error: &toml::de::Error) -> Mistake {
+    let at = error.span().unwrap_or_default().start;
+    let line_start = text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
+    let line = text.get(line_start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+    let hint = if line.contains(['\u{a0}', '“', '”', '‘', '’']) {
+        " (it has a no-break space or curly quotes)"
+    } else {
+        ""
+    };
+    Mistake::new(at, format!("{}{hint}", error.message()))
 }
 
 struct Reader {

@@ -71,6 +71,7 @@ fn each_mistake_is_named_with_its_line_and_no_value() {
         ("log_key = 'secret'", "5: `log-key` is set twice"),
         ("client-cert = 'secret'", "2: missing `client-key`"),
         ("token-file = 'secret'\ntoken-env = 'secret'", "6: `token-env` cannot be used with `token-file`"),
+        ("every\u{a0}= 1", "5: invalid unquoted key, expected letters, numbers, `-`, `_` (it has a no-break space"),
         ("alert-webhook = https://secret", "5: "),
         ("[witness]\nlisten = ':1'", "5: missing `name`"),
         ("[monitor.b]", "5: missing `log`"),
