@@ -82,7 +82,11 @@ async fn merge(store: &dyn Store, logs: &[Log]) -> Result<()> {
     for logs in logs.chunks(10 * PAGE) {
         for present in store.insert(logs.iter().map(Row::of).collect::<Result<_, _>>()?).await? {
             let old = by_id.get(&present.id).context("the store returned another log")?;
-            catalog::amend(store, &old.origin, |held| combine(held, old)).await?;
+            let mut combined = present.open()?;
+            combine(&mut combined, old)?;
+            if Row::of(&combined)? != present {
+                catalog::amend(store, &old.origin, |held| combine(held, old)).await?;
+            }
         }
     }
     Ok(())
