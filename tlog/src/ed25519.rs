@@ -1,7 +1,8 @@
 //! Ed25519 under the rules that every implementation can agree on: a canonical public key that is not of small
 //! order, S below the group order, and the cofactorless equation.
 
-use ed25519_dalek::{Signature, Verifier, VerifyingKey};
+use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
+use ed25519_dalek::VerifyingKey;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PublicKey(VerifyingKey);
@@ -21,7 +22,7 @@ impl PublicKey {
     }
 
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
-        Signature::from_slice(signature).is_ok_and(|signature| self.0.verify(message, &signature).is_ok())
+        UnparsedPublicKey::new(&ED25519, self.as_bytes()).verify(message, signature).is_ok()
     }
 }
 
