@@ -1,9 +1,11 @@
 //! The store in one SQLite file.
 
+mod gathering;
 pub(crate) mod tables;
 mod worker;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::{fs, future, thread};
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -12,7 +14,8 @@ use onlooker_host::sqlite::Database;
 use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::worker::{Job, Worker};
+use self::gathering::Gathering;
+use self::worker::{Job, Swap, Worker};
 use super::{Damaged, Digest, Fact, IncidentRow, Incidents, LogId, Logs, Row, Store};
 
 /// In the state directory.
@@ -20,6 +23,8 @@ pub const FILE: &str = "witness.db";
 /// A larger store is audited while it serves: each row is checked as it is read, and none is added or dropped before
 /// the audit has shown that none is missing.
 const AUDIT_FIRST_BYTES: u64 = 64 << 20;
+
+const ENDED: &str = "the store's thread has ended";
 
 enum Health {
     Auditing,
@@ -36,6 +41,7 @@ impl Health {
 
 pub struct SqliteStore {
     queue: mpsc::Sender<Job>,
+    gathering: Arc<Gathering>,
     health: watch::Receiver<Health>,
     /// After `queue`, whose drop ends the thread.
     _worker: Joined,
@@ -59,7 +65,7 @@ impl SqliteStore {
         let (report, health) = watch::channel(Health::Auditing);
         let (worker, (queue, jobs)) = (Worker::open(path, report.clone())?, mpsc::channel(worker::QUEUE));
         let worker = thread::Builder::new().name("store".into()).spawn(move || worker.run(jobs))?;
-        let store = Self { queue, health, _worker: Joined(Some(worker)) };
+        let store = Self { gathering: Gathering::new(&queue), queue, health, _worker: Joined(Some(worker)) };
 
         let (audited, owned_path) = (Database::inspect(path, &tables::SCHEMA)?, path.to_owned());
         thread::Builder::new().name("audit".into()).spawn(move || {
@@ -85,18 +91,13 @@ impl SqliteStore {
         }
     }
 
-    async fn ask<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        // A job that is not taken drops its sender.
-        let _ = self.queue.send(job(reply)).await;
-        answer.await.context("the store's thread has ended")?
-    }
-
     async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.ask(|reply| Job::Other(Box::new(move |worker| drop(reply.send(worker.with(work)))))).await
+        let (reply, answer) = oneshot::channel();
+        let _ = self.queue.send(Job::Other(Box::new(move |worker| drop(reply.send(worker.with(work)))))).await;
+        answer.await.context(ENDED)?
     }
 
     async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> Result<T> + Send + 'static) -> Result<T> {
@@ -118,7 +119,9 @@ impl Store for SqliteStore {
     }
 
     async fn swap(&self, was: Digest, row: Row) -> Result<bool> {
-        self.ask(|reply| Job::Swap { was, row, reply }).await
+        let (reply, answer) = oneshot::channel();
+        self.gathering.add(Swap { was, row, reply });
+        answer.await.context(ENDED)?
     }
 
     async fn insert(&self, rows: Vec<Row>) -> Result<Vec<Row>> {

@@ -52,10 +52,17 @@ pub fn get(db: &Connection, id: LogId) -> Result<Option<Row>> {
     Ok(db.prepare_cached(&format!("{SELECT_LOGS} WHERE id = ?"))?.query_row([id], log_row).optional()?)
 }
 
+/// A row that grows by half, as at a log's first checkpoint, moves to the end of the table. So it splits no page, and
+/// the logs in use share pages however many idle ones there are.
 pub fn swap<'a>(db: &Connection, swaps: impl Iterator<Item = (&'a Digest, &'a Row)>) -> Result<Vec<bool>> {
-    let sql = "UPDATE logs SET expires = ?, record = ?, digest = ? WHERE id = ? AND digest = ?";
-    let mut update = db.prepare_cached(sql)?;
-    swaps.map(|(was, row)| Ok(update.execute((row.expires, &row.record, row.digest, row.id, was))? == 1)).collect()
+    let (set, was) = ("UPDATE logs SET expires = ?1, record = ?2, digest = ?3", "WHERE id = ?4 AND digest = ?5");
+    let mut stay = db.prepare_cached(&format!("{set} {was} AND octet_length(?2) < octet_length(record) * 3 / 2"))?;
+    let mut go = db.prepare_cached(&format!("{set}, rowid = (SELECT max(rowid) + 1 FROM logs) {was}"))?;
+    let swap = |(was, row): (&Digest, &Row)| {
+        let values = (row.expires, &row.record, row.digest, row.id, was);
+        Ok(stay.execute(values)? == 1 || go.execute(values)? == 1)
+    };
+    swaps.map(swap).collect()
 }
 
 pub fn insert(db: &Connection, rows: &[Row]) -> Result<Vec<Row>> {

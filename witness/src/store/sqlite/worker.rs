@@ -12,10 +12,20 @@ use super::{Health, tables};
 use crate::store::{Digest, Row};
 
 pub const QUEUE: usize = 1024;
+/// A WAL syncs faster once it is being overwritten, and a longer one is copied back less often. Counting commits, not
+/// pages, keeps it short for a lone log and long under load.
+const COMMITS_PER_CHECKPOINT: u32 = 500;
+const MAX_WAL_PAGES: u32 = 16_000;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+pub struct Swap {
+    pub was: Digest,
+    pub row: Row,
+    pub reply: oneshot::Sender<Result<bool>>,
+}
+
 pub enum Job {
-    Swap { was: Digest, row: Row, reply: oneshot::Sender<Result<bool>> },
+    Swaps(Vec<Swap>),
     Other(Box<dyn FnOnce(&mut Worker) + Send>),
 }
 
@@ -37,22 +47,27 @@ impl Worker {
     }
 
     pub fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        let (mut jobs, mut swaps) = (Vec::new(), Vec::new());
+        let (mut jobs, mut swaps, mut commits) = (Vec::new(), Vec::new(), 0);
         while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
             for job in jobs.drain(..) {
                 match job {
-                    Job::Swap { was, row, reply } => swaps.push((was, row, reply)),
+                    Job::Swaps(more) => swaps.extend(more),
                     Job::Other(job) => job(&mut self),
                 }
             }
             if swaps.is_empty() {
                 continue;
             }
-            let rows = swaps.iter().map(|(was, row, _)| (was, row));
+            let rows = swaps.iter().map(|swap| (&swap.was, &swap.row));
             let outcome = self.with(|database| database.commit(|db| tables::swap(db, rows)));
-            for (index, (_, _, reply)) in swaps.drain(..).enumerate() {
+            for (index, Swap { reply, .. }) in swaps.drain(..).enumerate() {
                 let swapped = outcome.as_ref().map(|swapped| swapped.get(index) == Some(&true));
                 let _ = reply.send(swapped.map_err(|error| anyhow!("{error:#}")));
+            }
+            commits = (commits + 1) % COMMITS_PER_CHECKPOINT;
+            if commits == 0 {
+                // A failure closes the store, and the next request reports it.
+                let _ = self.with(|database| checkpoint(database));
             }
         }
     }
@@ -83,8 +98,13 @@ impl Worker {
 
 fn connect(path: &Path) -> Result<Database> {
     let database = Database::open(path, &tables::SCHEMA)?;
+    database.connection().pragma_update(None, "wal_autocheckpoint", MAX_WAL_PAGES)?;
+    database.connection().pragma_update(None, "journal_size_limit", MAX_WAL_PAGES * 4096)?;
     // After a failed fsync, Linux may keep pages that it will never write. Copying the WAL writes them afresh.
-    let settled = database.connection().execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
-    settled.map_err(|error| Error::from(error).context(format!("cannot write to the store {}", path.display())))?;
+    checkpoint(&database).with_context(|| format!("cannot write to the store {}", path.display()))?;
     Ok(database)
+}
+
+fn checkpoint(database: &Database) -> Result<()> {
+    Ok(database.connection().execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?)
 }

@@ -1,0 +1,89 @@
+"""The witness beside Sunlight, and its start and throughput as the logs grow. Arguments pick parts by name."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import ONLOOKER, TOOLS, cached, free_port, serving, table
+
+ROUNDS = 7
+REQUESTS = 20_000
+
+
+@functools.cache
+def witness_load() -> Path:
+    peers = subprocess.run([TOOLS / "witness-bench", "install"], check=True, capture_output=True, text=True).stdout
+    return Path(peers.strip()).parents[2] / "target/release/witness-load"
+
+
+def log_list(logs: int) -> Path:
+    def write(path: Path) -> None:
+        with path.open("w") as out:
+            subprocess.run([witness_load(), "logs", "--logs", str(logs)], check=True, stdout=out)
+
+    return cached(f"witness-logs-{logs}.txt", write)
+
+
+def load(url: str, logs: int, requests: int) -> dict[str, float]:
+    command = [str(witness_load()), "run", "--url", url, "--logs", str(logs), "--requests", str(requests)]
+    done = subprocess.run([*command, "--connections", "64"], check=True, capture_output=True, text=True)
+    report: dict[str, float] = json.loads(done.stdout)
+    return report
+
+
+@contextlib.contextmanager
+def witness(state: Path, logs: int) -> Iterator[tuple[str, float]]:
+    """Yields the URL, and the seconds from launch to the first cosignature."""
+    port, listing = free_port(), log_list(logs)
+    flags = ["--state", str(state), "--name", "witness.example/bench", "--listen", f"127.0.0.1:{port}"]
+    started = time.perf_counter()
+    with serving([ONLOOKER, "witness", *flags, "--logs", listing], port) as url:
+        load(url, logs, 1)
+        yield url, time.perf_counter() - started
+
+
+def peer() -> None:
+    for shape in ["busy", "wide", "single"]:
+        command = ["compare", "--command", shlex.join([ONLOOKER, "witness"]), "--shape", shape]
+        subprocess.run([TOOLS / "witness-bench", *command], check=True)
+        print(flush=True)
+
+
+def scale() -> None:
+    sizes = [1_000, 40_000, 1_000_000]
+    witness_load()
+    with tempfile.TemporaryDirectory() as work, contextlib.ExitStack() as running:
+        starts: dict[int, list[float]] = {logs: [] for logs in sizes}
+        urls = {}
+        for logs in sizes:
+            with witness(Path(work) / str(logs), logs) as (_, seconds):
+                starts[logs].append(seconds)
+        for logs in sizes:
+            urls[logs], seconds = running.enter_context(witness(Path(work) / str(logs), logs))
+            starts[logs].append(seconds)
+        rounds = [{logs: load(urls[logs], logs, REQUESTS) for logs in sizes} for _ in range(ROUNDS)]
+
+    def row(logs: int) -> list[str]:
+        rate = statistics.median(each[logs]["requests_per_s"] for each in rounds)
+        share = statistics.median(each[logs]["requests_per_s"] / each[sizes[0]]["requests_per_s"] for each in rounds)
+        p99 = statistics.median(each[logs]["p99_ms"] for each in rounds)
+        return [f"{logs:,}", *(f"{s:.2f} s" for s in starts[logs]), f"{rate:,.0f}", f"{share:.0%}", f"{p99:.1f} ms"]
+
+    header = ["Logs", "Start, all new", "Start, all known", "Cosignatures a second", "Against 1,000 logs", "p99"]
+    table(header, [row(logs) for logs in sizes])
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in [peer, scale]}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
