@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{Result, ensure};
 use onlooker_host::text::printable;
+use onlooker_host::time;
 use onlooker_tlog::VerifierKey;
 use onlooker_witness::catalog;
 use onlooker_witness::log::Log;
@@ -42,6 +43,8 @@ pub enum Command {
     AddKey(LogKey),
     /// Stop trusting a key for a log and its registries, and keep their heads
     RemoveKey(LogKey),
+    /// Let cosignature times go back to the clock's, after it was set far ahead by mistake
+    ResetTimes(StateOptions),
 }
 
 #[derive(clap::Args)]
@@ -81,6 +84,10 @@ impl Command {
             Self::Resume(log) => catalog::set_paused(&*log.state.open().await?, &log.origin, false).await,
             Self::AddKey(key) => catalog::add_key(&*key.state.open().await?, key.origin(), &key.vkey).await,
             Self::RemoveKey(key) => catalog::remove_key(&*key.state.open().await?, key.origin(), &key.vkey).await,
+            Self::ResetTimes(state) => {
+                let count = catalog::reset_times(&*state.open().await?, time::now()).await?;
+                Ok(writeln!(io::stdout(), "reset the times of {count} logs")?)
+            }
         }
     }
 }

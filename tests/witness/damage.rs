@@ -147,3 +147,37 @@ fn damage_under_a_running_witness_stops_it() {
     assert_eq!(site.add(&log.fork(0, 1), 0, 3).status, 503);
     witness.wait().expect_error("damaged");
 }
+
+/// With `WRITE_FIXTURE` set, it first writes the fixture. That is for a new format version: keep the older folders.
+#[test]
+fn a_store_of_the_first_format_opens() {
+    const FILES: [&str; 2] = ["witness.db", "witness.db.mark"];
+    let (fixture, site) = (support::repository("tests/witness/fixtures/v1"), Site::sqlite());
+    let (key, pinned) = (key_file(&site), Log::new("pinned.example"));
+    let (listed, paused) = (Log { qpd: 24, ..Log::new("a listed log") }, Log::new("paused.example"));
+    if std::env::var_os("WRITE_FIXTURE").is_some() {
+        let writer = Site::sqlite();
+        writer.admin(&["init", "--name", NAME, "--key", &key]).expect_code(0);
+        let witness = writer.start_with(&[&listed, &paused], &["--key", &key, "--log", &pinned.vkey()]);
+        writer.register(&pinned.registry(1));
+        [&pinned, &pinned.registry(1), &listed].iter().for_each(|log| _ = writer.cosign(log, 0, 7));
+        writer.add(&pinned.fork(2, 1), 7, 9);
+        writer.admin(&["logs", "pause", &paused.origin]).expect_code(0);
+        writer.admin(&["logs", "remove-key", &paused.vkey(), "--origin", &paused.origin]).expect_code(0);
+        witness.terminate().expect_code(0);
+        fs::create_dir_all(&fixture).unwrap();
+        FILES.iter().for_each(|name| _ = fs::copy(writer.state.join(name), fixture.join(name)).unwrap());
+    }
+    fs::create_dir(&site.state).unwrap();
+    FILES.iter().for_each(|name| _ = fs::copy(fixture.join(name), site.state.join(name)).unwrap());
+
+    let _witness = site.start(&["--key", &key]);
+    assert_eq!(site.forks(&pinned).len(), 1);
+    for log in [&pinned, &pinned.registry(1), &listed] {
+        assert_eq!(site.add(&log.fork(0, 2), 7, 8).status, 422);
+        site.cosign(log, 7, 8);
+    }
+    assert_eq!(site.listed(&listed).unwrap()["qpd"], 24);
+    assert_eq!(site.listed(&paused).unwrap()["paused"], true);
+    assert_eq!(site.register(&pinned.registry(2)), 200);
+}

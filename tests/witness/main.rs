@@ -20,6 +20,7 @@ macro_rules! on_each_store {
 mod damage;
 mod evidence;
 mod faults;
+mod guide;
 mod harness;
 mod lists;
 mod logs;

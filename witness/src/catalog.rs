@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use onlooker_tlog::VerifierKey;
 
+use crate::decide::REPLAY_STORE_SECONDS;
 use crate::log::{Log, Source, log_id};
 use crate::store::{LogId, Logs, Row, Store};
 
@@ -75,6 +76,24 @@ pub async fn set_paused(store: &dyn Store, origin: &str, paused: bool) -> Result
         amend(store, &registry.origin, change).await?;
     }
     Ok(())
+}
+
+/// Lets the logs that were cosigned while the clock was over a minute ahead go back to `now`, and counts them.
+pub async fn reset_times(store: &dyn Store, now: u64) -> Result<usize> {
+    let mut ahead = Vec::new();
+    let find = |log: Log| {
+        ahead.extend(log.head.filter(|head| head.time > now.saturating_add(REPLAY_STORE_SECONDS)).map(|_| log.origin));
+        Ok(())
+    };
+    each_log(store, Logs::All, find).await?;
+    let reset = |log: &mut Log| {
+        log.head.iter_mut().for_each(|head| head.time = head.time.min(now));
+        Ok(())
+    };
+    for origin in &ahead {
+        amend(store, origin, reset).await?;
+    }
+    Ok(ahead.len())
 }
 
 pub async fn add_key(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<()> {

@@ -20,17 +20,20 @@ impl Clock {
     /// The time for a log whose stored cosignature has the time `stored`.
     pub fn time(&self, log: &LogId, stored: u64, now: Duration) -> u64 {
         let now = now.as_secs().max(1);
+        // A replay with a later time than this would have been stored.
+        let latest = stored.saturating_add(REPLAY_STORE_SECONDS - 1);
         let floor = match self.0.lock().get(log) {
-            Some(&given) => given.max(stored),
-            // Replays that were signed before a restart left no trace, but none had a later time than this.
-            None if now.saturating_add(SKEW_SECONDS) < stored => stored.saturating_add(REPLAY_STORE_SECONDS - 1),
-            None => stored,
+            Some(&given) if given <= latest => given.max(stored),
+            // Replays that were signed before a restart left no trace.
+            None if now.saturating_add(SKEW_SECONDS) < stored => latest,
+            // Also when the operator has reset the stored time.
+            _ => stored,
         };
         now.max(floor)
     }
 
     pub fn remember(&self, log: LogId, time: u64) {
-        self.0.lock().entry(log).and_modify(|given| *given = time.max(*given)).or_insert(time);
+        self.0.lock().insert(log, time);
     }
 
     pub fn prune(&self, now: Duration) {
