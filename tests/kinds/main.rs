@@ -7,4 +7,3 @@ mod sealedrun;
 #[path = "../support/mod.rs"]
 mod support;
 mod watch;
-mod witnesses;

@@ -11,7 +11,10 @@ mod lapses;
 mod leaves;
 mod opinions;
 mod orders;
+mod real_logs;
+mod real_witnesses;
 mod records;
+mod rekor;
 mod server;
 mod store;
 #[path = "../support/mod.rs"]

@@ -165,19 +165,20 @@ pub fn cosigned_size(watch: &Watch, key: &VerifierKey) -> Option<u64> {
     note.cosignatures().first().map(|_| note.size)
 }
 
-/// Our own witness, which knows the log of `watch`.
-pub fn start_witness(watch: &Watch, flags: &[&str]) -> (Process, SocketAddr, VerifierKey) {
-    let (address, state) = (support::free_address(), watch.path("witness"));
+/// Our own witness, with its folder beside that of `watch`.
+pub fn start_witness(watch: &Watch, address: SocketAddr, log: &VerifierKey) -> (Process, VerifierKey) {
+    let state = watch.path("witness");
     let mut command = support::onlooker(["witness", "--state", &state, "--name", "witness.example/own"]);
-    command.args(["--listen", &address.to_string(), "--log", &watch.log_key.to_string()]).args(flags);
-    let process = Process::listening(&mut command, address);
-    (process, address, fs::read_to_string(format!("{state}/witness.vkey")).unwrap().parse().unwrap())
+    let process =
+        Process::listening(command.args(["--listen", &address.to_string(), "--log", &log.to_string()]), address);
+    (process, fs::read_to_string(format!("{state}/witness.vkey")).unwrap().parse().unwrap())
 }
 
 #[test]
 fn a_log_that_pushes_to_nobody_gets_witnessed() {
     let mut watch = Watch::of_tiles(&plain_log("first", 5), &[]);
-    let (witness, address, key) = start_witness(&watch, &[]);
+    let address = support::free_address();
+    let (witness, key) = start_witness(&watch, address, &watch.log_key);
     watch.add(&["--feed", &format!("{key}@http://{address}")]);
     // Each new process first guesses size 0, and learns better from a 409.
     for size in [5, 5, 300] {
@@ -201,7 +202,8 @@ fn a_log_that_pushes_to_nobody_gets_witnessed() {
 #[test]
 fn feeding_a_witness_that_is_on_another_history_ends_in_the_fork() {
     let mut watch = Watch::of_tiles(&plain_log("first", 20), &[]);
-    let (_witness, address, key) = start_witness(&watch, &[]);
+    let address = support::free_address();
+    let (_witness, key) = start_witness(&watch, address, &watch.log_key);
     watch.policy(&format!("witness own {key} http://{address}\nquorum own\n"));
     watch.add(&["--feed", "own"]);
     assert_eq!(

@@ -4,7 +4,7 @@ use onlooker_host::http::StatusCode;
 
 use super::Feed;
 use super::sign::{Key, hour, token};
-use crate::witnesses::Authority;
+use crate::support::anchors::Authority;
 
 fn keys() -> [Key; 3] {
     [Key::ed25519("deployment"), Key::p256("first"), Key::ed25519("second")]

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::Feed;
 use super::sign::{Key, TENANT, hour, token};
+use crate::support::anchors::{Authority, Rekor};
 use crate::watch::{Guide, Watch, read_json};
-use crate::witnesses::{Authority, Rekor};
 
 fn files(watch: &Watch) -> usize {
     fs::read_dir(watch.state().join("heads")).unwrap().count()
@@ -54,7 +54,8 @@ fn each_bad_head_is_named_for_what_it_is() {
     let key = Key::ed25519("deployment");
     let heads = key.extend(&[], 2);
     let next = |members| key.head_with(2, heads.last(), members);
-    let edited = |member: &str, value: Value| crate::witnesses::merged(next(json!({})), json!({ member: value }));
+    let edited =
+        |member: &str, value: Value| crate::support::anchors::merged(next(json!({})), json!({ member: value }));
     for (kind, head) in [
         ("fork", next(json!({ "period_start": "2026-01-05T01:30:00+00:00" }))),
         ("gap", key.head(3, Some(&next(json!({}))))),

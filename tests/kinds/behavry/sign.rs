@@ -7,7 +7,7 @@ use onlooker_tlog::encoding::to_base64;
 use rcgen::{KeyPair, PKCS_ED25519, PublicKeyData, SigningKey};
 use serde_json::{Value, json};
 
-use crate::witnesses::{Authority, Rekor, merged, p256};
+use crate::support::anchors::{Authority, Rekor, merged, p256};
 
 pub const TENANT: &str = "0a1b2c3d-0000-4000-8000-000000000001";
 const PAYLOAD_TYPE: &str = "application/vnd.behavry.anchor-digest.v1";

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::sign::{Agent, REKOR, Run, TSA, minutes_ago, uuid};
 use super::{Recorder, verify};
-use crate::witnesses::{Authority, Rekor};
+use crate::support::anchors::{Authority, Rekor};
 
 pub fn trust(agent: &Agent, authority: &Authority, rekor: &Rekor) -> Value {
     let valid_for = json!({ "start": "2020-01-01T00:00:00Z" });

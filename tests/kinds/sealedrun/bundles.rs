@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::sign::{Agent, Export, Keys, PAIRS, Run, uuid};
 use super::{Recorder, verify, verify_against};
-use crate::witnesses::{Authority, Rekor};
+use crate::support::anchors::{Authority, Rekor};
 
 fn trust(agent: &Agent) -> Value {
     json!({ "principals": [agent.principal.id()] })

@@ -15,9 +15,9 @@ use onlooker_host::http::{self, Request, Response, StatusCode};
 use serde_json::{Value, json};
 
 use self::sign::{Agent, Run};
+use crate::support::anchors::merged;
 use crate::support::{Finished, Server, onlooker, run};
 use crate::watch::{Watch, is_allowed, query};
-use crate::witnesses::merged;
 
 /// What a recorder serves.
 #[derive(Default)]

@@ -17,8 +17,8 @@ use onlooker_tlog::Hash;
 use onlooker_tlog::encoding::to_base64;
 use serde_json::{Value, json};
 
+use crate::support::anchors::{Authority, NONCE, Rekor, merged, p256};
 use crate::support::zip;
-use crate::witnesses::{Authority, NONCE, Rekor, merged, p256};
 
 pub const PAIRS: [[&str; 2]; 3] = [["ed25519", "ml-dsa-65"], ["es256", "ml-dsa-65"], ["ed25519", "ml-dsa-87"]];
 pub const TSA: &str = "https://tsa.test";

@@ -36,7 +36,7 @@ pub fn p256() -> KeyPair {
 
 pub struct Authority {
     pub root_pem: String,
-    certificate: Vec<u8>,
+    pub certificate: Vec<u8>,
     key: KeyPair,
 }
 
