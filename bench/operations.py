@@ -7,6 +7,7 @@ import time
 
 import inputs
 from harness import ONLOOKER, median, table
+
 from monitor import Watch, nginx
 
 

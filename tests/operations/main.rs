@@ -8,6 +8,7 @@ mod demo;
 #[allow(dead_code, reason = "the monitor's own tests use the rest")]
 #[path = "../monitor/harness.rs"]
 mod harness;
+mod manual;
 mod publishing;
 mod seaweedfs;
 #[allow(dead_code, reason = "the monitor's own tests use the rest")]

@@ -174,18 +174,3 @@ fn a_port_that_is_taken_or_useless_is_an_error() {
     support::run(&mut watch.command(&["--listen", taken])).expect_error("cannot listen on");
     watch.refuses_to_start(&["--listen", "127.0.0.1:0"], "cannot be used with");
 }
-
-#[test]
-fn the_manual_lists_every_metric() {
-    let manual = fs::read_to_string(support::repository("docs/operations.md")).unwrap();
-    let watch = Watch::of(&sample_log(), &[]);
-    let metrics = Served::start(&watch).text("/metrics");
-    let names = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE onlooker_monitor_"));
-    let mut served: Vec<_> = names.map(|name| name.replace(" gauge", "").replace(" counter", "_total")).collect();
-    let section = manual.split("\n## ").find(|section| section.starts_with("Metrics")).unwrap();
-    let cells = section.lines().filter_map(|row| row.split('|').nth(1));
-    let mut listed: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
-    served.sort();
-    listed.sort();
-    assert_eq!(served, listed);
-}
