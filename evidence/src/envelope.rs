@@ -5,7 +5,7 @@
 
 use onlooker_tlog::encoding::{from_base64, to_base64};
 use onlooker_tlog::{Signer, VerifierKey};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::json::{self, Canonical, Json, MAX_SAFE_INTEGER};
 
@@ -36,7 +36,8 @@ impl Envelope {
     pub fn sign(&self, mut body: Value, signer: &Signer) -> Vec<u8> {
         round_large_integers(&mut body);
         let signature = signer.sign(&self.message(&json::canonical(&body)));
-        format!("{:#}\n", json!({ self.name: body, "sig": to_base64(signature) })).into_bytes()
+        let document = Value::from_iter([(self.name, body), ("sig", to_base64(signature).into())]);
+        format!("{document:#}\n").into_bytes()
     }
 
     /// The body, if `key` signed it. No tree is built for a document that it did not sign.

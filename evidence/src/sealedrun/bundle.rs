@@ -11,6 +11,7 @@ use crate::zip::{Archive, Limits};
 
 /// Those of SealedRun's own verifier.
 pub(super) const LIMITS: Limits = Limits { entries: 10_000, entry_bytes: 64 << 20, total_bytes: 4 << 30 };
+const BATCH: usize = 256;
 const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 const MAX_DELEGATION_BYTES: u64 = 1 << 20;
@@ -60,17 +61,13 @@ impl<R: Read + Seek> Bundle<R> {
         self.manifest.created_at.checked_sub(packing).unwrap_or(Timestamp::MIN)
     }
 
-    /// A run's records up to the first that its agent did not sign, and what is wrong with that one.
-    pub fn signed_records(&mut self, run: &RunEntry) -> Result<(Vec<SignedRecord>, Option<Violation>), Violation> {
+    pub fn read_run(&mut self, run: &RunEntry) -> Result<RunText, Violation> {
         let text = self.read_listed(&run.path(), LIMITS.entry_bytes)?;
-        let mut lines = text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).peekable();
-        let first = Record::parse(lines.peek().copied().unwrap_or_default()).map_err(|own| own.at(run.first_seq))?;
-        let delegation = self.delegations.for_run(&first);
+        let first = Record::parse(lines(&text).next().unwrap_or_default()).map_err(|own| own.at(run.first_seq))?;
+        let delegation = self.delegations.for_run(&first).cloned();
         let delegation =
             delegation.ok_or_else(|| Check::Delegation.fails("the run's delegation is not in the bundle"))?;
-        let (records, violation) = SignedRecord::verify_all(lines, delegation);
-        let seq = run.first_seq.saturating_add(records.len() as u64);
-        Ok((records, violation.map(|violation| violation.at(seq))))
+        Ok(RunText { text, first_seq: run.first_seq, delegation })
     }
 
     pub(super) fn read_listed(&mut self, path: &str, limit: u64) -> Result<Vec<u8>, Violation> {
@@ -80,6 +77,32 @@ impl<R: Read + Seek> Bundle<R> {
         }
         Ok(content)
     }
+}
+
+/// A run's file, with the delegation that its records must be signed under.
+pub struct RunText {
+    text: Vec<u8>,
+    first_seq: u64,
+    delegation: Arc<Delegation>,
+}
+
+impl RunText {
+    /// The signed records, a few at a time, and last whatever is wrong with the first one that is not.
+    pub fn batches(&self) -> impl Iterator<Item = Result<Vec<SignedRecord>, Violation>> {
+        let (mut lines, mut seq) = (Some(lines(&self.text)), self.first_seq);
+        let batches = std::iter::from_fn(move || {
+            let texts: Vec<_> = lines.as_mut()?.take(BATCH).collect();
+            let (records, violation) = SignedRecord::verify_all(&texts, &self.delegation);
+            seq = seq.saturating_add(records.len() as u64);
+            lines.take_if(|_| records.len() < BATCH);
+            Some(std::iter::once(Ok(records)).chain(violation.map(|violation| Err(violation.at(seq)))))
+        });
+        batches.flatten()
+    }
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty())
 }
 
 fn read(archive: &mut Archive<impl Read + Seek>, path: &str, limit: u64) -> Result<Vec<u8>, Violation> {

@@ -24,13 +24,13 @@ pub(super) struct VerifiedRun {
 impl VerifiedRun {
     /// The hash that the run has at `seq`, if the bundle shows it.
     pub fn hash_at(&self, seq: u64) -> Option<&str> {
-        hash_at(&self.entry, &self.hashes, seq)
-            .or_else(|| (self.entry.first_seq.checked_sub(1) == Some(seq)).then_some(&self.entry.first_hash))
+        let is_just_before = self.entry.first_seq.checked_sub(1) == Some(seq);
+        if is_just_before { Some(&self.entry.first_hash) } else { self.own_hash_at(seq) }
     }
-}
 
-fn hash_at<'a>(entry: &RunEntry, hashes: &'a [String], seq: u64) -> Option<&'a str> {
-    hashes.get(usize::try_from(seq.checked_sub(entry.first_seq)?).ok()?).map(String::as_str)
+    fn own_hash_at(&self, seq: u64) -> Option<&str> {
+        self.hashes.get(usize::try_from(seq.checked_sub(self.entry.first_seq)?).ok()?).map(String::as_str)
+    }
 }
 
 /// What the runs read so far account for.
@@ -59,27 +59,26 @@ impl<R: Read + Seek> Bundle<R> {
     }
 
     fn verify_run(&mut self, entry: &RunEntry, list: &Witnesses, seen: &mut Seen) -> Result<VerifiedRun, Violation> {
-        let (records, unsigned) = self.signed_records(entry)?;
-        let hashes: Vec<_> = records.iter().map(|record| record.hash().to_owned()).collect();
+        let mut run = VerifiedRun { entry: entry.clone(), anchors: 0, witnessed: 0, hashes: Vec::new() };
         let (mut tip, mut policy_set) = (entry.tip(), None);
-        for record in &records {
-            tip.advance(record)?;
-            record.check_anchor(record.anchor.as_ref().and_then(|anchor| hash_at(entry, &hashes, anchor.seq)))?;
-            self.verify_attachments(record, seen, &mut policy_set).map_err(|own| own.at(record.seq))?;
-        }
-        unsigned.map_or(Ok(()), Err)?;
-        entry.check_end(&tip)?;
-
-        let anchors = records.par_iter().filter_map(|record| Some((record.seq, list.verify(record.anchor.as_ref()?))));
-        let anchors: Vec<_> = anchors.collect();
-        for (seq, witnessed) in &anchors {
-            match witnessed {
-                Ok(_) | Err(Error::Unchecked(_)) => {}
-                Err(error) => return Err(Check::Witness.fails(error).at(*seq)),
+        for records in self.read_run(entry)?.batches() {
+            let records = records?;
+            let receipts: Vec<_> =
+                records.par_iter().map(|record| Some(list.verify(record.anchor.as_ref()?))).collect();
+            for (record, receipt) in records.iter().zip(receipts) {
+                tip.advance(record)?;
+                run.hashes.push(record.hash().into());
+                record.check_anchor(record.anchor.as_ref().and_then(|anchor| run.own_hash_at(anchor.seq)))?;
+                self.verify_attachments(record, seen, &mut policy_set).map_err(|own| own.at(record.seq))?;
+                run.anchors += usize::from(receipt.is_some());
+                match receipt {
+                    None | Some(Err(Error::Unchecked(_))) => {}
+                    Some(Ok(_)) => run.witnessed += 1,
+                    Some(Err(error)) => return Err(Check::Witness.fails(error).at(record.seq)),
+                }
             }
         }
-        let witnessed = anchors.iter().filter(|(_, witnessed)| witnessed.is_ok()).count();
-        Ok(VerifiedRun { entry: entry.clone(), anchors: anchors.len(), witnessed, hashes })
+        entry.check_end(&tip).map(|()| run)
     }
 
     /// Checks a record against what lies outside its chain: other records' IDs, its files and the run's policy set.

@@ -12,7 +12,6 @@ use super::{Check, Delegation, Violation, is_key_id};
 use crate::json::Json;
 
 const DOMAIN: &str = "sealedrun/record/v1";
-const BATCH: usize = 1024;
 const MAX_RECEIPT_BYTES: usize = 128 << 10;
 
 /// Whether `text` is a UUID in lower case.
@@ -121,7 +120,7 @@ impl Record {
             principal_id: required("principal_id", text_where(principal_id, is_key_id))?,
             prev_hash: required("prev_hash", hex_digest(prev_hash, seal.algorithm))?,
             anchor: (kind == Kind::Anchor).then(anchor).transpose()?,
-            text: String::from_utf8_lossy(text).into(),
+            text: required("its text", str::from_utf8(text).ok())?.into(),
             agent_id: required("agent_id", text_where(agent_id, is_key_id))?,
             delegation: (seq == 0).then(delegation).transpose()?,
             attachments: Attachments::read(payload, extensions.get("sealedrun.context"), policy),
@@ -160,24 +159,11 @@ impl SignedRecord {
     }
 
     /// Verifies on every core. Gives the records before the first that fails, and why that one does.
-    pub fn verify_all<'a>(
-        mut texts: impl Iterator<Item = &'a [u8]>,
-        delegation: &Arc<Delegation>,
-    ) -> (Vec<Self>, Option<Violation>) {
-        let mut records = Vec::new();
-        loop {
-            let batch: Vec<_> = texts.by_ref().take(BATCH).collect();
-            let results: Vec<_> = batch.par_iter().with_min_len(8).map(|text| Self::verify(text, delegation)).collect();
-            for result in results {
-                match result {
-                    Ok(record) => records.push(record),
-                    Err(violation) => return (records, Some(violation)),
-                }
-            }
-            if batch.len() < BATCH {
-                return (records, None);
-            }
-        }
+    pub fn verify_all(texts: &[&[u8]], delegation: &Arc<Delegation>) -> (Vec<Self>, Option<Violation>) {
+        let results: Vec<_> = texts.par_iter().with_min_len(2).map(|text| Self::verify(text, delegation)).collect();
+        let mut violation = None;
+        let records = results.into_iter().map_while(|result| result.map_err(|own| violation = Some(own)).ok());
+        (records.collect(), violation)
     }
 
     pub fn delegation(&self) -> &Arc<Delegation> {

@@ -24,6 +24,7 @@ use crate::{public, reports};
 
 #[derive(Clone)]
 pub(crate) struct Published {
+    /// Without its details, which can be large.
     pub statement: Arc<Statement>,
     pub status: Status,
     /// The two files, so that whoever serves or copies them gets the pair that goes with `statement`.
@@ -36,7 +37,7 @@ pub(super) fn publish(options: &Options, source: &dyn Source, state: &State, fin
     let State { store, signer, .. } = state;
     let (dir, folder) = (&options.state, options.state.join(public::FOLDER));
     store.take_news();
-    let (statement, status) = store.write(Clock::default(), |ledger| describe(ledger, options, source, state))?;
+    let (mut statement, status) = store.write(Clock::default(), |ledger| describe(ledger, options, source, state))?;
     store.sync()?;
 
     let emptied = !folder.join(VKEY_FILE).exists();
@@ -45,6 +46,7 @@ pub(super) fn publish(options: &Options, source: &dyn Source, state: &State, fin
     block_in_place(|| {
         let was_ever_in_conflict = statement.findings.iter().any(|finding| finding.standing != Standing::Warning);
         let statement_json = Bytes::from(statement.sign(signer));
+        statement.details.take();
         files::write_atomic(&folder.join(statement::FILE_NAME), &statement_json)?;
         if finished || was_ever_in_conflict {
             let signed = if source.has_tree() {

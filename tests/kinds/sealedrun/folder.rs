@@ -6,7 +6,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::sign::{Agent, Run};
-use super::watch;
+use super::{verify, watch};
 use crate::watch::Watch;
 
 pub struct Folder {
@@ -40,6 +40,16 @@ fn the_parts_of_a_run_may_come_in_any_order_but_must_join() {
     fs::remove_file(folder.dir.path().join("a.zip")).unwrap();
     folder.watch.expect(0, &[]);
     assert_eq!(folder.watch.report().details["runs"][&first.id]["complete"], true);
+}
+
+#[test]
+fn a_long_run_is_held_up_to_its_first_bad_record() {
+    let agent = Agent::new();
+    let (mut run, folder) = (Run::start(&agent).steps(511), Folder::new(&agent.principal.id()));
+    verify(&run.bundle(), &json!({ "principals": [agent.principal.id()] }), &[]).expect(0, "TO SEQ 511");
+    run.records[256]["outcome"] = "blocked".into();
+    assert_eq!(folder.add("run.zip", run.bundle()).watch.expect(1, &["hash"])[0].evidence["seq"], 256);
+    assert_eq!(folder.watch.report().details["runs"][&run.id]["seq"], 255);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{verify_against, watch};
+use super::{verify, verify_against, watch};
 use crate::support::http::request;
 use crate::support::{Process, Reply, free_address, run};
 use crate::watch::TOKEN;
@@ -67,4 +67,29 @@ fn a_recorder_restored_from_a_backup_is_caught_by_the_monitor_and_by_verify() {
     watch.write("clean.json", clean_report);
     verify_against(&watch, "../clean.json", &rewritten, json!({})).expect(1, "a fork");
     verify_against(&watch, "", &rewritten, json!({})).expect(1, "forks at seq 2");
+}
+
+#[test]
+#[ignore = "needs SealedRun's library"]
+fn what_the_real_library_signs_verifies_under_every_pair_and_hash() {
+    const WRITE_BUNDLE: &str = "
+import sys, sealedrun as s
+profile, hash_alg = sys.argv[1:]
+principal, agent = s.PrivateKeySet.generate(profile), s.PrivateKeySet.generate(profile)
+delegation = s.create_delegation(principal, agent.public, hash_alg=hash_alg)
+run = s.RunWriter(agent, delegation)
+run.start(), run.end()
+s.write_bundle(open('run.zip', 'wb'), exporter=agent, principal=principal, software='tests',
+               delegations=[delegation], runs=[run.records], hash_alg=hash_alg)
+print(principal.public.kid, end='')
+";
+    let dir = tempfile::tempdir().unwrap();
+    for profile in ["sealedrun-hybrid-1", "aat-compat-1", "sealedrun-hybrid-2"] {
+        for hash_alg in ["sha-256", "sha-384"] {
+            let wrote =
+                run(Command::new("sealedrun-python").args(["-c", WRITE_BUNDLE, profile, hash_alg]).current_dir(&dir));
+            let trust = json!({ "principals": [wrote.expect_code(0).stdout] });
+            verify(&fs::read(dir.path().join("run.zip")).unwrap(), &trust, &["--strict"]).expect(0, "complete");
+        }
+    }
 }

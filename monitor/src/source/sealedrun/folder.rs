@@ -10,10 +10,11 @@ use jiff::Timestamp;
 use onlooker_evidence::sealedrun::{Bundle, Check, RunEntry, Violation};
 use onlooker_tlog::Hash;
 use serde_json::json;
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::held::{HeldRun, Reading};
-use super::history::{self, SIGNATURES, Taken};
+use super::history::{self, History, Offered, SIGNATURES, Taken};
 use super::{SealedRun, WITHHELD, identity};
 use crate::finding::{AVAILABILITY, Fault};
 use crate::ledger::Ledger;
@@ -35,6 +36,9 @@ enum Read {
     /// It may fit once others are read, or once it is all there.
     Later(String),
 }
+
+/// `None` ends a run.
+type Batch = Option<Result<Vec<Offered>, Violation>>;
 
 fn list(folder: &Path) -> Result<Vec<Candidate>> {
     let mut found = Vec::new();
@@ -96,7 +100,7 @@ impl SealedRun {
             Ok(opened) => opened,
             Err(error) => return Ok(Read::Later(error.to_string())),
         };
-        let mut bundle = match spawn_blocking(|| Bundle::open(opened)).await? {
+        let bundle = match spawn_blocking(|| Bundle::open(opened)).await? {
             Ok(bundle) => bundle,
             Err(violation) => return poll.write(|ledger| refuse(ledger, file, violation)),
         };
@@ -107,32 +111,60 @@ impl SealedRun {
         }
         poll.write(|ledger| bundle.delegations.iter().try_for_each(|own| identity::keep(ledger, own).map(drop)))?;
 
-        let (whole_at, mut read) = (bundle.whole_at(), Read::Done);
-        for entry in bundle.manifest.runs.clone() {
-            let (history, run) = (self.history.clone(), entry.clone());
-            let signed;
-            (signed, bundle) = spawn_blocking(move || {
-                (bundle.signed_records(&run).map(|(records, violation)| (history.prepare(records), violation)), bundle)
-            })
-            .await?;
-            let outcome = poll.write(|ledger| {
-                let (offered, violation) = signed.unwrap_or_else(|violation| (Vec::new(), Some(violation)));
-                let mut tip = entry.tip();
-                match self.history.take(ledger, &mut tip, &offered)? {
-                    Taken::All => match violation.or(entry.check_end(&tip).err()) {
-                        Some(violation) => refuse(ledger, file, violation.in_run(&entry.run_id)),
-                        None => judge_length(ledger, &entry, whole_at).map(|()| Read::Done),
-                    },
-                    Taken::Faulty => Ok(Read::Done),
-                    Taken::Detached => Ok(Read::Later(format!("no bundle has run {} up to its start", entry.run_id))),
-                }
-            })?;
-            if !matches!(outcome, Read::Done) {
-                read = outcome;
+        let (runs, whole_at, history) = (bundle.manifest.runs.clone(), bundle.whole_at(), self.history.clone());
+        let (sender, mut batches) = mpsc::channel(4);
+        spawn_blocking(move || verify_runs(bundle, &history, &sender));
+        let mut read = Read::Done;
+        for entry in &runs {
+            match self.take_run(poll, file, entry, whole_at, &mut batches).await? {
+                Read::Done => {}
+                other => read = other,
             }
         }
         Ok(read)
     }
+
+    /// Takes all of a run's batches off the channel, whatever comes of them.
+    async fn take_run(
+        &self,
+        poll: &Poll<'_>,
+        file: &Candidate,
+        entry: &RunEntry,
+        whole_at: Timestamp,
+        batches: &mut mpsc::Receiver<Batch>,
+    ) -> Result<Read> {
+        let (mut tip, mut taken) = (entry.tip(), Ok(Taken::All));
+        while let Some(batch) = batches.recv().await.context("a bundle was not read to its end")? {
+            taken = match (taken, batch) {
+                (Ok(Taken::All), Ok(offered)) => {
+                    Ok(poll.write(|ledger| self.history.take(ledger, &mut tip, &offered))?)
+                }
+                (Ok(Taken::All), Err(violation)) => Err(violation),
+                (stopped, _) => stopped,
+            };
+        }
+        poll.write(|ledger| match (taken, entry.check_end(&tip)) {
+            (Ok(Taken::All), Ok(())) => judge_length(ledger, entry, whole_at).map(|()| Read::Done),
+            (Err(violation), _) | (Ok(Taken::All), Err(violation)) => {
+                refuse(ledger, file, violation.in_run(&entry.run_id))
+            }
+            (Ok(Taken::Faulty), _) => Ok(Read::Done),
+            (Ok(Taken::Detached), _) => Ok(Read::Later(format!("no bundle has run {} up to its start", entry.run_id))),
+        })
+    }
+}
+
+/// Verifies ahead of the store. It stops when nobody listens.
+fn verify_runs(mut bundle: Bundle<File>, history: &History, sender: &mpsc::Sender<Batch>) -> Option<()> {
+    let send = |batch| sender.blocking_send(batch).ok();
+    for entry in bundle.manifest.runs.clone() {
+        match bundle.read_run(&entry) {
+            Ok(run) => run.batches().try_for_each(|batch| send(Some(batch.map(|records| history.prepare(records)))))?,
+            Err(violation) => send(Some(Err(violation)))?,
+        }
+        send(None)?;
+    }
+    Some(())
 }
 
 fn refuse(ledger: &Ledger<'_>, file: &Candidate, violation: Violation) -> Result<Read> {

@@ -159,6 +159,7 @@ fn verify(
             Err(violation) => return Ok(Verified { violation: Some(violation), ..Verified::default() }),
         },
     };
-    let (records, violation) = SignedRecord::verify_all(texts.iter().map(|text| text.as_bytes()), &delegation);
+    let (records, violation) =
+        SignedRecord::verify_all(&texts.iter().map(|text| text.as_bytes()).collect::<Vec<_>>(), &delegation);
     Ok(Verified { offered: history.prepare(records), violation, undelegated: None, is_full: texts.len() == page.limit })
 }
