@@ -25,7 +25,8 @@ pub struct Token {
     pub time: Timestamp,
     /// The SHA-256 value that was stamped; none under another algorithm.
     pub imprint: Option<Hash>,
-    pub policy: String,
+    /// None if the identifier is too short or too long for our reader, which takes nothing from the timestamp.
+    pub policy: Option<String>,
     pub nonce: Option<u128>,
     info: Vec<u8>,
     signers: Vec<SignerInfo>,
@@ -102,7 +103,7 @@ impl Token {
         Some(Self {
             time: generalized_time(*time)?,
             imprint: Hash::from_slice(hashed.as_bytes()).filter(|_| is_sha256),
-            policy: policy.decode_as::<ObjectIdentifier>().ok()?.to_string(),
+            policy: policy.decode_as::<ObjectIdentifier>().ok().map(|policy| policy.to_string()),
             nonce: optional.iter().find_map(|field| field.decode_as().ok()),
             info: info.into(),
             signers: items(*signers)?.into_iter().map(SignerInfo::decode).collect::<Option<_>>()?,

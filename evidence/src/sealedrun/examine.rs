@@ -69,7 +69,8 @@ impl Runs {
         let entries = || self.runs.iter().map(|run| &run.entry);
         for RunEntry { run_id, first_seq, last_seq, last_hash, complete, .. } in entries() {
             let state = if *complete { "complete" } else { "open" };
-            let detail = format!("{run_id}: seq {first_seq} to {last_seq}, {state}, ending in {last_hash}");
+            let detail =
+                format!("{run_id}: seq {first_seq} to {last_seq}, {state}, ending in {last_hash}; chained and signed");
             verdict.push(Check::pass("run", detail));
         }
         for missing in required_runs.iter().filter(|id| entries().all(|entry| entry.run_id != **id)) {

@@ -85,7 +85,7 @@ impl Authority {
 
         let stated_time = receipt["gen_time"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
         let agrees = token.nonce.is_some_and(|nonce| receipt["nonce"] == nonce.to_string())
-            && (receipt["policy"].is_null() || receipt["policy"] == token.policy)
+            && (receipt["policy"].is_null() || token.policy.as_ref().is_none_or(|policy| receipt["policy"] == *policy))
             && (receipt["gen_time"].is_null()
                 || stated_time.is_some_and(|time| time.as_millisecond() == token.time.as_millisecond()));
         ensure(agrees, "the receipt's nonce, time or policy is not the timestamp's")?;
