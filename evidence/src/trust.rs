@@ -30,7 +30,7 @@ pub enum TrustError {
 
 /// Who runs a witness, a monitor or an anchor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(try_from = "String")]
 pub enum Class {
     Public,
     Customer,
@@ -42,6 +42,16 @@ pub enum Class {
 impl Class {
     pub fn is_independent(self) -> bool {
         self != Self::Operator
+    }
+}
+
+impl TryFrom<String> for Class {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let all = [Self::Public, Self::Customer, Self::Tracekit, Self::Operator];
+        let class = all.into_iter().find(|class| class.to_string().eq_ignore_ascii_case(text.trim()));
+        class.ok_or_else(|| format!("the class {text:?} is not `public`, `customer`, `tracekit` or `operator`"))
     }
 }
 
@@ -216,7 +226,7 @@ mod tests {
     #[test]
     fn reads_witnesses_as_a_policy() {
         let key = signer().cosignature_vkey().clone();
-        let witnesses = json!([{ "vkey": key, "class": "operator" }]);
+        let witnesses = json!([{ "vkey": key, "class": " Operator" }]);
         let trust = config(json!({ "witnesses": witnesses, "witnesses_required": 1, "rekor": {} })).unwrap();
         assert!(trust.witnesses.is_quorum(|_| true) && !trust.witnesses.is_quorum(|_| false));
         assert_eq!((trust.witness_class(&key), trust.rekor), (Class::Operator, None));

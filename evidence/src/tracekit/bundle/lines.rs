@@ -10,6 +10,7 @@ use crate::zip::Archive;
 const MAX_LINE: usize = 1 << 20;
 /// No signed record is shorter.
 const MIN_LINE: usize = 256;
+const TOO_LONG: &str = "line longer than the bundle limits";
 const BATCH_BYTES: usize = 1 << 20;
 
 pub(super) struct Line<'a> {
@@ -27,14 +28,8 @@ pub(super) struct Entry<'a> {
 
 impl<'a> Line<'a> {
     fn parse(text: &'a [u8]) -> Result<Self, Stop> {
-        match text.len() {
-            ..MIN_LINE => Err(malformed("line shorter than a signed record")),
-            MIN_LINE..=MAX_LINE => {
-                let (canonical, source) = Canonical::parse_with_source(text).map_err(malformed)?;
-                Ok(Self { canonical, source })
-            }
-            _ => Err(malformed("line longer than the bundle limits")),
-        }
+        let (canonical, source) = Canonical::parse_with_source(text).map_err(malformed)?;
+        Ok(Self { canonical, source })
     }
 
     pub(super) fn read(&self) -> Result<(Entry<'_>, Claim), Stop> {
@@ -53,19 +48,24 @@ pub(super) fn for_each_batch<R: Source>(
     let (mut batch, mut next) = (Vec::new(), Vec::new());
     let mut more = reader.append_to(&mut batch, BATCH_BYTES)?;
     let mut process = |text: &[u8]| {
-        let Some(text) = text.strip_suffix(b"\n") else { return Ok(()) };
-        if text.iter().filter(|&&byte| byte == b'\n').count() > text.len() / MIN_LINE {
-            return Err(malformed("line shorter than a signed record"));
-        }
+        let mut start = 0;
+        let lines = memchr::memchr_iter(b'\n', text).map(|end| {
+            let line = &text[std::mem::replace(&mut start, end + 1)..end];
+            match line.len() {
+                ..MIN_LINE => Err(malformed("line shorter than a signed record")),
+                MIN_LINE..=MAX_LINE => Ok(line),
+                _ => Err(malformed(TOO_LONG)),
+            }
+        });
         // Collected in order first, so that of two bad lines it is always the first that is reported.
-        let lines: Vec<_> = text.par_split(|&byte| byte == b'\n').map(Line::parse).collect();
+        let lines: Vec<_> = lines.collect::<Result<Vec<_>, _>>()?.into_par_iter().map(Line::parse).collect();
         take(&lines.into_iter().collect::<Result<Vec<_>, _>>()?)
     };
     let mut read_all = || loop {
-        let whole_lines = batch.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        let whole_lines = memchr::memrchr(b'\n', &batch).map_or(0, |last| last + 1);
         let (lines, unfinished) = batch.split_at(whole_lines);
         if unfinished.len() > MAX_LINE {
-            return Err(malformed("line longer than the bundle limits"));
+            return Err(malformed(TOO_LONG));
         }
         if !more {
             return if unfinished.is_empty() {
