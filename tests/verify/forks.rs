@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::audit::{Audit, Report, cosigned, new_log, witness};
 use crate::export::TENANT;
+use crate::support::{Process, free_address, onlooker, post};
 
 /// Shows the monitor one history and then a longer one that does not extend it.
 pub fn caught_fork() -> (Audit, Log) {
@@ -26,6 +27,21 @@ fn a_monitors_accusation_holds_under_the_logs_key_alone() {
         audit.run(&format!("check-fork {file} --log-key {}", log.vkey())).says(0, &proved);
         audit.run(&format!("check-fork {file} --log-key {}", witness(9).vkey())).says(1, &["NOT PROVED"]);
     }
+}
+
+#[test]
+fn a_witnesss_export_holds_too() {
+    let (audit, log, address) = (Audit::new(), new_log(), free_address());
+    let flags = format!("witness --state witness --name witness.example --listen {address} --log {}", log.vkey());
+    let _witness = Process::listening(onlooker(flags.split(' ')).current_dir(audit.path("")), address);
+    for (run_id, old_size, cosigned) in [("left", 0, true), ("right", 7, false)] {
+        let mut log = log.clone();
+        log.run(TENANT, run_id, 0);
+        let reply = post(address, "/add-checkpoint", log.records.add_checkpoint(old_size).unwrap());
+        assert_eq!(reply.status == 200, cosigned);
+    }
+    audit.write("forks.json", audit.run("witness forks --state witness").expect_code(0).stdout);
+    audit.run(&format!("check-fork forks.json --log-key {}", log.vkey())).says(0, &["FORK PROVED", "size 7"]);
 }
 
 #[test]

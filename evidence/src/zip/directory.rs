@@ -84,7 +84,10 @@ pub(super) fn read<R: Read + Seek>(source: &mut BufReader<R>, limits: Limits) ->
 
 fn end_record(source: &mut (impl Read + Seek)) -> Result<(u64, Header<END_RECORD>), ZipError> {
     let longest = END_RECORD as u64 + u64::from(u16::MAX);
-    let start = source.seek(SeekFrom::End(0))?.saturating_sub(longest);
+    let size = source
+        .seek(SeekFrom::End(0))
+        .map_err(|error| ZipError::Archive(format!("a zip must be a file, not a pipe: {error}")))?;
+    let start = size.saturating_sub(longest);
     source.seek(SeekFrom::Start(start))?;
     let mut tail = Vec::new();
     source.take(longest).read_to_end(&mut tail)?;

@@ -34,7 +34,8 @@ def types_by_seq(bundle: Path) -> dict[str, str]:
 
 def fails_only_for_unvalidated_bodies(theirs: Any, ours: Any, bundle: Path) -> bool:
     """Whether each of the reference's reasons lies in a body that our report names as not validated."""
-    if theirs.failures != ["signatures"]:
+    # The reference goes on to read such a body, and may then trip over it.
+    if theirs.failures not in (["signatures"], ["signatures", "bundle structure"]):
         return False
     named = set(re.findall(r"([a-z_.]+) \d+", ours["notes"][0]))
     problems = next(check["problems"] for check in theirs.checks if check["check"] == "signatures")
@@ -60,6 +61,8 @@ def compare(bundle: Path, trust: Path, revocations: Path) -> str:
         return "we say that we cannot check it"
     if (their_code, done.returncode) == (0, 2) and STRICTER.search(ours["checks"][0]["detail"]):
         return "we refuse a damaged deflate stream"
+    if their_code == 0 and ours["failures"] == ["rekor anchor"] and "hashes is missing or malformed" in done.stdout:
+        return "it reads an empty string or object as an empty proof"
     if their_code == 1 != done.returncode and fails_only_for_unvalidated_bodies(theirs, ours, bundle):
         return "it fails a body that we say we did not validate"
     if (their_code, theirs.integrity) != (done.returncode, ours["integrity"]):

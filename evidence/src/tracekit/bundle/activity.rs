@@ -272,7 +272,8 @@ fn registration_checks(runs: &Runs) -> impl Iterator<Item = Check> {
     let runs = runs.all.values();
     let mut isolation = Tally::default();
     runs.clone().for_each(|run| isolation.add(run.registration.isolation.as_deref().unwrap_or("unreported")));
-    let isolation = isolation.list(", ", |kind, count| format!("{kind} {count} run(s)"));
+    let isolation =
+        isolation.iter().map(|(kind, count)| format!("{kind} {count} run(s)")).collect::<Vec<_>>().join(", ");
     let principals: Vec<_> = runs.clone().filter_map(|run| run.registration.principal.clone()).collect();
     let any_harness = runs.clone().any(|run| run.registration.harness.is_some());
     let harnesses = runs.map(|run| format!("{} {}", run.run_id, run.registration.harness.as_deref().unwrap_or("none")));

@@ -47,7 +47,7 @@ impl Coverage {
                 let status = STATUSES.iter().position(|name| status.is(name)).unwrap_or_default();
                 class.weakest = Some(class.weakest.map_or(status, |weakest| weakest.min(status)));
                 add_layers(&mut class.layers, layers);
-                class.asserted |= asserted.is_true();
+                class.asserted |= asserted.exists();
             }
         }
     }

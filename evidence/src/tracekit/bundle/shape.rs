@@ -8,7 +8,7 @@ pub(super) type Members = &'static [(&'static str, Shape)];
 pub(super) enum Shape {
     Any,
     Bool,
-    /// `true` or `false`.
+    /// `true` or `false`. The reference takes 1 and 0 for these.
     Exactly(bool),
     /// A token with no fraction or exponent, of at least this value.
     Integer(i64),
@@ -38,7 +38,9 @@ impl Shape {
         let (fits, wanted) = match *self {
             Self::Any => return Ok(()),
             Self::Bool => (value.as_bool().is_some(), "a boolean"),
-            Self::Exactly(only) => (value.as_bool() == Some(only), "its one allowed value"),
+            Self::Exactly(only) => {
+                (value.as_bool() == Some(only) || value.as_f64() == Some(only.into()), "its one allowed value")
+            }
             Self::Integer(least) => (value.as_i64().is_some_and(|number| number >= least), "an integer in its range"),
             Self::Name(_) if value.is("") => (false, "a name"),
             Self::Text(most) | Self::Name(most) => {
