@@ -67,9 +67,13 @@ impl Store {
         self.has_news.swap(false, Ordering::Relaxed)
     }
 
-    /// Gives back the page cache, which a thousand idle logs should not hold.
+    /// Gives back the cached pages and statements, which a thousand idle logs should not hold.
     pub fn rest(&self) -> Result<()> {
-        Ok(block_in_place(|| self.database.lock().connection().execute_batch("PRAGMA shrink_memory"))?)
+        block_in_place(|| {
+            let database = self.database.lock();
+            database.connection().flush_prepared_statement_cache();
+            Ok(database.connection().execute_batch("PRAGMA shrink_memory")?)
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod copying;
 mod publish;
+mod turns;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -203,7 +204,7 @@ impl Monitor {
             let mut before: Option<Arc<Published>> = None;
             loop {
                 let next_poll = Instant::now() + self.options.every;
-                match self.poll().await {
+                match turns::in_turn(self.poll()).await {
                     Ok(held_back) => {
                         self.log_result(before.replace(self.latest()).as_ref().map(|before| &before.status));
                         if let Err(error) = self.attend(tokio::time::sleep(held_back).map(Ok)).await {
