@@ -148,6 +148,17 @@ fn damage_under_a_running_witness_stops_it() {
     witness.wait().expect_error("damaged");
 }
 
+#[test]
+fn a_store_too_large_to_check_first_is_checked_all_the_same() {
+    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    site.start_with(&[&log], &[]).terminate().expect_code(0);
+    let store = rusqlite::Connection::open(site.state.join("witness.db")).unwrap();
+    store.execute_batch("PRAGMA synchronous = OFF; CREATE TABLE padding AS SELECT zeroblob(65 << 20)").unwrap();
+    store.execute_batch("UPDATE logs SET record = replace(record, 'ops', 'opz')").unwrap();
+    drop(store);
+    support::run(&mut site.server(&[])).expect_error("does not match its checksum");
+}
+
 /// With `WRITE_FIXTURE` set, it first writes the fixture. That is for a new format version: keep the older folders.
 #[test]
 fn a_store_of_the_first_format_opens() {
