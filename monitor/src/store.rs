@@ -67,12 +67,12 @@ impl Store {
         self.has_news.swap(false, Ordering::Relaxed)
     }
 
-    /// Gives back the cached pages and statements, which a thousand idle logs should not hold.
+    /// Gives back the cached pages and statements and the WAL's 4 MiB of disk, which a thousand idle logs should not hold.
     pub fn rest(&self) -> Result<()> {
         block_in_place(|| {
             let database = self.database.lock();
             database.connection().flush_prepared_statement_cache();
-            Ok(database.connection().execute_batch("PRAGMA shrink_memory")?)
+            Ok(database.connection().execute_batch("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory")?)
         })
     }
 }

@@ -121,7 +121,7 @@ pub struct Guide {
 
 impl Guide {
     pub fn open(page: &str) -> Self {
-        Self { text: fs::read_to_string(repository(page)).unwrap().replace("\\\n", ""), dir: TempDir::new().unwrap() }
+        Self { text: crate::support::guide::read(page), dir: TempDir::new().unwrap() }
     }
 
     pub fn fill(&mut self, placeholder: &str, value: &str) -> &mut Self {

@@ -5,6 +5,7 @@
 mod alerts;
 mod crashes;
 mod forks;
+mod guide;
 mod harness;
 mod hostile;
 mod lapses;

@@ -1,14 +1,12 @@
 //! `docs/operations.md`.
 
-use std::fs;
-
 use crate::harness::*;
 use crate::publishing::expect_same;
 use crate::serving::Served;
 use crate::support;
 
 fn manual() -> String {
-    fs::read_to_string(support::repository("docs/operations.md")).unwrap()
+    support::guide::read("docs/operations.md")
 }
 
 #[test]
@@ -17,7 +15,7 @@ fn its_commands_run() {
     watch.state.set_file_name("monitor");
     watch.poll(0);
     let manual = manual().replace("\"$LOG_URL\"", &watch.log_url).replace("\"$LOG_VKEY\"", &watch.log_key.to_string());
-    for command in manual.split("```sh\n").skip(1).flat_map(|rest| rest.split_once("```").unwrap().0.lines()) {
+    for command in support::guide::scripts(&manual).into_iter().flat_map(str::lines) {
         support::run(support::onlooker(command.split(' ').skip(1)).current_dir(watch.path(""))).expect_code(0);
     }
     expect_same(&watch, &*watch.state.with_file_name("www"));

@@ -4,7 +4,7 @@ use crate::audit::{MONITORED, Report, cosigned};
 use crate::forks::caught_fork;
 use crate::monitors::split_view;
 use crate::proofs::write_proof;
-use crate::support::repository;
+use crate::support::guide;
 
 #[test]
 fn every_command_of_the_guide_succeeds() {
@@ -14,7 +14,7 @@ fn every_command_of_the_guide_succeeds() {
     audit.write("report.json", caught_fork().0.read("monitor/report.json"));
     let (copy, now) = (audit.serve_copy(), onlooker_evidence::report::utc(onlooker_host::time::now()));
 
-    let guide = std::fs::read_to_string(repository("docs/verify.md")).unwrap().replace("\\\n", "");
+    let guide = guide::read("docs/verify.md");
     let commands: Vec<_> = guide.lines().filter_map(|line| line.strip_prefix("onlooker ")).collect();
     assert!(commands.len() >= 6, "{commands:?}");
     for command in commands {

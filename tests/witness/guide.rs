@@ -1,9 +1,5 @@
 //! The commands of docs/witness.md work as they are shown.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
-
 use onlooker_host::http::{self, StatusCode};
 
 use crate::harness::{Log, Site, list};
@@ -15,18 +11,15 @@ fn every_command_works_and_every_metric_exists() {
     let [log, listed, other] = ["tracekit.example.org/log", "listed.example", "an origin with spaces"].map(Log::new);
     let listing = list(&[&listed]);
     let lists = Server::start(move |_| http::text(StatusCode::OK, listing.clone()));
-    let guide = fs::read_to_string(support::repository("docs/witness.md")).unwrap();
+    let guide = support::guide::read("docs/witness.md");
     let guide = guide.replace("127.0.0.1:7380", &site.address.to_string()).replace("127.0.0.1:7381", &ops.to_string());
     let shell = |script: &str| {
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-euc", script]).current_dir(site.path("")).env_clear();
-        shell.env("PATH", Path::new(env!("CARGO_BIN_EXE_onlooker")).parent().unwrap());
+        let mut shell = support::guide::shell(script, site.path("").as_ref());
         shell.envs([("LOG_VKEY", log.vkey()), ("ORIGIN", log.origin.clone()), ("LIST_URL", lists.url())]);
         shell.envs([("OTHER_VKEY", other.vkey()), ("NEXT_VKEY", other.rekeyed().vkey())]);
         shell
     };
-    let blocks = guide.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let [sidecar, public, commands @ ..] = &blocks.collect::<Vec<_>>()[..] else { panic!("too few examples") };
+    let [sidecar, public, commands @ ..] = &support::guide::scripts(&guide)[..] else { panic!("too few examples") };
 
     let witness = Process::listening(&mut shell(&format!("exec {sidecar}")), site.address);
     assert_eq!([site.add(&log, 0, 7).status, site.add(&log.fork(2, 1), 7, 9).status], [200, 422]);
