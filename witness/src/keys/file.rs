@@ -46,7 +46,7 @@ pub(super) fn generate(name: &str, kind: KeyType) -> Result<(Key, Zeroizing<Stri
     Ok((key, Zeroizing::new(text)))
 }
 
-fn parse(bytes: &[u8], name: &str) -> Result<Key> {
+pub(super) fn parse(bytes: &[u8], name: &str) -> Result<Key> {
     // A random seed is never all printable, whereas a password or a file that was cut short is.
     if bytes.len() == 32 && !bytes.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
         return Key::new(name, from_seed(bytes)?);

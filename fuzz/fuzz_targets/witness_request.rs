@@ -1,0 +1,30 @@
+//! The witness's requests. Its parser is taken as a file, which spares building its server and stores.
+
+#![no_main]
+
+#[path = "../../witness/src/request.rs"]
+mod request;
+
+mod refusal {
+    pub struct Refusal;
+
+    impl Refusal {
+        pub fn malformed(_: impl Into<String>) -> Self {
+            Self
+        }
+    }
+
+    impl From<onlooker_tlog::NoteError> for Refusal {
+        fn from(_: onlooker_tlog::NoteError) -> Self {
+            Self
+        }
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let _ = request::split::<2>(input);
+    if let Ok(request) = request::AddCheckpoint::parse(input) {
+        let proof: String = request.proof.iter().map(|hash| format!("{hash}\n")).collect();
+        assert!(input.starts_with(format!("old {}\n{proof}\n{}\n", request.old_size, request.origin()).as_bytes()));
+    }
+});
