@@ -189,6 +189,20 @@ fn a_run_under_an_older_delegation_is_not_checked_until_that_is_given() {
 }
 
 #[test]
+fn a_run_that_goes_on_in_a_later_format_is_not_checked_and_not_cut_short() {
+    let agent = Agent::new();
+    let run = Run::start(&agent).steps(2);
+    let (recorder, watch) = Recorder::watched(&agent, &[&run]);
+    watch.expect(0, &[]);
+    let run = run.with(json!({ "spec_version": "0.2" }));
+    recorder.serve(&[&run]);
+    watch.expect(0, &["not_checked"]);
+    let watch = watch.with("--reread-every", "0");
+    watch.expect(0, &["not_checked"]);
+    assert_eq!(watch.report().details["runs"][&run.id]["seq"], 2);
+}
+
+#[test]
 fn an_imported_tail_is_followed_from_where_it_starts() {
     let agent = Agent::new();
     let whole = Run::start(&agent).steps(4).end();

@@ -1,5 +1,6 @@
 //! Reading one run from a recorder, from the last record that we hold or from its start.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -37,17 +38,25 @@ struct Verified {
 
 enum Served {
     /// A signed chain of these seqs, which agrees with what we hold.
-    Chain(std::ops::Range<u64>),
+    Chain(Range<u64>),
+    /// The same, and then a record of a later format.
+    Prefix(Range<u64>),
     /// A finding says what is wrong.
     Faulty,
     Unchecked,
+}
+
+impl Served {
+    fn is_checked(&self) -> bool {
+        !matches!(self, Self::Prefix(_) | Self::Unchecked)
+    }
 }
 
 impl RunReader<'_> {
     /// Gives whether the run could be checked.
     pub async fn read(&self, held: Option<HeldRun>, whole: bool) -> Result<bool> {
         let Some(held) = held else {
-            return Ok(!matches!(self.follow(0, self.page(0, None).await?, 0).await?, Served::Unchecked));
+            return Ok(self.follow(0, self.page(0, None).await?, 0).await?.is_checked());
         };
         let mut tail = Verified::default();
         if !whole {
@@ -58,16 +67,20 @@ impl RunReader<'_> {
             tail = self.page(offset, hash.and_then(|hash| self.delegations.get(&hash).cloned())).await?;
             // Its hash commits to every record before it.
             if tail.offered.first().is_some_and(|first| first.record.hash() == held.last_hash) {
-                return self.follow(offset, tail, held.last_seq).await.map(|_| true);
+                return Ok(self.follow(offset, tail, held.last_seq).await?.is_checked());
             }
         }
 
         // Reading from the start finds the first record that differs. A loss is reported only if seen twice.
-        let mut missing = None;
+        let (mut missing, mut is_checked) = (None, true);
         for _ in 0..=u8::from(whole) {
-            missing = match self.follow(0, self.page(0, None).await?, held.last_seq).await? {
-                Served::Chain(served) if !served.contains(&held.first_seq) => Some(held.first_seq),
-                Served::Chain(served) => (served.end <= held.last_seq).then_some(served.end),
+            let served = self.follow(0, self.page(0, None).await?, held.last_seq).await?;
+            is_checked = served.is_checked();
+            missing = match served {
+                Served::Chain(served) | Served::Prefix(served) if !served.contains(&held.first_seq) => {
+                    Some(held.first_seq)
+                }
+                Served::Chain(served) | Served::Prefix(served) => (served.end <= held.last_seq).then_some(served.end),
                 Served::Unchecked => Some(held.first_seq),
                 Served::Faulty => None,
             };
@@ -86,7 +99,7 @@ impl RunReader<'_> {
                 let mut tip = Tip::before(self.run_id, record.seq, &record.prev_hash);
                 self.source.history.take(ledger, &mut tip, &tail.offered[..1])?;
             }
-            Ok(true)
+            Ok(is_checked || missing.is_some())
         })
     }
 
@@ -117,7 +130,7 @@ impl RunReader<'_> {
                 Some(violation) if violation.check.is_fault() => {
                     return self.poll.write(|ledger| history::report(ledger, violation)).map(|()| Served::Faulty);
                 }
-                Some(_) => return Ok(Served::Unchecked),
+                Some(_) => return Ok(Served::Prefix(first_seq..tip.next_seq)),
                 None => {}
             }
             offset += page.offered.len() as u64;
