@@ -57,7 +57,15 @@ pub fn utc(seconds: u64) -> String {
     time.map_or_else(|| format!("Unix time {seconds}"), |time| time.to_string())
 }
 
+/// A rule that every monitor of ours checks, and Tracekit's does not.
+pub const AVAILABILITY: &str = "data availability";
+
 impl Report {
+    /// Whether its monitor also publishes a statement, which holds the registries and the warnings.
+    pub fn has_statement(&self) -> bool {
+        self.rules_checked.iter().any(|rule| rule == AVAILABILITY)
+    }
+
     pub fn sign(&self, signer: &Signer) -> Vec<u8> {
         let body = json!({
             "format": FORMAT,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 /// The names of the rules that more than one kind of log has.
 pub const CONSISTENCY: &str = "checkpoint consistency";
-pub const AVAILABILITY: &str = "data availability";
+pub const AVAILABILITY: &str = onlooker_evidence::report::AVAILABILITY;
 pub const WITNESSING: &str = "timely witnessing";
 
 /// All of it is published, so it names records by seq and hash, never by tenant, run or content.

@@ -9,7 +9,7 @@ use onlooker_evidence::monitored::{Examined, Opinions, Subject, open_pinned};
 use onlooker_evidence::report::{self, Report, utc};
 use onlooker_evidence::statement::{self, Statement};
 use onlooker_evidence::trust::MonitorPin;
-use onlooker_evidence::verdict::Verdict;
+use onlooker_evidence::verdict::{Check, Verdict};
 use onlooker_host::client::{Client, ClientOptions, FetchError, parse_url};
 use onlooker_host::time;
 
@@ -67,8 +67,10 @@ impl<'a> Monitors<'a> {
             } else {
                 let copies = (1..).map(|number| saved_copy(source.as_ref(), number)).take_while(|copy| copy.is_dir());
                 let copies: Vec<_> = copies.collect();
-                let paths = if copies.is_empty() { vec![source.into()] } else { copies };
-                sources.extend(paths.iter().map(|path| Published::on_disk(path)));
+                if copies.is_empty() {
+                    sources.push(Published::on_disk(source.as_ref()));
+                }
+                sources.extend(copies.iter().map(|copy| Published::saved_in(copy)));
             }
         }
         sources.extend(args.monitor_report.iter().map(|path| Published::on_disk(path)));
@@ -131,7 +133,7 @@ impl Asking<'_> {
     fn ask(&mut self, opinions: &mut Opinions) {
         let outcome = match self.source.named_document() {
             Some(document) => document.and_then(|document| match self.statement(&document, opinions) {
-                Err(OpenError::Shape(_)) => self.report(&document, opinions).map_err(unusable),
+                Err(OpenError::Shape(_)) => self.report(&document, opinions).map(drop).map_err(unusable),
                 outcome => outcome.map_err(unusable),
             }),
             None => self.ask_folder(opinions),
@@ -150,7 +152,12 @@ impl Asking<'_> {
         let Some(statement) = statement else {
             let sized = self.source.document(&format!("{}?size={}", report::FILE_NAME, self.subject.checkpoint.size));
             let document = sized.or_else(|_| self.source.document(report::FILE_NAME))?;
-            return self.report(&document, opinions).map_err(unusable);
+            if self.report(&document, opinions).map_err(unusable)?.has_statement() {
+                let lack =
+                    "the monitor's statement.json is missing, so its warnings and acknowledgements are not known";
+                opinions.checks.push(Check::warn("monitor", lack));
+            }
+            return Ok(());
         };
         let (mut stated, mut reported) = (Opinions::default(), Opinions::default());
         let outcome = self.statement(&statement, &mut stated).map_err(unusable);
@@ -168,7 +175,7 @@ impl Asking<'_> {
     fn statement(&mut self, document: &[u8], opinions: &mut Opinions) -> Result<(), OpenError> {
         let opened = open_pinned(self.pins, |key| Statement::open(document, key));
         if !matches!(opened, Err(OpenError::Shape(_))) {
-            self.source.keep(statement::FILE_NAME, document);
+            self.source.keep_document(statement::FILE_NAME, document);
         }
         let (pin, statement) = opened?;
         let mut read_tile = |tree: &_, tile| self.source.tile(tree, tile).map_err(|error| format!("{error:#}"));
@@ -176,11 +183,11 @@ impl Asking<'_> {
         Ok(())
     }
 
-    fn report(&mut self, document: &[u8], opinions: &mut Opinions) -> Result<(), OpenError> {
-        self.source.keep(report::FILE_NAME, document);
+    fn report(&mut self, document: &[u8], opinions: &mut Opinions) -> Result<Report, OpenError> {
+        self.source.keep_document(report::FILE_NAME, document);
         let (pin, report) = open_pinned(self.pins, |key| Report::open(document, key))?;
         opinions.judge_report(self.subject, pin, &report, self.now);
-        Ok(())
+        Ok(report)
     }
 }
 

@@ -11,6 +11,9 @@ use onlooker_host::files;
 use onlooker_tlog::tile::Tile;
 use tokio::runtime::Handle;
 
+/// The saved copy of a document that was named by itself, which must not read as a folder that lacks the others.
+const NAMED_DOCUMENT: &str = "document.json";
+
 enum Place {
     Disk(PathBuf),
     Web(Url, Client),
@@ -30,6 +33,12 @@ impl Published {
         let public = path.join(onlooker_monitor::PUBLIC_FOLDER);
         let path = if public.is_dir() { public } else { path.into() };
         Self { is_document: !path.is_dir(), place: Place::Disk(path), kept: BTreeMap::new() }
+    }
+
+    /// What [`Self::save`] wrote.
+    pub fn saved_in(folder: &Path) -> Self {
+        let document = folder.join(NAMED_DOCUMENT);
+        Self::on_disk(if document.is_file() { &document } else { folder })
     }
 
     pub fn on_web(mut url: Url, client: Client) -> Self {
@@ -81,7 +90,11 @@ impl Published {
         }
     }
 
-    pub fn keep(&mut self, name: &str, content: &[u8]) {
+    pub fn keep_document(&mut self, name: &str, content: &[u8]) {
+        self.keep(if self.is_document { NAMED_DOCUMENT } else { name }, content);
+    }
+
+    fn keep(&mut self, name: &str, content: &[u8]) {
         self.kept.insert(name.into(), content.into());
     }
 

@@ -44,7 +44,7 @@ fn ask(source: &mut Published, runs: &Runs, pins: &[MonitorPin], now: u64, opini
     let document = source.named_document().unwrap_or_else(|| {
         source.document(statement::FILE_NAME).or_else(|_| source.document(onlooker_evidence::report::FILE_NAME))
     })?;
-    source.keep(statement::FILE_NAME, &document);
+    source.keep_document(statement::FILE_NAME, &document);
     let (pin, statement) = open_pinned(pins, |key| Statement::open(&document, key)).map_err(unusable)?;
     runs.judge(pin, &statement, now, opinions);
     Ok(())

@@ -128,6 +128,18 @@ fn a_monitors_warning_is_a_warning() {
 }
 
 #[test]
+fn a_copy_cannot_hide_warnings_by_withholding_the_statement() {
+    let (audit, log) = (Audit::new(), new_log());
+    audit.export("run.tkb", &log, "first");
+    audit.poll(&log, "").expect_code(0);
+    fs::remove_file(audit.path("monitor/public/statement.json")).unwrap();
+    for (source, saved, code) in [("monitor", "folder", 3), ("monitor/report.json", "file", 0)] {
+        audit.verify(&format!("run.tkb --strict --monitors {source} --save-monitors {saved}")).says(code, &[MONITORED]);
+        audit.verify(&format!("run.tkb --strict --monitors {saved}")).says(code, &[MONITORED]);
+    }
+}
+
+#[test]
 fn a_monitor_without_records_proves_but_earns_nothing() {
     let (audit, mut log) = (Audit::new(), new_log());
     let mut forked = log.clone();
@@ -174,12 +186,19 @@ fn a_run_sets_registry_must_be_the_one_that_the_monitor_saw() {
     let mut unlisted = log.clone();
     unlisted.registries.clear();
     audit.poll(&unlisted, "").expect_code(0);
+    let same_size = audit.read("monitor/report.json");
     audit.verify("forked.tkb --monitors monitor").says(2, &["it has not checked this tree", UNPROVED]);
 
     log.run(TENANT, "later", 0);
     audit.poll(&log, "").expect_code(0);
     audit.verify("honest.tkb --monitors monitor").says(0, &[MONITORED]);
     audit.verify("forked.tkb --monitors monitor").says(1, &["/registry/", "another root at tree size 4"]);
+
+    // A mirror that withholds the statement must not get the forked registry through.
+    fs::create_dir(audit.path("mirror")).unwrap();
+    audit.write("mirror/report.json", same_size);
+    audit.verify("forked.tkb --monitors mirror").says(2, &["cannot prove the run-set's registry", UNPROVED]);
+    audit.verify("forked.tkb --monitor-report mirror/report.json").says(0, &[ONLY_WITNESSED]);
 }
 
 #[test]

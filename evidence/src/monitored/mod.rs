@@ -135,12 +135,17 @@ impl Opinions {
                 if conflict.fork().is_some() { " (`onlooker check-fork` confirms it from the report)" } else { "" };
             format!("{:.100}: {:.300}{hint}", conflict.rule, conflict.detail)
         });
+        let mut comparison = Comparison::of_trees(&report.origin, report.checked_size, [(checkpoint, relation)]);
+        if !subject.registries.is_empty() && report.has_statement() {
+            let advice = "give --monitors a URL or folder that has the monitor's statement.json";
+            comparison.cannot_prove(format!("a report cannot prove the run-set's registry; {advice}"));
+        }
         let stale = || format!("the report of '{}' is not fresh", utc(report.time));
         self.conclude(Reading {
             pin,
             conflicts: conflicts.collect(),
             origin: &report.origin,
-            comparison: Comparison::of_trees(&report.origin, report.checked_size, [(checkpoint, relation)]),
+            comparison,
             fresh: pin.is_fresh(report.time, now).then_some(report.time).ok_or_else(stale),
             hashes_only: None,
             remark: if subject.registries.is_empty() { "" } else { "; a report does not hold the registry's notes" },
