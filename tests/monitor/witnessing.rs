@@ -53,6 +53,16 @@ fn under_a_window_only_a_timely_quorum_counts() {
 }
 
 #[test]
+fn a_cosignature_without_a_time_counts_from_when_it_is_seen() {
+    for (age, code) in [(0, 0), (2 * HOUR, 1)] {
+        let log = sample_log_at(now() - age);
+        let watch = two_of_three(&log, &["--witness-window", "1h"]);
+        watch.see(&cosigned(&log, &["a", "b"], 0), code);
+        assert_eq!(watch.rules(Conflict), vec![WITNESSING; code as usize]);
+    }
+}
+
+#[test]
 fn a_record_dated_before_a_cosigned_tree_that_lacks_it_is_backdated() {
     let start = now() - 5 * HOUR;
     for (names, code) in [(&["a", "b"][..], 1), (&["a"], 0)] {

@@ -107,10 +107,10 @@ impl SignedCheckpoint {
         }
     }
 
-    /// Keeps one cosignature for each key: the earliest.
+    /// Keeps one cosignature for each key: the earliest that has a time.
     fn add(&mut self, new: Cosignature) {
         match self.cosignatures.iter_mut().find(|held| held.key == new.key) {
-            Some(held) if new.time < held.time => *held = new,
+            Some(held) if (new.time == 0, new.time) < (held.time == 0, held.time) => *held = new,
             Some(_) => {}
             None => self.cosignatures.push(new),
         }

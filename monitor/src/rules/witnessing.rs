@@ -35,6 +35,8 @@ struct State {
 /// Takes the cosignatures on a note of our history. Those that the log did not serve count only in its favour.
 pub(crate) fn remember(ledger: &Ledger<'_>, checkpoint: &SignedCheckpoint, served: bool) -> Result<()> {
     for cosignature in checkpoint.cosignatures() {
+        // Time 0 says nothing of when, and `sign-subtree` gives such a line for any old tree. It was made by now.
+        let earliest = if cosignature.time == 0 { now() } else { cosignature.time };
         let latest = if served { cosignature.time.min(now()) } else { 0 };
         ledger.execute(
             "INSERT INTO cosigned VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
@@ -42,7 +44,7 @@ pub(crate) fn remember(ledger: &Ledger<'_>, checkpoint: &SignedCheckpoint, serve
             params![
                 cosignature.key.to_string(),
                 checkpoint.size,
-                cosignature.time,
+                earliest,
                 latest,
                 checkpoint.log_note() + &cosignature.line
             ],
