@@ -59,6 +59,12 @@ fn signer_of(vkey: &VerifierKey, key_path: &Path) -> Result<Signer> {
     Ok(signer)
 }
 
+/// Checks `--name`, and the file of `--key` unless it is yet to be made.
+pub(crate) fn check_key(options: &Options) -> Result<()> {
+    let seed = options.key.as_deref().filter(|path| path.exists()).map(read_seed).transpose()?;
+    named_signer(options, &seed.unwrap_or_default()).map(drop)
+}
+
 /// For signing beside a monitor that may be running.
 pub fn read_signer(dir: &Path, key: Option<&Path>) -> Result<Signer> {
     signer_of(&read_vkey(dir)?, &key_path(dir, key))

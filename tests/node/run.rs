@@ -47,6 +47,23 @@ fn checking_reads_the_named_files_beside_the_configuration_and_writes_nothing() 
 }
 
 #[test]
+fn checking_reads_keys_and_names() {
+    let site = Site::new();
+    fs::write(site.path("junk"), "junk").unwrap();
+    let (witness, monitor) = ("[witness]\nlisten = '127.0.0.1:0'\n", site.add_log("a"));
+    for (tables, cause) in [
+        (format!("{witness}name = 'w'\nkey = 'missing'"), "cannot use the key file missing"),
+        (format!("{witness}name = 'w'\nkey = 'junk'"), "cannot use the key file junk"),
+        (format!("{witness}name = 'two words'"), "holds a space"),
+        (format!("{monitor}key = 'junk'"), "junk holds 4 bytes"),
+        (format!("{monitor}name = 'two words'"), "holds a space"),
+    ] {
+        site.configure(&tables);
+        run(onlooker(["check-config", "--config"]).arg(site.path("onlooker.toml"))).expect_error(cause);
+    }
+}
+
+#[test]
 fn a_monitor_feeds_the_witness_of_its_own_node() {
     let (site, witness) = (Site::new(), free_address());
     let init = run(onlooker(["witness", "init", "--name", "example.com/w", "--state"]).arg(site.path("state/witness")));

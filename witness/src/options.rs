@@ -93,10 +93,10 @@ pub struct RegistrationOptions {
 }
 
 impl Options {
-    /// Reads the files that the options name, other than the keys, and changes nothing.
+    /// Reads the files that the options name, and changes nothing.
     pub fn check(&self) -> Result<()> {
         self.identity.state.database.check()?;
-        self.identity.keys.check()?;
+        self.identity.keys.check(&self.identity.name)?;
         self.lists.iter().try_for_each(List::check)?;
         self.clients().map(drop)
     }

@@ -91,6 +91,7 @@ impl Monitor {
     pub fn check(options: &Options) -> Result<()> {
         options.check_fit()?;
         options.listen.check()?;
+        crate::state::check_key(options)?;
         Copier::new(options)?;
         Alerter::new(&options.alerts, &Client::new(&options.client)?)?;
         source::open(options).map(drop)

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use onlooker_tlog::KeyType;
 
 use super::agent::Agent;
 use super::file;
@@ -46,9 +47,13 @@ enum Place<'a> {
 }
 
 impl KeyOptions {
-    /// Checks how each key is named, and opens none.
-    pub fn check(&self) -> Result<()> {
-        self.keys.iter().try_for_each(|source| self.place(source).map(drop))
+    /// Checks `name` and reads the key files. It asks no agent or token.
+    pub fn check(&self, name: &str) -> Result<()> {
+        file::generate(name, KeyType::Cosignature).context("--name")?;
+        self.keys.iter().try_for_each(|source| match self.place(source)? {
+            Place::File(path) => file::read(path, name).map(drop),
+            Place::Agent(_) | Place::Token(_) => Ok(()),
+        })
     }
 
     pub(super) async fn open(&self, source: &str, name: &str) -> Result<Key> {
