@@ -14,6 +14,7 @@ mod witness;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use onlooker_host::text::printable;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -70,10 +71,20 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    run(Cli::parse().command).unwrap_or_else(|error| {
+    run(Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit()).command).unwrap_or_else(|error| {
         eprintln!("onlooker: {}", printable(&format!("{error:#}")));
         ExitCode::from(2)
     })
+}
+
+/// clap quotes what it refuses, which would put a private key given in a vkey's place into the service's log.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    for part in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
+        if error.get(part).is_some_and(|text| text.to_string().contains("PRIVATE+KEY+")) {
+            error.insert(part, ContextValue::String("PRIVATE+KEY+…".into()));
+        }
+    }
+    error
 }
 
 fn run(command: Command) -> Result<ExitCode> {

@@ -16,3 +16,9 @@ fn an_error_is_one_escaped_line_and_exit_2() {
     let failed = run(&mut onlooker(["man", "--out", "/dev/null/\x1b[2J\nforged"])).expect_error(r"\u{1b}[2J\nforged");
     assert_eq!(failed.stderr.lines().count(), 1);
 }
+
+#[test]
+fn a_private_key_in_a_vkeys_place_is_not_quoted() {
+    let failed = run(&mut onlooker(["witness", "--log", "PRIVATE+KEY+name+00000000+secret"])).expect_code(2);
+    assert!(failed.stderr.contains("a private key") && !failed.stderr.contains("secret"), "{}", failed.stderr);
+}
