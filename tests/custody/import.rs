@@ -41,6 +41,7 @@ fn omniwitness_heads_stay_with_or_without_their_logs_keys() {
         &[(&listed, false), (&disabled, true), (&unseen, false)],
     );
     let imported = witness.set_up(&["import", "old.db"]).expect_code(0);
+    assert!(imported.stderr.contains("whether the old witness still runs"), "{}", imported.stderr);
     assert!(imported.stderr.contains("\"configured\" keeps its head"), "{}", imported.stderr);
     fs::write(witness.path("list"), format!("logs/v0\nvkey {}\nqpd 100\ncontact me\n", configured.vkey())).unwrap();
     witness.set_up(&["import", "old.db", "--logs=list"]).expect_code(0);

@@ -25,6 +25,9 @@ impl Foreign {
         let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let verdict: String = db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
         ensure!(verdict == "ok", "it is damaged: {verdict}");
+        if db.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
+            tracing::warn!("nothing in {} shows whether the old witness still runs: stop it for good", path.display());
+        }
         let has = |table| db.table_exists(None, table);
         let old = if has("log")? && has("key")? {
             litewitness::read(&db)?
