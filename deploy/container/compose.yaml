@@ -23,7 +23,7 @@ services:
       - witness
       - --state=/var/lib/onlooker
       - --name=${WITNESS_NAME:?such as witness.example.org/w1}
-      - --log=${LOG_KEY:?what tracekit signer vkey prints}
+      - --log=${LOG_KEY:?the first line of tracekit signer vkey}
       - --listen=:7380
       - --metrics-listen=:7382
     ports: ["127.0.0.1:7380:7380", "127.0.0.1:7382:7382"]
@@ -36,7 +36,7 @@ services:
       - monitor
       - --state=/var/lib/onlooker
       - --log=${LOG_URL:-http://signer:9464}
-      - --log-key=${LOG_KEY:?what tracekit signer vkey prints}
+      - --log-key=${LOG_KEY:?the first line of tracekit signer vkey}
       - --listen=:7381
     ports: ["127.0.0.1:7381:7381"]
     networks: [default, records]
