@@ -96,8 +96,10 @@ async fn add(key: &LogKey, qpd: Option<u32>, contact: Option<String>) -> Result<
     let store = key.state.open().await?;
     let pinned = catalog::pin(&*store, key.origin(), &key.vkey).await?;
     ensure!(pinned.keys.contains(&key.vkey), "that key was removed; `onlooker witness logs add-key` restores it");
+    if let Some(qpd) = qpd {
+        catalog::set_quota(&*store, key.origin(), qpd).await?;
+    }
     let change = |log: &mut Log| {
-        log.qpd = qpd.or(log.qpd);
         contact.iter().for_each(|contact| log.contact.clone_from(contact));
         Ok(())
     };

@@ -12,7 +12,7 @@ fn every_command_works_and_every_metric_exists() {
     let listing = list(&[&listed]);
     let lists = Server::start(move |_| http::text(StatusCode::OK, listing.clone()));
     let guide = support::guide::read("docs/witness.md");
-    let guide = guide.replace("127.0.0.1:7380", &site.address.to_string()).replace("127.0.0.1:7381", &ops.to_string());
+    let guide = guide.replace("127.0.0.1:7380", &site.address.to_string()).replace("127.0.0.1:7382", &ops.to_string());
     let shell = |script: &str| {
         let mut shell = support::guide::shell(script, site.path("").as_ref());
         shell.envs([("LOG_VKEY", log.vkey()), ("ORIGIN", log.origin.clone()), ("LIST_URL", lists.url())]);

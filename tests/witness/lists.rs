@@ -51,11 +51,19 @@ fn a_registered_origin_that_clashes_with_a_list_is_alerted(site: Site) {
     let flags = ["--open-registration", "--logs", &server.url(), "--logs-refresh", "50ms", "--alert-command", &command];
     let mut witness = site.start(&flags);
     assert_eq!([site.register(&squatter), site.register(&agreed)], [200, 200]);
+    let (crowded, crowder) = (Log::new("crowded.example"), Log::new("crowded.example").rekeyed());
+    assert_eq!(site.register(&crowder), 200);
+    site.cosign(&crowder, 0, 1);
+    (1..=9).for_each(|label| assert_eq!(site.add(&crowder.fork(0, label), 1, 1).status, 422));
+    assert_eq!(site.forks(&crowder).len(), 8);
 
-    publish(&site, list(&[&agreed, &owner]));
-    witness.wait_until("the alert", || fs::read_to_string(&alerts).unwrap().contains("taken.example"));
+    publish(&site, list(&[&agreed, &owner, &crowded]));
+    for log in [&owner, &crowded] {
+        let is_clash = |alert: &str| alert.contains("origin clash") && alert.contains(&log.origin);
+        witness.wait_until("the alert", || fs::read_to_string(&alerts).unwrap().lines().any(is_clash));
+    }
     let alerts = fs::read_to_string(&alerts).unwrap();
-    assert!(alerts.contains("origin clash") && !alerts.contains("agreed.example"), "{alerts}");
+    assert!(!alerts.contains("agreed.example"), "{alerts}");
     assert_eq!(site.add(&owner, 0, 1).status, 403);
 
     site.admin(&["logs", "add", &owner.vkey()]).expect_code(0);

@@ -36,6 +36,8 @@ fn by_default_only_a_pinned_logs_registries_are_admitted(site: Site) {
     }
     site.cosign(&pinned.registry(1), 0, 4);
     assert_eq!(site.add(&pinned.registry(3), 0, 4).status, 404);
+    site.admin(&["logs", "add", &pinned.vkey(), "--qpd", "500"]).expect_code(0);
+    assert_eq!(site.listed(&pinned.registry(1)).unwrap()["qpd"], 500);
     site.admin(&["logs", "pause", &pinned.origin]).expect_code(0);
     assert_eq!(site.add(&pinned.registry(1), 4, 5).status, 403);
 }
@@ -100,9 +102,13 @@ fn an_unused_registration_is_dropped(site: Site) {
     witness.wait_until("a cosignature", || site.register(&used) == 200 && site.add(&used, 0, 1).status == 200);
     assert_eq!(site.register(&adopted), 200);
     witness.wait_until("the pin", || site.admin(&["logs", "add", &adopted.vkey()]).code == Some(0));
+    let paused = Log::new("paused.example");
+    let pause = || site.admin(&["logs", "pause", &paused.origin]).code == Some(0);
+    witness.wait_until("the pause", || site.register(&paused) == 200 && pause());
     assert_eq!(site.register(&unused), 200);
     witness.wait_until("the drop", || site.add(&unused, 0, 0).status == 404);
     assert_eq!([site.held(&used), site.held(&adopted)], [1, 0]);
+    assert_eq!(site.add(&paused, 0, 1).status, 403);
     assert_eq!(site.register(&unused.rekeyed()), 200);
 }
 

@@ -68,8 +68,22 @@ pub async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<L
 
 /// A log's registries are paused and resumed with it.
 pub async fn set_paused(store: &dyn Store, origin: &str, paused: bool) -> Result<()> {
-    let change = |log: &mut Log| {
+    amend_with_registries(store, origin, |log| {
         log.paused = paused;
+        // A registration that lapsed would take its pause with it.
+        log.expires = log.expires.filter(|_| !paused);
+    })
+    .await
+}
+
+/// Each of a log's registries gets the same quota.
+pub async fn set_quota(store: &dyn Store, origin: &str, qpd: u32) -> Result<()> {
+    amend_with_registries(store, origin, |log| log.qpd = Some(qpd)).await
+}
+
+async fn amend_with_registries(store: &dyn Store, origin: &str, change: impl Fn(&mut Log)) -> Result<()> {
+    let change = |log: &mut Log| {
+        change(log);
         Ok(())
     };
     for registry in registries(store, amend(store, origin, change).await?.id()).await? {

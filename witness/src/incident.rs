@@ -43,7 +43,7 @@ impl Witness {
             log.size()
         );
         let alert = alert("fork", Severity::Critical, &log.origin, &refused.text(), summary);
-        if self.keep(Incident { alert, fork: Some(fork) }).await? {
+        if self.keep(Incident { alert, fork: Some(fork) }, MOST_PER_LOG).await? {
             self.metrics.forks.inc();
         }
         Ok(())
@@ -55,13 +55,14 @@ impl Witness {
              `onlooker witness logs add` gives the origin to the listed key"
         );
         let alert = alert("origin clash", Severity::Warning, origin, origin, summary);
-        self.keep(Incident { alert, fork: None }).await.map(drop)
+        // An origin has only one such alert, and whoever took it must not be able to crowd that out with forks.
+        self.keep(Incident { alert, fork: None }, u64::MAX).await.map(drop)
     }
 
-    async fn keep(&self, incident: Incident) -> Result<bool> {
+    async fn keep(&self, incident: Incident, most: u64) -> Result<bool> {
         let (id, log) = (Hash::of(&incident.alert.id).0, log_id(&incident.alert.origin));
         let row = IncidentRow { id, log, record: serde_json::to_string(&incident)?, delivered: 0 };
-        let is_new = self.store.keep(row, MOST_PER_LOG).await?;
+        let is_new = self.store.keep(row, most).await?;
         if is_new {
             tracing::error!("{}", incident.alert.line());
             self.metrics.incidents.inc();
