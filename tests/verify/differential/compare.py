@@ -61,8 +61,8 @@ def compare(bundle: Path, trust: Path, revocations: Path) -> str:
         return "we say that we cannot check it"
     if (their_code, done.returncode) == (0, 2) and STRICTER.search(ours["checks"][0]["detail"]):
         return "we refuse a damaged deflate stream"
-    if their_code == 0 and ours["failures"] == ["rekor anchor"] and "hashes is missing or malformed" in done.stdout:
-        return "it reads an empty string or object as an empty proof"
+    if their_code == 0 and ours["failures"] == ["rekor anchor"] and "is missing or malformed" in done.stdout:
+        return "we refuse an anchor whose unsigned wrapping is malformed"
     if their_code == 1 != done.returncode and fails_only_for_unvalidated_bodies(theirs, ours, bundle):
         return "it fails a body that we say we did not validate"
     if (their_code, theirs.integrity) != (done.returncode, ours["integrity"]):
