@@ -1,5 +1,6 @@
 //! `onlooker check-fork`: confirms an accusation with nothing but the log's key. The accuser need not be trusted.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -62,9 +63,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         })
         .unzip();
     if args.json {
-        println!("{}", ascii_json(&format!("{:#}", json!(json))));
+        writeln!(io::stdout(), "{}", ascii_json(&format!("{:#}", json!(json))))?;
     } else {
-        lines.iter().flatten().for_each(|line| println!("{}", printable(line)));
+        lines.iter().flatten().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?;
     }
     Ok(ExitCode::from(u8::from(!is_proved)))
 }

@@ -82,15 +82,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Some(Command::Retire { folder, reason }) => (folder, Order::Retire { reason }),
         Some(Command::Submit { folder, file }) => (folder, Order::Submit { notes: crate::verify::notes_in(&file)? }),
     };
-    println!(
-        "{}",
-        match (order.send(&folder.state).await?, order) {
-            (Delivery::Waiting, _) => "No monitor is running there. It carries this out when it next starts.",
-            (Delivery::Done, Order::Submit { .. }) =>
-                "The monitor is comparing it; `onlooker status` shows any finding.",
-            (Delivery::Done, _) => "Done, and published.",
-        }
-    );
+    let outcome = match (order.send(&folder.state).await?, order) {
+        (Delivery::Waiting, _) => "No monitor is running there. It carries this out when it next starts.",
+        (Delivery::Done, Order::Submit { .. }) => "The monitor is comparing it; `onlooker status` shows any finding.",
+        (Delivery::Done, _) => "Done, and published.",
+    };
+    writeln!(std::io::stdout(), "{outcome}")?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -78,6 +78,9 @@ pub struct Finding {
     pub standing: Standing,
     /// Whether it can never be acknowledged.
     pub proof: bool,
+    /// Whether it is a warning that never ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lasting: bool,
     pub first_seen: u64,
     /// When it became a conflict or, for a warning, when it will.
     pub conflict_at: Option<u64>,

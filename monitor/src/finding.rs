@@ -44,6 +44,7 @@ impl Fault {
             detail: self.detail,
             standing,
             proof,
+            lasting: false,
             first_seen: now,
             conflict_at,
             fork: self.fork,

@@ -158,6 +158,7 @@ impl Ledger<'_> {
     ) -> Result<()> {
         let key = fault.key.clone();
         let mut finding = fault.into_finding(standing, proof, now(), due);
+        finding.lasting = standing == Standing::Warning && renewed.is_none();
         let earlier = self.finding(&finding.id)?;
         if let Some(earlier) = &earlier {
             // Only proof outranks a conflict or its acknowledgement.

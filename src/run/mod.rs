@@ -3,6 +3,7 @@
 mod http;
 mod roles;
 
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -31,7 +32,7 @@ pub struct Args {
 
 pub fn check(args: &Args) -> Result<ExitCode> {
     let config = ConfigFile::enter(&args.config)?.load()?;
-    println!("The configuration is valid: {}.", config.summary());
+    writeln!(io::stdout(), "The configuration is valid: {}.", config.summary())?;
     Ok(ExitCode::SUCCESS)
 }
 

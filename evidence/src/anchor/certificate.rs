@@ -10,7 +10,7 @@ use webpki::{ALL_VERIFICATION_ALGS, EndEntityCert, KeyUsage};
 use x509_cert::der::Decode;
 use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::rfc5280::ID_KP_TIME_STAMPING;
-use x509_cert::ext::pkix::SubjectKeyIdentifier;
+use x509_cert::ext::pkix::{ExtendedKeyUsage, SubjectKeyIdentifier};
 
 use super::Error;
 
@@ -57,6 +57,10 @@ impl Certificate {
         EndEntityCert::try_from(&self.der).is_ok_and(|own| own.verify_signature(algorithm, text, signature).is_ok())
     }
 
+    fn may_timestamp(&self) -> bool {
+        matches!(self.fields.get::<ExtendedKeyUsage>(), Ok(Some((_, usages))) if usages.0.contains(&TIME_STAMPING))
+    }
+
     /// Checks that at `time` this was a timestamping certificate under one of `roots`. Revocation is not checked.
     pub(super) fn verify_chain<'a>(
         &self,
@@ -65,7 +69,7 @@ impl Certificate {
         time: Timestamp,
     ) -> Result<(), Error> {
         let roots = roots.iter().filter(|root| root.is_valid_at(time));
-        if roots.clone().any(|root| root.der == self.der) {
+        if self.may_timestamp() && roots.clone().any(|root| root.der == self.der) {
             return Ok(());
         }
         let anchors: Vec<_> = roots.filter_map(|root| webpki::anchor_from_trusted_cert(&root.der).ok()).collect();

@@ -32,7 +32,8 @@ pub fn is_bundle(source: impl Read + Seek) -> bool {
     let limits = Limits { entries: u16::MAX.into(), entry_bytes: u64::MAX, total_bytes: u64::MAX };
     let manifest =
         Archive::open(source, limits).ok().and_then(|mut zip| read(&mut zip, MANIFEST, MAX_MANIFEST_BYTES).ok());
-    json::view(&manifest.unwrap_or_default()).is_ok_and(|manifest| manifest.get("spec_version").exists())
+    json::view(&manifest.unwrap_or_default())
+        .is_ok_and(|manifest| manifest.get("spec_version").exists() && !manifest.get("format").exists())
 }
 
 impl<R: Read + Seek> Bundle<R> {

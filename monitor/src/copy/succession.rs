@@ -6,13 +6,18 @@ use onlooker_evidence::statement::{Finding, Standing, Statement};
 
 use crate::ledger::MAX_LISTED;
 
-/// Warnings may end. Conflicts and acknowledgements may only move forward.
+/// A warning may end with its cause. Every other finding may only move forward.
 pub(super) fn check(theirs: &Statement, ours: &Statement) -> Result<()> {
     ensure!(theirs.origin == ours.origin, "the statement that is there is of another log, {:?}", theirs.origin);
-    for old in theirs.findings.iter().filter(|finding| finding.standing != Standing::Warning) {
+    ensure!(theirs.end.is_none() || ours.end.is_some(), "the statement that is there is final: the log was retired");
+    for old in theirs.findings.iter().filter(|finding| finding.lasting || finding.standing != Standing::Warning) {
         let kept = ours.findings.iter().any(|new| new.id == old.id && rank(new) >= rank(old));
         if !kept && !is_crowded_out(old, ours) {
-            let what = if old.standing == Standing::Conflict { "conflict" } else { "acknowledgement of" };
+            let what = match old.standing {
+                Standing::Warning => "lasting warning",
+                Standing::Conflict => "conflict",
+                Standing::Acknowledged => "acknowledgement of",
+            };
             bail!(
                 "the statement that is there holds the {what} {} ({}), which this monitor lacks, so it stays. Restore the \
                  state that made it",
@@ -34,14 +39,16 @@ fn rank(finding: &Finding) -> u8 {
     }
 }
 
-/// Whether our list is full of conflicts like it.
+/// Whether our list is full of findings like it.
 fn is_crowded_out(old: &Finding, ours: &Statement) -> bool {
     let alike = ours.findings.iter().filter(|new| new.rule == old.rule && rank(new) == rank(old)).count();
-    old.standing == Standing::Conflict && ours.findings_omitted > 0 && alike as u64 >= MAX_LISTED
+    old.standing != Standing::Acknowledged && ours.findings_omitted > 0 && alike as u64 >= MAX_LISTED
 }
 
 #[cfg(test)]
 mod tests {
+    use onlooker_evidence::statement::End;
+
     use super::*;
     use crate::finding::Fault;
     use crate::verdict::tests::clean_status;
@@ -68,6 +75,16 @@ mod tests {
             for (after, ours) in statements.iter().enumerate() {
                 assert_eq!(check(theirs, ours).is_ok(), before < 2 || after >= before, "{before} to {after}");
             }
+        }
+    }
+
+    #[test]
+    fn a_lasting_warning_and_a_retirement_stay() {
+        let (clean, mut warned) = (holding([]), holding([(0, (Standing::Warning, false))]));
+        warned.findings[0].lasting = true;
+        let retired = Statement { end: Some(End { time: 0, reason: "done".into() }), ..clean.clone() };
+        for theirs in [warned, retired] {
+            assert!(check(&theirs, &theirs).is_ok() && check(&theirs, &clean).is_err());
         }
     }
 
