@@ -99,7 +99,9 @@ fn it_stays_clean_under_traffic_new_tenants_and_restarts() {
     let (folder, port) = (TempDir::new().unwrap(), free_address().port().to_string());
     let start = |tenants| Live::start(folder.path(), &["--port", &port, "--runs", "40", "--tenants", tenants]);
     let (mut live, key) = start("2");
-    let mut watches = [&[][..], &["--without-records"]].map(|flags| live.watch(&key, flags));
+    // The signer drops an address's ninth connection, and tracekit-live fails if that is its own.
+    let modes = [&["--connections=2"][..], &["--connections=1", "--without-records"]];
+    let mut watches = modes.map(|flags| live.watch(&key, flags));
     let monitors = watches.each_ref().map(Watch::spawn);
     let mut size = live.settle();
     for tenants in ["5", "3"] {
