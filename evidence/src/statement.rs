@@ -38,7 +38,7 @@ pub struct Statement {
     pub findings_omitted: u64,
     /// Set when the operator retired the log. Nothing is checked after it.
     pub end: Option<End>,
-    /// The seq of a Tracekit log's `log.closed` record.
+    /// The seq of a Tracekit log's `log.closed` record, once no registry is owed a leaf.
     pub closed_at_seq: Option<u64>,
     /// What a kind of log with no Merkle tree vouches for.
     #[serde(default, skip_serializing_if = "Value::is_null")]

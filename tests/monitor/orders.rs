@@ -122,3 +122,16 @@ fn the_report_for_a_size_has_our_root_there_and_todays_conflicts() {
     fs::write(watch.public().join("tile/0/000"), [Hash::of("other").0; 256].concat()).unwrap();
     report(10).expect_error("damaged");
 }
+
+#[test]
+fn a_closed_log_that_still_owes_a_leaf_gets_no_final_statement() {
+    let mut log = sample_log();
+    log.close();
+    log.drop_leaf(ACME).unwrap();
+    let watch = Watch::of(&log, &[]);
+    let _monitor = watch.spawn();
+    watch.wait_until("a poll", |status| status.polls.finished > 0);
+    watch.order(&["retire", "--reason", "It is closed."]).expect_code(0);
+    let status = watch.wait_until("the end", |status| status.statement.end.is_some());
+    assert!(!status.statement.is_final());
+}

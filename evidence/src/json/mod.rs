@@ -33,6 +33,8 @@ pub enum Fault {
     Depth,
     #[error("too_long: the text is past 512 MiB")]
     TooLong,
+    #[error("too_long: writing its numbers out adds more than 2 MiB")]
+    Expands,
 }
 
 /// A fault and where it was found. It quotes nothing of the text, so it is safe to log.

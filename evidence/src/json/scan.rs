@@ -7,15 +7,18 @@ use std::cmp::Ordering;
 
 use super::{Error, Fault, MAX_DEPTH, MAX_SAFE_INTEGER, write_char, write_number};
 
-/// The output is at most 4.4 times the input (`1e20,`), so this keeps its offsets within 32 bits.
+/// Keeps the output's offsets within 32 bits.
 const MAX_TEXT: usize = 512 << 20;
+/// Only numbers get longer, `1e20` five times so. This is twice the size of a whole record.
+const MAX_GROWTH: usize = 2 << 20;
 
 pub(super) fn canonicalize(text: &[u8]) -> Result<Vec<u8>, Error> {
     if text.len() > MAX_TEXT {
         return Err(Error { fault: Fault::TooLong, offset: MAX_TEXT });
     }
     str::from_utf8(text).map_err(|error| Error { fault: Fault::InvalidUtf8, offset: error.valid_up_to() })?;
-    let mut scanner = Scanner { rest: text, out: Vec::with_capacity(text.len()), members: Vec::with_capacity(48) };
+    let (out, members) = (Vec::with_capacity(text.len()), Vec::with_capacity(48));
+    let mut scanner = Scanner { rest: text, out, max_out: text.len() + MAX_GROWTH, members };
     match scanner.document() {
         Ok(()) => Ok(scanner.out),
         Err(fault) => Err(Error { fault, offset: text.len() - scanner.rest.len() }),
@@ -34,6 +37,7 @@ struct Member {
 struct Scanner<'a> {
     rest: &'a [u8],
     out: Vec<u8>,
+    max_out: usize,
     /// The members of every object that is still open.
     members: Vec<Member>,
 }
@@ -82,6 +86,7 @@ impl<'a> Scanner<'a> {
             b't' => self.word(b"true"),
             b'f' => self.word(b"false"),
             b'n' => self.word(b"null"),
+            _ if self.out.len() + self.rest.len() > self.max_out => Err(Fault::Expands),
             _ => self.number(),
         }
     }

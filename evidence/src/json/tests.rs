@@ -89,3 +89,10 @@ fn agrees_with_serde_json_on_random_and_damaged_texts() {
         }
     }
 }
+
+#[test]
+fn numbers_cannot_blow_a_text_up() {
+    let parsed = |count| Canonical::parse(format!("[{}0]", "1e20,".repeat(count)).as_bytes()).map(drop);
+    assert_eq!(parsed(100_000), Ok(()));
+    assert_eq!(parsed(200_000).unwrap_err().fault, Fault::Expands);
+}

@@ -138,15 +138,23 @@ fn pairs_up(ledger: &Ledger<'_>, run: &[u8; 32], leaf: &Leaf) -> Result<bool> {
     }
 }
 
+/// For each tenant, the first leaf that it is owed and that no conflict stands for.
+const OLDEST_OWED: &str = "SELECT id, registry, seq, hash, missing_since FROM tenants JOIN owed ON seq = (
+    SELECT min(seq) FROM (
+        SELECT min(seq) AS seq FROM owed WHERE tenant = id AND seq > reported
+        UNION ALL SELECT min(seq) FROM owed WHERE tenant = ? AND seq > max(cursor, reported)))";
+
+pub(crate) fn is_any_owed(ledger: &Ledger<'_>) -> Result<bool> {
+    Ok(ledger.row(OLDEST_OWED, [EVERY_TENANT], |_| Ok(()))?.is_some())
+}
+
 /// In a poll that read everything: starts the clock of each leaf that is still owed, and reports for each tenant the
 /// one that has waited longest.
 pub(crate) fn report_missing(ledger: &Ledger<'_>, window: Duration) -> Result<()> {
     ledger.execute("UPDATE owed SET missing_since = ? WHERE missing_since IS NULL", [ledger.clock.now()])?;
-    let oldest = "SELECT id, registry, seq, hash, missing_since FROM tenants JOIN owed ON seq = (
-        SELECT min(seq) FROM (
-            SELECT min(seq) AS seq FROM owed WHERE tenant = id AND seq > reported
-            UNION ALL SELECT min(seq) FROM owed WHERE tenant = ? AND seq > max(cursor, reported)))";
-    for row in ledger.rows(oldest, [EVERY_TENANT], |row| <(i64, Option<String>, u64, [u8; 32], u64)>::try_from(row))? {
+    for row in
+        ledger.rows(OLDEST_OWED, [EVERY_TENANT], |row| <(i64, Option<String>, u64, [u8; 32], u64)>::try_from(row))?
+    {
         let (tenant, registry, seq, hash, since) = row;
         let place = registry.clone().unwrap_or_else(|| format!("the registry that seq {tenant} should begin"));
         let fault =

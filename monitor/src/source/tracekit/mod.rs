@@ -22,7 +22,7 @@ use crate::ledger::Ledger;
 use crate::options::Options;
 use crate::poll::Poll;
 use crate::rules::keys::{ANNOUNCEMENTS, Announced, SIGNATURES};
-use crate::rules::leaves::LEAVES;
+use crate::rules::leaves::{self, LEAVES};
 use crate::rules::log_chain::{LOG_CHAIN, LOG_CLOSED, LogChain};
 use crate::rules::runs;
 use crate::rules::signer_reports::SIGNER_REPORTS;
@@ -140,7 +140,11 @@ impl Source for Tracekit {
     }
 
     fn describe(&self, ledger: &Ledger<'_>, statement: &mut Statement) -> Result<()> {
-        statement.closed_at_seq = LogChain::load(ledger)?.closed_at;
+        // A final statement never goes stale, so it must not be made while a leaf may yet turn out to be missing.
+        let closed_at = LogChain::load(ledger)?.closed_at;
+        if closed_at.is_some() && !leaves::is_any_owed(ledger)? {
+            statement.closed_at_seq = closed_at;
+        }
         self.log.describe(ledger, statement)
     }
 }
