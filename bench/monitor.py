@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,8 @@ from pathlib import Path
 
 import inputs
 from harness import ONLOOKER, Command, Cost, free_port, measure, median, serving, table
+
+SURFACES = ["`/report.json?size=N`", "Status page", "`/metrics`"]
 
 
 def signer_like(log: Path, delay: float = 0) -> contextlib.AbstractContextManager[str]:
@@ -50,8 +53,8 @@ class Watch:
         return self.poll()
 
 
-def size_of(folder: Path, pattern: str = "*") -> int:
-    return sum(path.stat().st_size for path in folder.rglob(pattern) if path.is_file())
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def beside_tracekit() -> None:
@@ -99,15 +102,16 @@ def tiles() -> None:
     table(["Entries", "Catch-up", "Entries a second", "Memory"], rows)
 
 
-def surfaces() -> None:
-    def latency(url: str) -> str:
-        times = []
-        for _ in range(50):
-            started = time.perf_counter()
-            urllib.request.urlopen(url).read()
-            times.append(time.perf_counter() - started)
-        return f"{sorted(times)[25] * 1000:.1f} ms"
+def latency(url: str) -> str:
+    times = []
+    for _ in range(50):
+        started = time.perf_counter()
+        urllib.request.urlopen(url).read()
+        times.append(time.perf_counter() - started)
+    return f"{statistics.median(times) * 1000:.1f} ms"
 
+
+def surfaces() -> None:
     rows = []
     for records, caught_up in [(1_000, True), (2_000_000, True), (2_000_000, False)]:
         log, port = inputs.tracekit_log(records), free_port()
@@ -116,15 +120,30 @@ def surfaces() -> None:
             if caught_up:
                 watch.poll()
             with serving([*watch.command, "--listen", f"127.0.0.1:{port}"], port) as served:
-                paths = [f"/report.json?size={records // 3 if caught_up else 0}", "/", "/metrics"]
+                sized = latency(f"{served}/report.json?size={records // 3}") if caught_up else "none yet"
                 name = f"{records:,} records" + ("" if caught_up else ", during catch-up")
-                rows.append([name, *(latency(served + path) for path in paths if caught_up or "?" not in path)])
-                if not caught_up:
-                    rows[-1].insert(1, "not yet served")
-    table(["Log", "`/report.json?size=N`", "Status page", "`/metrics`"], rows)
+                rows.append([name, sized, latency(served), latency(f"{served}/metrics")])
+    table(["Log", *SURFACES], rows)
+
+
+def many_logs() -> None:
+    log, port = inputs.tracekit_log(1_000), free_port()
+    with nginx(log) as url, tempfile.TemporaryDirectory() as work:
+        keys = f'log = "{url}"\nlog-key = "{(log / "log.vkey").read_text().strip()}"\n'
+        monitors = "".join(f"[monitor.log-{number}]\n{keys}" for number in range(1000))
+        config = Path(work) / "onlooker.toml"
+        config.write_text(f'state = "state"\nlisten = "127.0.0.1:{port}"\n{monitors}')
+        with serving([ONLOOKER, "run", "--config", config], port) as served:
+            deadline = time.monotonic() + 300
+            while len(list(Path(work).glob("state/**/public/report.json"))) < 1000:
+                if time.monotonic() > deadline:
+                    sys.exit("not every log was checked")
+                time.sleep(2)
+            times = [latency(served + path) for path in ["/logs/log-7/report.json?size=300", "/", "/metrics"]]
+    table(["Log", *SURFACES], [["A node with 1,000 logs", *times]])
 
 
 if __name__ == "__main__":
-    for part in (beside_tracekit, growth, tiles, surfaces):
+    for part in (beside_tracekit, growth, tiles, surfaces, many_logs):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
