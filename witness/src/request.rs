@@ -1,7 +1,10 @@
-//! The body of `add-checkpoint` (c2sp.org/tlog-witness): `old <size>`, a proof, an empty line and a checkpoint.
+//! The bodies of `add-checkpoint` and `sign-subtree` (c2sp.org/tlog-witness).
+
+use std::ops::Range;
 
 use onlooker_tlog::encoding::decimal;
-use onlooker_tlog::{Hash, Note};
+use onlooker_tlog::merkle::is_subtree;
+use onlooker_tlog::{Checkpoint, Hash, Note};
 
 use crate::refusal::Refusal;
 
@@ -16,8 +19,17 @@ pub struct AddCheckpoint<'a> {
     pub note: Note<'a>,
 }
 
-/// The shape that `sign-subtree` shares: `N` lines, a proof, an empty line and a note.
-pub fn split<const N: usize>(body: &[u8]) -> Result<([&str; N], Vec<Hash>, Note<'_>), Refusal> {
+/// The same, for a subtree of the checkpoint's `tree`.
+pub struct SignSubtree<'a> {
+    pub range: Range<u64>,
+    pub hash: Hash,
+    pub proof: Vec<Hash>,
+    pub note: Note<'a>,
+    pub tree: Checkpoint,
+}
+
+/// The shape of both: `N` lines, a proof, an empty line and a note.
+fn split<const N: usize>(body: &[u8]) -> Result<([&str; N], Vec<Hash>, Note<'_>), Refusal> {
     let body = str::from_utf8(body).map_err(|_| Refusal::malformed("the request is not UTF-8"))?;
     let (head, note) =
         body.split_once("\n\n").ok_or_else(|| Refusal::malformed("no empty line comes before the checkpoint"))?;
@@ -44,5 +56,20 @@ impl<'a> AddCheckpoint<'a> {
 
     pub fn origin(&self) -> &'a str {
         self.note.text.split('\n').next().unwrap_or_default()
+    }
+}
+
+impl<'a> SignSubtree<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
+        let ([range, hash], proof, note) = split(body)?;
+        let range = range.strip_prefix("subtree ").and_then(|range| range.split_once(' '));
+        let range = range.and_then(|(start, end)| Some(decimal(start)?..decimal(end)?));
+        let range = range.ok_or_else(|| Refusal::malformed("the first line is not `subtree <start> <end>`"))?;
+        let hash = Hash::from_base64(hash).ok_or_else(|| Refusal::malformed("the second line is not a hash"))?;
+        let tree = Checkpoint::parse(note.text)?;
+        if !is_subtree(&range) || range.end > tree.size {
+            return Err(Refusal::malformed("the range is not a subtree of the checkpoint's tree"));
+        }
+        Ok(Self { range, hash, proof, note, tree })
     }
 }

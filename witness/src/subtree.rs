@@ -1,24 +1,16 @@
 //! `sign-subtree` (c2sp.org/tlog-witness): an ML-DSA cosignature on part of a tree that the witness has cosigned.
 
-use onlooker_tlog::encoding::decimal;
-use onlooker_tlog::merkle::{is_subtree, verify_subtree};
-use onlooker_tlog::{Checkpoint, Hash, KeyType, VerifierKey};
+use onlooker_tlog::merkle::verify_subtree;
+use onlooker_tlog::{KeyType, VerifierKey};
 
+use crate::Witness;
 use crate::log::log_id;
 use crate::refusal::Refusal;
-use crate::{Witness, request};
+use crate::request::SignSubtree;
 
 impl Witness {
     pub(crate) async fn sign_subtree(&self, body: &[u8]) -> Result<String, Refusal> {
-        let ([range, hash], proof, note) = request::split(body)?;
-        let range = range.strip_prefix("subtree ").and_then(|range| range.split_once(' '));
-        let range = range.and_then(|(start, end)| Some(decimal(start)?..decimal(end)?));
-        let range = range.ok_or_else(|| Refusal::malformed("the first line is not `subtree <start> <end>`"))?;
-        let hash = Hash::from_base64(hash).ok_or_else(|| Refusal::malformed("the second line is not a hash"))?;
-        let tree = Checkpoint::parse(note.text)?;
-        if !is_subtree(&range) || range.end > tree.size {
-            return Err(Refusal::malformed("the range is not a subtree of the checkpoint's tree"));
-        }
+        let SignSubtree { range, hash, proof, note, tree } = SignSubtree::parse(body)?;
         let known = self.read(log_id(&tree.origin)).await?.ok_or(Refusal::UnknownLog)?;
 
         let mut cosigners = Vec::new();
