@@ -56,7 +56,7 @@ fn c2sp() {
         "log_list",
         format!("logs/v0\n# A list.\nvkey {log}\norigin a b\nqpd 24\ncontact a\n\nvkey {ecdsa}\nqpd 1\ncontact b\n"),
     );
-    let (other, groups) = (hex(log.public()), "group g any a b\ngroup h 1 g\nquorum h");
+    let (other, groups) = (hex::encode(log.public()), "group g any a b\ngroup h 1 g\nquorum h");
     seed(
         "policy",
         format!("log {log} https://log.example\nwitness a {witness} https://a.example\nwitness b {other}\n{groups}\n"),
@@ -77,12 +77,8 @@ fn c2sp() {
     let pkcs8 = KeyPair::generate_for(&PKCS_ED25519).unwrap();
     seed("key_file", pkcs8.serialize_pem());
     seed("key_file", pkcs8.serialize_der());
-    seed("key_file", format!("PRIVATE+KEY+{}+{}+{}\n", witness.name(), hex(&witness.id()), to_base64([1; 33])));
+    seed("key_file", format!("PRIVATE+KEY+{}+{}+{}\n", witness.name(), hex::encode(witness.id()), to_base64([1; 33])));
     seed("key_file", "token=a%20b;id=%01?module-path=/module.so&pin-source=file:/pin");
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn tracekit() {

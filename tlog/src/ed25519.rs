@@ -4,6 +4,9 @@
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use ed25519_dalek::VerifyingKey;
 
+/// The DER that comes before the key in a SubjectPublicKeyInfo (RFC 8410).
+pub const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PublicKey(VerifyingKey);
 

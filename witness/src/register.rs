@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use onlooker_host::time::since_epoch;
+use onlooker_tlog::ed25519::SPKI_PREFIX;
 use onlooker_tlog::{Hash, KeyType, SignedCheckpoint, VerifierKey};
 use serde::Deserialize;
 
@@ -18,8 +19,6 @@ use crate::store::{Logs, Row};
 const MAX_ORIGIN_BYTES: usize = 255;
 const MAX_NETWORKS: usize = 100_000;
 const KEY_NAMED_PREFIX: &str = "tracekit.local/k";
-/// The DER that comes before an Ed25519 key in a SubjectPublicKeyInfo (RFC 8410).
-const ED25519_SPKI: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -126,7 +125,7 @@ pub(crate) fn registry_parent(origin: &str) -> Option<&str> {
 fn may_use_origin(origin: &str, key: &VerifierKey) -> bool {
     let named = origin.strip_prefix(KEY_NAMED_PREFIX).and_then(|rest| rest.split('/').next());
     named.filter(|digits| digits.len() >= 32 && is_hex(digits)).is_none_or(|digits| {
-        [&[][..], ED25519_SPKI].iter().any(|head| Hash::of_parts(&[head, key.public()]).to_hex().starts_with(digits))
+        [&[][..], SPKI_PREFIX].iter().any(|head| Hash::of_parts(&[head, key.public()]).to_hex().starts_with(digits))
     })
 }
 

@@ -6,9 +6,6 @@ use onlooker_tlog::{Hash, KeyType, ed25519};
 use rustls_pki_types::SubjectPublicKeyInfoDer;
 use rustls_pki_types::pem::PemObject;
 
-/// The DER of an Ed25519 SubjectPublicKeyInfo, up to the key.
-const ED25519_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
-
 #[derive(Debug, Clone)]
 pub struct PublicKey {
     spki: Vec<u8>,
@@ -24,7 +21,7 @@ enum Algorithm {
 
 impl PublicKey {
     pub fn from_spki(spki: &[u8]) -> Option<Self> {
-        let algorithm = match spki.strip_prefix(ED25519_PREFIX) {
+        let algorithm = match spki.strip_prefix(ed25519::SPKI_PREFIX) {
             Some(raw) => Algorithm::Ed25519(ed25519::PublicKey::from_bytes(raw)?.into()),
             // The library would also take a bare point.
             None if spki.starts_with(b"\x30") => {
@@ -40,7 +37,7 @@ impl PublicKey {
     }
 
     pub fn from_ed25519(raw: &[u8]) -> Option<Self> {
-        Self::from_spki(&[ED25519_PREFIX, raw].concat())
+        Self::from_spki(&[ed25519::SPKI_PREFIX, raw].concat())
     }
 
     pub fn spki(&self) -> &[u8] {

@@ -6,13 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use onlooker_tlog::Hash;
-use onlooker_tlog::ed25519::PublicKey;
+use onlooker_tlog::ed25519::{PublicKey, SPKI_PREFIX};
 
 use super::fixed_key::FixedKey;
 use super::{ALGORITHM, Claim, spelling};
 use crate::json::{Canonical, Json};
-
-pub(super) const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 
 /// A key earns a table with this many signatures, and again after losing it, so building never dominates.
 const SIGNATURES_PER_TABLE: usize = 128;
@@ -66,7 +64,7 @@ impl Declaration<'_> {
     /// Whether `alg` and the form of `spki` both say Ed25519.
     pub fn is_ed25519(&self) -> bool {
         let is_raw_key = |rest: &[u8]| rest.len() == 32;
-        self.alg_is_ed25519 && self.spki().is_some_and(|spki| spki.strip_prefix(&SPKI_PREFIX).is_some_and(is_raw_key))
+        self.alg_is_ed25519 && self.spki().is_some_and(|spki| spki.strip_prefix(SPKI_PREFIX).is_some_and(is_raw_key))
     }
 
     /// `None` unless `spki` is an Ed25519 key that the strict rules allow.
@@ -92,7 +90,7 @@ impl RecordKey {
     }
 
     pub fn from_spki(spki: &[u8]) -> Option<Self> {
-        PublicKey::from_bytes(spki.strip_prefix(&SPKI_PREFIX)?).map(Self::new)
+        PublicKey::from_bytes(spki.strip_prefix(SPKI_PREFIX)?).map(Self::new)
     }
 
     pub fn public(&self) -> &PublicKey {
@@ -100,7 +98,7 @@ impl RecordKey {
     }
 
     pub fn spki(&self) -> Vec<u8> {
-        [&SPKI_PREFIX[..], self.public.as_bytes()].concat()
+        [SPKI_PREFIX, self.public.as_bytes()].concat()
     }
 
     pub fn kid(&self) -> Hash {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use onlooker_evidence::statement::Statement;
-use onlooker_tlog::merkle::leaf_hash;
 
 use super::Source;
 use super::tiled::TiledLog;
@@ -29,7 +28,7 @@ impl Format for Opaque {
     const FRAMING: Framing = Framing::LengthPrefixed;
 
     fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<()>>, Option<String>) {
-        (entries.iter().map(|entry| Entry { leaf: leaf_hash(entry), item: (), kept_bytes: 0 }).collect(), None)
+        (Entry::of_leaves(entries, |_| ()), None)
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use onlooker_tlog::merkle::leaf_hash;
 use onlooker_tlog::tile::{self, Tile};
 use onlooker_tlog::{Hash, Leaves};
 use tokio::sync::oneshot;
@@ -51,6 +52,13 @@ pub(crate) struct Entry<T> {
     pub item: T,
     /// How much memory `item` holds beyond its own size.
     pub kept_bytes: usize,
+}
+
+impl<T> Entry<T> {
+    /// For C2SP bundles, whose entries are the leaf data itself, so none is malformed. `item` holds no heap memory.
+    pub fn of_leaves(entries: &[&[u8]], item: impl Fn(&[u8]) -> T) -> Vec<Self> {
+        entries.iter().map(|data| Self { leaf: leaf_hash(data), item: item(data), kept_bytes: 0 }).collect()
+    }
 }
 
 /// The work on entries that needs no state, and so can run on any core in any order.

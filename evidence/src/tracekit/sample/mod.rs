@@ -8,12 +8,12 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 
+use onlooker_tlog::ed25519::SPKI_PREFIX;
 use onlooker_tlog::encoding::to_base64;
 use onlooker_tlog::{Hash, KeyError, Signer, VerifierKey};
 use serde_json::{Value, json};
 
 pub use self::served::Tree;
-use super::keys::SPKI_PREFIX;
 use super::{ALGORITHM, Leaf, Owed, Record, SIGNER_RUN_ID, SIGNER_TENANT, ZERO_HASH};
 use super::{registry_origin, run_hash, spell_hash};
 use crate::json;
@@ -41,7 +41,7 @@ pub fn record_key(label: &str) -> Result<Signer, KeyError> {
 }
 
 fn spki(key: &Signer) -> Vec<u8> {
-    [&SPKI_PREFIX, key.vkey().public()].concat()
+    [SPKI_PREFIX, key.vkey().public()].concat()
 }
 
 /// As records and `--allow` spell it.

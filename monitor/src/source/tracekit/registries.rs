@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use onlooker_evidence::tracekit::{Leaf, is_registry_origin, registry_keys};
 use onlooker_tlog::log_list;
-use onlooker_tlog::merkle::leaf_hash;
 use parking_lot::Mutex;
 
 use super::Tracekit;
@@ -165,13 +164,7 @@ impl Format for LeafFormat {
     const FRAMING: Framing = Framing::LengthPrefixed;
 
     fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<Self::Item>>, Option<String>) {
-        (
-            entries
-                .iter()
-                .map(|entry| Entry { leaf: leaf_hash(entry), item: Leaf::parse(entry), kept_bytes: 0 })
-                .collect(),
-            None,
-        )
+        (Entry::of_leaves(entries, Leaf::parse), None)
     }
 }
 

@@ -9,7 +9,6 @@ use onlooker_evidence::anchor::rekor2::{self, Pins};
 use onlooker_evidence::{json, trust};
 use onlooker_host::files;
 use onlooker_tlog::encoding::from_base64;
-use onlooker_tlog::merkle::leaf_hash;
 use onlooker_tlog::{Hash, Policy, SignedCheckpoint};
 use rusqlite::params;
 
@@ -180,8 +179,7 @@ impl Format for Published {
     const FRAMING: Framing = Framing::LengthPrefixed;
 
     fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<Self::Item>>, Option<String>) {
-        let entry = |body: &&[u8]| Entry { leaf: leaf_hash(body), item: self.0.published_digest(body), kept_bytes: 0 };
-        (entries.iter().map(entry).collect(), None)
+        (Entry::of_leaves(entries, |body| self.0.published_digest(body)), None)
     }
 }
 
