@@ -3,9 +3,6 @@
 #![cfg(test)]
 
 mod backends;
-#[allow(dead_code, reason = "these tests use a part of it")]
-#[path = "../witness/harness.rs"]
-mod harness;
 mod import;
 mod keys;
 mod moving;

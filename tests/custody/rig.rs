@@ -8,8 +8,8 @@ use std::process::Command;
 use onlooker_tlog::encoding::to_base64;
 use onlooker_tlog::{SignedCheckpoint, Signer, VerifierKey};
 
-use crate::harness::Site;
-pub use crate::harness::{Log, NAME};
+use crate::support::witness::Site;
+pub use crate::support::witness::{Log, NAME};
 use crate::support::{Finished, Process, Reply, run};
 
 pub struct Witness {

@@ -5,8 +5,8 @@ use std::fs;
 use onlooker_evidence::statement::Standing::Conflict;
 use serde_json::Value;
 
-use crate::harness::*;
-use crate::server::{Answer, Host};
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Host};
 use crate::support::wait_until;
 
 pub fn webhook(watch: &mut Watch) -> Host {

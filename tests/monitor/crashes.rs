@@ -8,9 +8,9 @@ use onlooker_evidence::tracekit::sample::{Log, record_key};
 use serde_json::json;
 
 use crate::alerts::{alerted, webhook};
-use crate::harness::*;
 use crate::records::write_wrongly;
-use crate::server::Answer;
+use crate::support::monitor::*;
+use crate::support::server::Answer;
 use crate::support::{Process, wait_until};
 
 #[test]

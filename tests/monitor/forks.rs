@@ -4,8 +4,8 @@ use onlooker_evidence::statement::Standing::{Conflict, Warning};
 use onlooker_host::time::now;
 use onlooker_tlog::Signer;
 
-use crate::harness::*;
-use crate::server::Answer;
+use crate::support::monitor::*;
+use crate::support::server::Answer;
 use crate::support::{onlooker, run};
 
 #[test]

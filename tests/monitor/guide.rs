@@ -1,6 +1,6 @@
 //! The commands of docs/monitor.md work as they are shown.
 
-use crate::harness::*;
+use crate::support::monitor::*;
 use crate::support::{self, guide};
 
 #[test]

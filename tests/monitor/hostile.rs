@@ -8,9 +8,9 @@ use onlooker_evidence::statement::Standing::Conflict;
 use onlooker_tlog::{Checkpoint, Hash};
 use serde_json::json;
 
-use crate::harness::*;
-use crate::server::{Answer, Host, gzip};
 use crate::support::Process;
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Host, gzip};
 
 const CAP_MIB: u64 = 96;
 const PATHS: [&str; 5] = ["checkpoint", "tile/0", "tile/entries", "logs/v0", "registry/"];

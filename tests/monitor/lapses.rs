@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use onlooker_evidence::statement::Standing::{Acknowledged, Conflict, Warning};
 use onlooker_host::time::now;
 
-use crate::harness::*;
-use crate::server::{Answer, Host};
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Host};
 
 #[test]
 fn an_older_checkpoint_or_a_damaged_tile_served_once_is_no_conflict() {

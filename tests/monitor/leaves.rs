@@ -5,8 +5,10 @@ use onlooker_evidence::tracekit::sample::Log;
 use onlooker_evidence::tracekit::{Leaf, LeafType};
 use onlooker_tlog::Hash;
 
-use crate::harness::{ACME, AVAILABILITY, GLOBEX, LEAVES, NO_WINDOWS, RUN, Watch, grown, registry_path, sample_log};
-use crate::server::Answer;
+use crate::support::monitor::{
+    ACME, AVAILABILITY, GLOBEX, LEAVES, NO_WINDOWS, RUN, Watch, grown, registry_path, sample_log,
+};
+use crate::support::server::Answer;
 
 /// Adds something else in place of the leaf that is due.
 pub type LeafFault = fn(&mut Log, Leaf);

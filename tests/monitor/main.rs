@@ -6,7 +6,6 @@ mod alerts;
 mod crashes;
 mod forks;
 mod guide;
-mod harness;
 mod hostile;
 mod lapses;
 mod leaves;
@@ -16,7 +15,6 @@ mod real_logs;
 mod real_witnesses;
 mod records;
 mod rekor;
-mod server;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;

@@ -8,8 +8,8 @@ use onlooker_evidence::tracekit::sample::{Log, Tree};
 use onlooker_host::time::now;
 use onlooker_tlog::{Fork, Hash, SignedCheckpoint, Signer, VerifierKey};
 
-use crate::harness::*;
-use crate::server::{Answer, Host};
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Host};
 use crate::support::{self, Process};
 
 /// Pins the witness `a` with a URL, and gives its server.

@@ -7,10 +7,10 @@ use onlooker_evidence::statement::Standing::{Acknowledged, Conflict, Warning};
 use onlooker_tlog::Hash;
 use serde_json::json;
 
-use crate::harness::*;
 use crate::leaves::without_last_leaf;
 use crate::records::write_wrongly;
 use crate::support::Process;
+use crate::support::monitor::*;
 
 #[test]
 fn a_running_monitor_takes_an_acknowledgement_and_keeps_it_on_the_record() {

@@ -10,10 +10,10 @@ use onlooker_tlog::{Checkpoint, VerifierKey};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::*;
 use crate::opinions::start_witness;
 use crate::records::write_wrongly;
-use crate::server::{Answer, Files};
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Files};
 use crate::support::{Finished, free_address, run, shared, wait_for};
 
 /// `tracekit-live`. It stops its signer when its input closes.

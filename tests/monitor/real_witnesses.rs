@@ -14,8 +14,8 @@ use rusqlite::Connection;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::harness::*;
 use crate::opinions::{cosigned_size, start_witness};
+use crate::support::monitor::*;
 use crate::support::{Process, free_address, post, run, shared, wait_until};
 
 const NAME: &str = "witness.example/real";

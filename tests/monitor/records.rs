@@ -9,7 +9,7 @@ use onlooker_tlog::encoding::to_base64;
 use onlooker_tlog::{Hash, Signer};
 use serde_json::{Value, json};
 
-use crate::harness::{ACME, GLOBEX, NO_WINDOWS, ORIGIN, RUN, Watch, grow, grown, sample_log, witness};
+use crate::support::monitor::{ACME, GLOBEX, NO_WINDOWS, ORIGIN, RUN, Watch, grow, grown, sample_log, witness};
 
 const SIGNATURES: &str = "record signatures";
 const ANNOUNCEMENTS: &str = "key announcements";

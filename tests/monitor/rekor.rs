@@ -10,9 +10,9 @@ use onlooker_tlog::merkle::Path;
 use rcgen::{KeyPair, PublicKeyData, SigningKey};
 use serde_json::json;
 
-use crate::harness::*;
-use crate::server::{Answer, Host};
 use crate::support::anchors::{Authority, p256};
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Host};
 
 const ANCHORS: &str = "rekor anchors";
 const SHARD: &str = "rekor.example";

@@ -8,8 +8,8 @@ use onlooker_evidence::statement::Standing::Conflict;
 use onlooker_host::time::now;
 use serde_json::json;
 
-use crate::harness::*;
 use crate::records::write_wrongly;
+use crate::support::monitor::*;
 use crate::support::repository;
 
 fn today() -> String {

@@ -5,8 +5,8 @@ use onlooker_evidence::tracekit::sample::Tree;
 use onlooker_tlog::{KeyType, Signer, VerifierKey};
 use rcgen::{KeyPair, PublicKeyData, SigningKey};
 
-use crate::harness::*;
-use crate::server::{Answer, Host};
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Host};
 
 #[test]
 fn a_log_is_followed_across_the_edges_of_tiles() {

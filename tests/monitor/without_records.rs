@@ -6,9 +6,9 @@ use onlooker_evidence::tracekit::sample::Log;
 use onlooker_tlog::Hash;
 use serde_json::json;
 
-use crate::harness::*;
 use crate::leaves::{LeafFault, without_last_leaf};
 use crate::records::write_wrongly;
+use crate::support::monitor::*;
 
 fn hashes_only(log: &Log) -> Watch {
     Watch::of(log, &[&NO_WINDOWS[..], &["--without-records"]].concat())

@@ -6,7 +6,7 @@ use onlooker_host::time::now;
 use onlooker_monitor::status::Status;
 use serde_json::json;
 
-use crate::harness::*;
+use crate::support::monitor::*;
 
 pub const WITNESSING: &str = "timely witnessing";
 const HOUR: u64 = 3600;

@@ -8,9 +8,9 @@ use onlooker_tlog::encoding::from_base64;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::*;
 use crate::serving::Served;
 use crate::support;
+use crate::support::monitor::*;
 use crate::text::odd_watch;
 
 /// Speaks the DevTools protocol over a pipe.

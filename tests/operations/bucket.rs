@@ -7,9 +7,9 @@ use onlooker_host::http::{self, Method, Request, Response, StatusCode, header};
 use onlooker_tlog::Hash;
 use parking_lot::Mutex;
 
-use crate::harness::*;
 use crate::publishing::{Destination, Files, expect_same};
-use crate::server::{Answer, Host};
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Host};
 use crate::support::{self, Process, Server};
 
 pub const KEY_ID: &str = "test-key-id";

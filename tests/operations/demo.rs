@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::server::Host;
+use crate::support::server::Host;
 use crate::support::{self, Process};
 
 #[test]

@@ -5,15 +5,9 @@
 mod browser;
 mod bucket;
 mod demo;
-#[allow(dead_code, reason = "the monitor's own tests use the rest")]
-#[path = "../monitor/harness.rs"]
-mod harness;
 mod manual;
 mod publishing;
 mod seaweedfs;
-#[allow(dead_code, reason = "the monitor's own tests use the rest")]
-#[path = "../monitor/server.rs"]
-mod server;
 mod serving;
 mod status;
 #[path = "../support/mod.rs"]

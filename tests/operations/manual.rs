@@ -1,9 +1,9 @@
 //! `docs/operations.md`.
 
-use crate::harness::*;
 use crate::publishing::expect_same;
 use crate::serving::Served;
 use crate::support;
+use crate::support::monitor::*;
 
 fn manual() -> String {
     support::guide::read("docs/operations.md")

@@ -10,10 +10,10 @@ use onlooker_evidence::statement::{Standing, Statement};
 use onlooker_evidence::tracekit::sample;
 use onlooker_host::files::DirLock;
 
-use crate::harness::*;
-use crate::server::{Answer, Host};
 use crate::serving::Served;
 use crate::status::status;
+use crate::support::monitor::*;
+use crate::support::server::{Answer, Host};
 use crate::support::{self, Finished};
 
 pub type Files = BTreeMap<String, Vec<u8>>;

@@ -7,9 +7,9 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::bucket::{KEY_ID, SECRET, aim_at};
-use crate::harness::*;
 use crate::publishing::{Destination, Files, follows_the_log_and_outlasts_a_restore};
 use crate::support::http::request;
+use crate::support::monitor::*;
 use crate::support::{self, Process, get};
 
 struct Seaweed {

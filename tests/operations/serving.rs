@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 
 use onlooker_evidence::report::Report;
 
-use crate::harness::*;
-use crate::server::Answer;
+use crate::support::monitor::*;
+use crate::support::server::Answer;
 use crate::support::{self, Process, get};
 
 /// A monitor that keeps polling and serving.

@@ -3,8 +3,8 @@
 use onlooker_monitor::status::Status;
 use serde_json::Value;
 
-use crate::harness::*;
-use crate::server::Answer;
+use crate::support::monitor::*;
+use crate::support::server::Answer;
 use crate::support::{self, Finished};
 
 pub fn status(watch: &Watch, flags: &[&str]) -> Finished {

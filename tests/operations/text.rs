@@ -6,10 +6,10 @@ use onlooker_evidence::tracekit::sample::{self, Log};
 use onlooker_host::time::now;
 use serde_json::{Value, json};
 
-use crate::harness::*;
 use crate::serving::Served;
 use crate::status::status;
 use crate::support;
+use crate::support::monitor::*;
 
 /// As odd as a key's name can be: it holds no space, plus or control.
 pub const ODD_NAME: &str = "</title><script>alert(1)</script><img/src=\"x\">\\\"}1,forged{\u{202e}é";

@@ -6,8 +6,11 @@
 pub mod anchors;
 pub mod guide;
 pub mod http;
+pub mod monitor;
 pub mod postgres;
 mod process;
+pub mod server;
+pub mod witness;
 pub mod zip;
 
 use std::net::{Ipv4Addr, SocketAddr};

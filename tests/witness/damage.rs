@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use onlooker_tlog::encoding::to_base64;
 use onlooker_tlog::{Hash, Signer};
 
-use crate::harness::{Log, NAME, Site, list};
+use crate::support::witness::{Log, NAME, Site, list};
 use crate::support::{self, Process};
 
 type Files = BTreeMap<PathBuf, Vec<u8>>;

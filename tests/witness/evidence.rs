@@ -8,7 +8,7 @@ use onlooker_host::http::{self, Request, StatusCode};
 use onlooker_tlog::{Fork, Hash};
 use serde_json::Value;
 
-use crate::harness::{Log, Site, metric, request};
+use crate::support::witness::{Log, Site, metric, request};
 use crate::support::{self, Server};
 
 on_each_store!(

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::harness::{Log, NAME, Site, metric};
+use crate::support::witness::{Log, NAME, Site, metric};
 use crate::support::{self, Process};
 
 fn system(program: &str, args: &[&str]) -> String {
@@ -129,7 +129,8 @@ fn a_logs_times_never_go_back_with_the_clock() {
     let set_clock =
         |seconds: i64| fs::rename(site.write("next", format!("{seconds:+}\n")), site.path("clock")).unwrap();
     let start = || {
-        let mut command = site.server(&["--logs", &site.write("logs.txt", crate::harness::list(&[&log, &other]))]);
+        let mut command =
+            site.server(&["--logs", &site.write("logs.txt", crate::support::witness::list(&[&log, &other]))]);
         command.env("LD_PRELOAD", &library).env("FAKETIME_TIMESTAMP_FILE", site.path("clock"));
         Process::listening(command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"), site.address)
     };

@@ -2,7 +2,7 @@
 
 use onlooker_host::http::{self, StatusCode};
 
-use crate::harness::{Log, Site, list};
+use crate::support::witness::{Log, Site, list};
 use crate::support::{self, Process, Server};
 
 #[test]

@@ -5,7 +5,7 @@ use std::fs;
 use onlooker_host::http::{self, Request, StatusCode};
 use onlooker_tlog::{Checkpoint, Note, VerifierKey, log_list};
 
-use crate::harness::{Log, Site, list, request};
+use crate::support::witness::{Log, Site, list, request};
 use crate::support::{self, Server};
 
 on_each_store!(a_list_only_adds, a_registered_origin_that_clashes_with_a_list_is_alerted);

@@ -1,6 +1,6 @@
 //! Quotas, and the commands that change logs while the witness runs.
 
-use crate::harness::{Log, Site, request};
+use crate::support::witness::{Log, Site, request};
 
 on_each_store!(
     only_growth_uses_up_the_quota,

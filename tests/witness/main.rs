@@ -6,12 +6,12 @@
 macro_rules! on_each_store {
     ($($test:ident),* $(,)?) => {
         mod sqlite {
-            $(#[test] fn $test() { super::$test(crate::harness::Site::sqlite()) })*
+            $(#[test] fn $test() { super::$test(crate::support::witness::Site::sqlite()) })*
         }
         mod postgresql {
             $(#[test] #[ignore = "needs PostgreSQL"] fn $test() {
                 let server = crate::support::postgres::Postgres::start();
-                super::$test(crate::harness::Site::postgresql(&server))
+                super::$test(crate::support::witness::Site::postgresql(&server))
             })*
         }
     };
@@ -21,7 +21,6 @@ mod damage;
 mod evidence;
 mod faults;
 mod guide;
-mod harness;
 mod lists;
 mod logs;
 mod model;

@@ -7,8 +7,8 @@ use std::thread;
 
 use fastrand::Rng;
 
-use crate::harness::{Log, Site};
 use crate::support;
+use crate::support::witness::{Log, Site};
 
 const LOGS: usize = 4;
 const CLIENTS: u64 = 8;

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::harness::{Log, NAME, Site, list, metric};
 use crate::support;
+use crate::support::witness::{Log, NAME, Site, list, metric};
 
 on_each_store!(metrics_have_their_own_port_and_do_not_grow_with_the_logs, other_peoples_text_stays_text);
 

@@ -5,8 +5,8 @@ use std::thread;
 
 use onlooker_tlog::{Checkpoint, Hash};
 
-use crate::harness::{Log, Site, request};
 use crate::support;
+use crate::support::witness::{Log, Site, request};
 
 on_each_store!(
     follows_a_log_across_a_crash,

@@ -3,8 +3,8 @@
 use onlooker_tlog::Hash;
 use serde_json::{Value, json};
 
-use crate::harness::{Log, Site};
 use crate::support;
+use crate::support::witness::{Log, Site};
 
 on_each_store!(
     by_default_only_a_pinned_logs_registries_are_admitted,

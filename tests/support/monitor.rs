@@ -14,7 +14,7 @@ use onlooker_tlog::{Signer, VerifierKey};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::server::{Files, Host};
+use crate::support::server::{Files, Host};
 use crate::support::{self, Finished, Process};
 
 pub const ORIGIN: &str = "log.example/watched";
