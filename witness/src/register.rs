@@ -7,26 +7,17 @@ use std::time::Duration;
 use ipnet::IpNet;
 use onlooker_host::time::since_epoch;
 use onlooker_tlog::ed25519::SPKI_PREFIX;
-use onlooker_tlog::{Hash, KeyType, SignedCheckpoint, VerifierKey};
-use serde::Deserialize;
+use onlooker_tlog::{Hash, VerifierKey};
 
 use crate::Witness;
 use crate::log::{Log, Source, log_id};
 use crate::quota::{Bucket, Rate};
 use crate::refusal::Refusal;
+use crate::request::Registration;
 use crate::store::{Logs, Row};
 
-const MAX_ORIGIN_BYTES: usize = 255;
 const MAX_NETWORKS: usize = 100_000;
 const KEY_NAMED_PREFIX: &str = "tracekit.local/k";
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Registration {
-    origin: String,
-    vkey: VerifierKey,
-    checkpoint: String,
-}
 
 /// What each source network has registered lately. Addresses are never stored.
 #[derive(Default)]
@@ -88,22 +79,6 @@ impl Witness {
                 Ok(())
             }
         }
-    }
-}
-
-impl Registration {
-    /// Checks that the key signed a checkpoint of the origin.
-    fn open(body: &[u8]) -> Result<Self, Refusal> {
-        let request: Self = serde_json::from_slice(body)
-            .map_err(|_| Refusal::malformed("the body is not JSON with an origin, a valid vkey and a checkpoint"))?;
-        if request.origin.len() > MAX_ORIGIN_BYTES {
-            return Err(Refusal::malformed(format!("the origin is over {MAX_ORIGIN_BYTES} bytes")));
-        }
-        if request.vkey.kind() != KeyType::Ed25519 || request.vkey.name() != request.origin {
-            return Err(Refusal::malformed("the vkey is not an Ed25519 key named after the origin"));
-        }
-        SignedCheckpoint::open(request.checkpoint.as_bytes(), &request.origin, [&request.vkey], [])?;
-        Ok(request)
     }
 }
 

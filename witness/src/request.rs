@@ -1,16 +1,18 @@
-//! The bodies of `add-checkpoint` and `sign-subtree` (c2sp.org/tlog-witness).
+//! The bodies of `add-checkpoint` and `sign-subtree` (c2sp.org/tlog-witness), and of Tracekit's `register`.
 
 use std::ops::Range;
 
 use onlooker_tlog::encoding::decimal;
 use onlooker_tlog::merkle::is_subtree;
-use onlooker_tlog::{Checkpoint, Hash, Note};
+use onlooker_tlog::{Checkpoint, Hash, KeyType, Note, SignedCheckpoint, VerifierKey};
+use serde::Deserialize;
 
 use crate::refusal::Refusal;
 
 const MAX_PROOF_LINES: usize = 63;
 /// The text is stored, so this bounds a row. Real checkpoints have under 200 bytes.
 const MAX_TEXT_BYTES: usize = 4096;
+const MAX_REGISTERED_ORIGIN_BYTES: usize = 255;
 
 /// A well-formed request, of which nothing is verified yet.
 pub struct AddCheckpoint<'a> {
@@ -28,7 +30,15 @@ pub struct SignSubtree<'a> {
     pub tree: Checkpoint,
 }
 
-/// The shape of both: `N` lines, a proof, an empty line and a note.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Registration {
+    pub origin: String,
+    pub vkey: VerifierKey,
+    checkpoint: String,
+}
+
+/// The shape of tlog-witness's requests: `N` lines, a proof, an empty line and a note.
 fn split<const N: usize>(body: &[u8]) -> Result<([&str; N], Vec<Hash>, Note<'_>), Refusal> {
     let body = str::from_utf8(body).map_err(|_| Refusal::malformed("the request is not UTF-8"))?;
     let (head, note) =
@@ -71,5 +81,21 @@ impl<'a> SignSubtree<'a> {
             return Err(Refusal::malformed("the range is not a subtree of the checkpoint's tree"));
         }
         Ok(Self { range, hash, proof, note, tree })
+    }
+}
+
+impl Registration {
+    /// Checks that the key signed a checkpoint of the origin.
+    pub fn open(body: &[u8]) -> Result<Self, Refusal> {
+        let request: Self = serde_json::from_slice(body)
+            .map_err(|_| Refusal::malformed("the body is not JSON with an origin, a valid vkey and a checkpoint"))?;
+        if request.origin.len() > MAX_REGISTERED_ORIGIN_BYTES {
+            return Err(Refusal::malformed(format!("the origin is over {MAX_REGISTERED_ORIGIN_BYTES} bytes")));
+        }
+        if request.vkey.kind() != KeyType::Ed25519 || request.vkey.name() != request.origin {
+            return Err(Refusal::malformed("the vkey is not an Ed25519 key named after the origin"));
+        }
+        SignedCheckpoint::open(request.checkpoint.as_bytes(), &request.origin, [&request.vkey], [])?;
+        Ok(request)
     }
 }
