@@ -43,13 +43,8 @@ pub(crate) fn read(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// A partial tile is removed once it has filled, and is then read from the full one.
 pub(crate) fn read_published_tile(folder: &Path, tile: Tile) -> Result<Vec<u8>> {
-    let exact = read(folder, &tile.path()).transpose();
-    let bytes = exact.or_else(|| read(folder, &tile.full().path()).transpose());
-    let mut bytes = bytes.with_context(|| format!("{} lacks {}", folder.display(), tile.path()))??;
-    bytes.truncate(tile.byte_len());
-    Ok(bytes)
+    tile.read(|stored| files::read(&folder.join(stored.path()), stored.byte_len() as u64))
 }
 
 /// The root that `tree` had at `size`, from its published tiles.

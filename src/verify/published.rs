@@ -59,15 +59,12 @@ impl Published {
         self.read(name, statement::MAX_BYTES)
     }
 
-    /// Tiles lie beside the statement. Once a tile is full, its partial forms may be gone.
+    /// Tiles lie beside the statement.
     pub fn tile(&mut self, tree: &Tree, tile: Tile) -> Result<Vec<u8>> {
         let plain = tree.path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_-".contains(&byte));
         ensure!(plain && !tree.path.starts_with('/'), "the statement gives a path outside the monitor's folder");
         let name = |tile: Tile| format!("{}{}", tree.path, tile.path());
-        let read = |tile: Tile| self.read(&name(tile), tile.byte_len());
-        let mut hashes =
-            read(tile).or_else(|error| if tile.is_full() { Err(error) } else { read(tile.full()).or(Err(error)) })?;
-        hashes.truncate(tile.byte_len());
+        let hashes = tile.read(|served| self.read(&name(served), served.byte_len()))?;
         self.keep(&name(tile), &hashes);
         Ok(hashes)
     }

@@ -103,6 +103,8 @@ fn replies_may_be_gzipped_and_a_partial_tile_may_be_gone() {
     watch.host.answer(move |path| match old.get(path).filter(|_| !path.starts_with("tile/")) {
         Some(body) => Answer::gzipped(&body),
         None if path.ends_with("000") => Answer::gzipped(&served.get(path).unwrap()),
+        // As S3 does.
+        None if path.starts_with("tile/entries") => Answer::status(403),
         None => Answer::status(404),
     });
     watch.poll(0);

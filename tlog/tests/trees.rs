@@ -122,6 +122,15 @@ fn tiles_give_every_earlier_root_and_no_corrupted_hash_is_taken() {
 }
 
 #[test]
+fn a_partial_tile_that_is_gone_is_read_from_the_full_one() {
+    let (tree, partial) = (tree(256), Tile { level: 0, index: 0, width: 5 });
+    let full_ones = |tile: Tile| tree.tile(tile).filter(|_| tile.is_full()).ok_or(tile);
+    assert_eq!(partial.read(full_ones).ok(), tree.tile(partial));
+    let absent = Tile { index: 1, ..partial };
+    assert_eq!((absent.read(full_ones), absent.full().fallback()), (Err(absent), None));
+}
+
+#[test]
 fn tile_paths_have_one_spelling() {
     let tile = Tile { level: 1, index: 1_234_067, width: 5 };
     assert_eq!(tile.path(), "tile/1/x001/x234/067.p/5");

@@ -31,8 +31,12 @@ pub(crate) enum Unreadable {
 }
 
 impl Unreadable {
+    fn status(&self) -> Option<u16> {
+        if let Self::Fetch { error, .. } = self { error.status().map(u16::from) } else { None }
+    }
+
     pub fn is_not_found(&self) -> bool {
-        matches!(self, Self::Fetch { error, .. } if error.status().is_some_and(|status| status == 404))
+        self.status() == Some(404)
     }
 
     /// For findings, which must not show the addresses of the operator's network.
@@ -150,13 +154,13 @@ where
     attempt().await
 }
 
-/// A log may delete a partial tile or bundle once the full one exists.
+/// [`Tile::read`] for a download. S3 answers 403 for a missing file unless the reader may list the bucket.
 pub(super) async fn or_full<T, F>(tile: Tile, fetch: impl Fn(Tile) -> F) -> Result<T, Unreadable>
 where
     F: Future<Output = Result<T, Unreadable>>,
 {
-    match fetch(tile).await {
-        Err(gone) if gone.is_not_found() && !tile.is_full() => fetch(tile.full()).await.map_err(|_| gone),
-        result => result,
+    match (fetch(tile).await, tile.fallback()) {
+        (Err(gone), Some(full)) if matches!(gone.status(), Some(403 | 404 | 410)) => fetch(full).await.or(Err(gone)),
+        (result, _) => result,
     }
 }

@@ -54,6 +54,18 @@ impl Tile {
         Self { width: WIDTH as u16, ..self }
     }
 
+    /// What to read when this tile or its bundle is not there: a log may delete a partial one once it has filled.
+    pub fn fallback(self) -> Option<Self> {
+        (!self.is_full()).then(|| self.full())
+    }
+
+    /// Its content, from itself or else from the start of its [`fallback`](Self::fallback). An error is about itself.
+    pub fn read<E>(self, read: impl Fn(Self) -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
+        let mut bytes = read(self).or_else(|gone| self.fallback().and_then(|full| read(full).ok()).ok_or(gone))?;
+        bytes.truncate(self.byte_len());
+        Ok(bytes)
+    }
+
     /// The positions of its hashes within its level: at level 0, its entries.
     pub fn span(self) -> Range<u64> {
         let start = self.index.saturating_mul(WIDTH);
