@@ -11,7 +11,7 @@ use onlooker_host::signal;
 use onlooker_witness::log::log_id;
 use onlooker_witness::state::{Identity, StateOptions};
 use onlooker_witness::store::Incidents;
-use onlooker_witness::{Options, incident};
+use onlooker_witness::{Options, catalog, incident};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
@@ -69,7 +69,7 @@ async fn print_forks(state: &StateOptions, origin: Option<&str>) -> Result<()> {
     let (store, mut out, mut separator) = (state.open().await?, BufWriter::new(io::stdout()), "");
     if let Some(origin) = origin {
         // An empty answer must not pass for a clean record when the origin is mistyped.
-        store.get(log_id(origin)).await?.with_context(|| format!("no log has the origin {origin:?}"))?;
+        catalog::find(&*store, origin).await?;
     }
     let which = origin.map_or(Incidents::All, |origin| Incidents::Of(log_id(origin)));
     write!(out, "[")?;

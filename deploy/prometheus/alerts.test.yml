@@ -32,10 +32,18 @@ tests:
     interval: 1m
     input_series:
       - {series: 'onlooker_witness_incidents{instance="w"}', values: 2 2 3}
+      - {series: 'onlooker_witness_forks_total{instance="w",severity="warning"}', values: 0 1 1}
+      - {series: 'onlooker_witness_forks_total{instance="w",severity="critical"}', values: 0 0 1}
     alert_rule_test:
+      - {alertname: OnlookerWitnessFork, eval_time: 1m, exp_alerts: []}
+      - alertname: OnlookerWitnessFork
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: w, severity: critical}
+            exp_annotations: {summary: "w has proof that a pinned or listed log forked."}
       - {alertname: OnlookerWitnessIncident, eval_time: 1m, exp_alerts: []}
       - alertname: OnlookerWitnessIncident
         eval_time: 2m
         exp_alerts:
-          - exp_labels: {instance: w, severity: critical}
+          - exp_labels: {instance: w, severity: warning}
             exp_annotations: {summary: "w holds new proof of a fork, or a clash of origins."}

@@ -54,8 +54,13 @@ groups:
       - alert: OnlookerWitnessIncident
         # The evidence is kept for ever, so this fires for a day after each new piece.
         expr: onlooker_witness_incidents > min_over_time(onlooker_witness_incidents[1d])
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} holds new proof of a fork, or a clash of origins."}
+      - alert: OnlookerWitnessFork
+        # Not for a stranger's log, which anyone can register and fork.
+        expr: increase(onlooker_witness_forks_total{severity="critical"}[1d]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has proof that a pinned or listed log forked."}
       - alert: OnlookerWitnessStoreFailing
         expr: rate(onlooker_witness_store_errors_total[5m]) > 0
         for: 10m

@@ -1,12 +1,13 @@
 //! `onlooker witness logs`.
 
 use std::io::{self, BufWriter, Write};
+use std::num::NonZeroU32;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use onlooker_host::text::printable;
 use onlooker_host::time;
 use onlooker_tlog::VerifierKey;
-use onlooker_witness::catalog;
+use onlooker_witness::catalog::{self, Summary};
 use onlooker_witness::log::Log;
 use onlooker_witness::state::StateOptions;
 use onlooker_witness::store::Logs;
@@ -28,8 +29,8 @@ pub enum Command {
         key: LogKey,
 
         /// Checkpoints a day [default for a new log: no limit]
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-        qpd: Option<u32>,
+        #[arg(long, value_name = "N")]
+        qpd: Option<NonZeroU32>,
 
         /// How to reach the log's operator
         #[arg(long, value_name = "TEXT")]
@@ -77,33 +78,22 @@ impl LogKey {
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        match self {
-            Self::List { state, json } => list(&state, json).await,
-            Self::Add { key, qpd, contact } => add(&key, qpd, contact).await,
+        let changed = match self {
+            Self::List { state, json } => return list(&state, json).await,
+            Self::ResetTimes(state) => {
+                let count = catalog::reset_times(&*state.open().await?, &state.state, time::now()).await?;
+                return Ok(writeln!(io::stdout(), "reset the times of {count} logs")?);
+            }
+            Self::Add { key, qpd, contact } => {
+                catalog::add(&*key.state.open().await?, key.origin(), &key.vkey, qpd, contact.as_deref()).await
+            }
             Self::Pause(log) => catalog::set_paused(&*log.state.open().await?, &log.origin, true).await,
             Self::Resume(log) => catalog::set_paused(&*log.state.open().await?, &log.origin, false).await,
             Self::AddKey(key) => catalog::add_key(&*key.state.open().await?, key.origin(), &key.vkey).await,
             Self::RemoveKey(key) => catalog::remove_key(&*key.state.open().await?, key.origin(), &key.vkey).await,
-            Self::ResetTimes(state) => {
-                let count = catalog::reset_times(&*state.open().await?, time::now()).await?;
-                Ok(writeln!(io::stdout(), "reset the times of {count} logs")?)
-            }
-        }
+        };
+        changed.map(drop)
     }
-}
-
-async fn add(key: &LogKey, qpd: Option<u32>, contact: Option<String>) -> Result<()> {
-    let store = key.state.open().await?;
-    let pinned = catalog::pin(&*store, key.origin(), &key.vkey).await?;
-    ensure!(pinned.keys.contains(&key.vkey), "that key was removed; `onlooker witness logs add-key` restores it");
-    if let Some(qpd) = qpd {
-        catalog::set_quota(&*store, key.origin(), qpd).await?;
-    }
-    let change = |log: &mut Log| {
-        contact.iter().for_each(|contact| log.contact.clone_from(contact));
-        Ok(())
-    };
-    catalog::amend(&*store, key.origin(), change).await.map(drop)
 }
 
 async fn list(state: &StateOptions, as_json: bool) -> Result<()> {
@@ -115,14 +105,11 @@ async fn list(state: &StateOptions, as_json: bool) -> Result<()> {
         writeln!(out, "{}", columns(["SIZE", "SOURCE", "QPD", "STATE", "ORIGIN"]))?;
     }
     let print = |log: Log| {
-        let Log { origin, keys, source, qpd, contact, paused, head, .. } = log;
-        let (size, root) = head.map(|head| (head.size, head.root)).unzip();
+        let log = Summary::from(log);
         let line = if as_json {
-            json(&serde_json::json!({
-                "origin": origin, "keys": keys, "source": source, "qpd": qpd, "contact": contact, "paused": paused,
-                "size": size, "root": root,
-            }))?
+            json(&log)?
         } else {
+            let Summary { origin, source, qpd, paused, size, .. } = log;
             let [size, qpd] = [size, qpd.map(u64::from)].map(|number| number.map_or("-".into(), |n| n.to_string()));
             let source = format!("{source:?}").to_lowercase();
             columns([&size, &source, &qpd, if paused { "paused" } else { "active" }, &printable(&origin)])

@@ -15,6 +15,7 @@ on_each_store!(
     both_kinds_of_proof_are_kept_served_and_exported,
     a_proof_that_merely_fails_is_only_counted,
     the_first_proofs_are_never_pushed_out,
+    a_stranger_can_neither_wake_the_operator_nor_frame_an_origins_owner,
     an_alert_outlasts_a_crash_and_is_sent_once_on_each_channel,
 );
 
@@ -70,6 +71,30 @@ fn the_first_proofs_are_never_pushed_out(site: Site) {
     };
     let first = after(0..8);
     assert_eq!((first.len(), after(8..20)), (8, first));
+}
+
+fn a_stranger_can_neither_wake_the_operator_nor_frame_an_origins_owner(site: Site) {
+    let (pinned, owner, ops) = (Log::new("pinned.example"), Log::new("taken.example"), support::free_address());
+    let squatter = owner.rekeyed().fork(0, 1);
+    let flags = ["--open-registration", "--log", &pinned.vkey(), "--metrics-listen", &ops.to_string()];
+    let mut witness = site.start(&flags);
+    let kept = || ["warning", "critical"].map(|it| metric(ops, &format!("forks_total{{severity=\"{it}\"}}")));
+    for (log, expected) in
+        [(&squatter, [1.0, 0.0]), (&squatter.registry(1), [2.0, 0.0]), (&pinned.registry(1), [2.0, 1.0])]
+    {
+        assert_eq!(site.register(log), 200);
+        site.cosign(log, 0, 3);
+        assert_eq!((site.add(&log.fork(0, 2), 3, 3).status, kept()), (422, expected));
+    }
+
+    site.admin(&["logs", "add", &owner.vkey()]).expect_code(0);
+    assert_eq!((site.add(&owner, 3, 5).status, kept()), (422, [2.0, 1.0]));
+    witness.wait_for_stderr("warning: origin clash at taken.example");
+
+    // Once the head is the owner's own word, a fork is the owner's too.
+    let owner = owner.fork(0, 1);
+    site.cosign(&owner, 3, 5);
+    assert_eq!((site.add(&owner.fork(4, 2), 5, 5).status, kept()), (422, [2.0, 2.0]));
 }
 
 fn an_alert_outlasts_a_crash_and_is_sent_once_on_each_channel(site: Site) {

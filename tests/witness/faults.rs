@@ -119,25 +119,60 @@ fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
     assert_eq!(site.held(&log), 9);
 }
 
-#[test]
-#[ignore = "needs libfaketime"]
-fn a_logs_times_never_go_back_with_the_clock() {
+/// Sets the clock of `site`'s witness to the true time plus `seconds`.
+fn set_clock(site: &Site, seconds: i64) {
+    fs::rename(site.write("next", format!("{seconds:+}\n")), site.path("clock")).unwrap();
+}
+
+fn start_on_a_false_clock(site: &Site, logs: &[&Log]) -> Process {
     let library =
         fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path().join("faketime/libfaketimeMT.so.1"));
     let library = library.into_iter().find(|path: &PathBuf| path.exists()).expect("libfaketime is missing");
+    let mut command = site.server(&["--logs", &site.write("logs.txt", support::witness::list(logs))]);
+    command.env("LD_PRELOAD", &library).env("FAKETIME_TIMESTAMP_FILE", site.path("clock"));
+    Process::listening(command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"), site.address)
+}
+
+#[test]
+#[ignore = "needs libfaketime and PostgreSQL"]
+fn a_logs_times_never_go_back_from_one_replica_to_another() {
+    let (server, [log, other]) = (support::postgres::Postgres::start(), ["a.example", "b.example"].map(Log::new));
+    let sites = [Site::postgresql(&server), Site::postgresql(&server)];
+    sites.iter().for_each(|site| set_clock(site, 0));
+    let _first = start_on_a_false_clock(&sites[0], &[&log, &other]);
+    system("cp", &["-a", sites[0].state.to_str().unwrap(), sites[1].state.to_str().unwrap()]);
+    let _second = start_on_a_false_clock(&sites[1], &[&log]);
+
+    let (mut rng, mut offset, mut size, mut times) = (fastrand::Rng::with_seed(1), 0, 0, Vec::new());
+    for _ in 0..200 {
+        offset += rng.choice([0, 0, 0, 7, 7, 25, 25, 100, -3, -20, -100]).unwrap();
+        for site in &sites {
+            set_clock(site, offset);
+            // A replica knows of a step only if it has read the clock before it.
+            site.cosign(&other, 0, 0);
+        }
+        let old = size;
+        size += u64::from(rng.u8(..4) == 0);
+        times.push(sites[rng.usize(..2)].cosign(&log, old, size));
+    }
+    assert!(times.is_sorted(), "{times:?}");
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_logs_times_never_go_back_with_the_clock() {
     let (site, log, other) = (Site::sqlite(), Log { qpd: 86_400, ..Log::new("a.example") }, Log::new("b.example"));
-    let set_clock =
-        |seconds: i64| fs::rename(site.write("next", format!("{seconds:+}\n")), site.path("clock")).unwrap();
-    let start = || {
-        let mut command =
-            site.server(&["--logs", &site.write("logs.txt", crate::support::witness::list(&[&log, &other]))]);
-        command.env("LD_PRELOAD", &library).env("FAKETIME_TIMESTAMP_FILE", site.path("clock"));
-        Process::listening(command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"), site.address)
-    };
+    let (set_clock, start) = (|seconds| set_clock(&site, seconds), || start_on_a_false_clock(&site, &[&log, &other]));
     set_clock(0);
     let witness = start();
     let mut times = vec![site.cosign(&log, 0, 1)];
-    for (offset, old, size) in [(30, 1, 1), (-3600, 1, 1), (-3600, 1, 2), (86_400, 2, 3), (86_430, 3, 3)] {
+    set_clock(30);
+    times.push(site.cosign(&log, 1, 1));
+    drop(witness);
+
+    set_clock(0);
+    let witness = start();
+    for (offset, old, size) in [(0, 1, 1), (-3600, 1, 1), (-3600, 1, 2), (86_400, 2, 3), (86_430, 3, 3)] {
         set_clock(offset);
         times.push(site.cosign(&log, old, size));
     }
@@ -146,7 +181,7 @@ fn a_logs_times_never_go_back_with_the_clock() {
     set_clock(0);
     let _witness = start();
     times.extend([site.cosign(&log, 3, 3), site.cosign(&log, 3, 4), site.cosign(&log, 4, 5)]);
-    assert!(times.is_sorted() && times[1] >= times[0] + 30 && times[4] >= times[0] + 86_400, "{times:?}");
+    assert!(times.is_sorted() && times[1] >= times[0] + 30 && times[5] >= times[0] + 86_400, "{times:?}");
     assert!(site.cosign(&other, 0, 1) < times[0] + 3600);
 
     assert_eq!(site.admin(&["logs", "reset-times"]).expect_code(0).stdout, "reset the times of 1 logs\n");

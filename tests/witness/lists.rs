@@ -55,15 +55,15 @@ fn a_registered_origin_that_clashes_with_a_list_is_alerted(site: Site) {
     assert_eq!(site.register(&crowder), 200);
     site.cosign(&crowder, 0, 1);
     (1..=9).for_each(|label| assert_eq!(site.add(&crowder.fork(0, label), 1, 1).status, 422));
-    assert_eq!(site.forks(&crowder).len(), 8);
+    assert_eq!(site.forks(&crowder).len(), 4);
 
     publish(&site, list(&[&agreed, &owner, &crowded]));
     for log in [&owner, &crowded] {
         let is_clash = |alert: &str| alert.contains("origin clash") && alert.contains(&log.origin);
         witness.wait_until("the alert", || fs::read_to_string(&alerts).unwrap().lines().any(is_clash));
     }
-    let alerts = fs::read_to_string(&alerts).unwrap();
-    assert!(!alerts.contains("agreed.example"), "{alerts}");
+    assert!(!fs::read_to_string(&alerts).unwrap().contains("agreed.example"));
+    assert_eq!(site.listed(&agreed).unwrap()["source"], "list");
     assert_eq!(site.add(&owner, 0, 1).status, 403);
 
     site.admin(&["logs", "add", &owner.vkey()]).expect_code(0);

@@ -38,6 +38,9 @@ fn a_log_is_added_paused_and_resumed(site: Site) {
     let _witness = site.start(&[]);
     assert_eq!(site.add(&log, 0, 1).status, 404);
     site.admin(&["logs", "pause", &log.origin]).expect_error("no log has the origin");
+    let own_key = site.vkey().to_string();
+    site.admin(&["logs", "add", &own_key]).expect_error("a witness's key");
+    crate::support::run(&mut site.server(&["--log", &own_key])).expect_error("a witness's key");
     site.admin(&["logs", "add", &log.vkey(), "--origin", &log.origin, "--contact", "ops@example.org"]).expect_code(0);
     site.cosign(&log, 0, 1);
 

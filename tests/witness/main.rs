@@ -17,6 +17,7 @@ macro_rules! on_each_store {
     };
 }
 
+mod admin;
 mod damage;
 mod evidence;
 mod faults;

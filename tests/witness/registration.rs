@@ -11,6 +11,7 @@ on_each_store!(
     the_first_key_wins_and_holds_its_registries,
     each_network_has_a_limit_and_so_has_the_witness,
     an_unused_registration_is_dropped,
+    a_registry_follows_its_log_whenever_it_came,
     an_origin_named_after_a_key_is_that_keys_alone,
 );
 
@@ -110,6 +111,22 @@ fn an_unused_registration_is_dropped(site: Site) {
     assert_eq!([site.held(&used), site.held(&adopted)], [1, 0]);
     assert_eq!(site.add(&paused, 0, 1).status, 403);
     assert_eq!(site.register(&unused.rekeyed()), 200);
+}
+
+fn a_registry_follows_its_log_whenever_it_came(site: Site) {
+    let (old, new) = (Log::new("rotating.example"), Log::new("rotating.example").rekeyed());
+    let (early, squatted, between) = (old.registry(1), new.rekeyed().registry(2), old.registry(3));
+    let _witness = site.start(&["--open-registration"]);
+    assert_eq!([site.register(&early), site.register(&squatted)], [200, 200]);
+    site.admin(&["logs", "add", &old.vkey()]).expect_code(0);
+    assert_eq!([site.add(&squatted, 0, 1).status, site.add(&old.registry(2), 0, 1).status], [403, 200]);
+
+    site.admin(&["logs", "add-key", &new.vkey()]).expect_code(0);
+    assert_eq!(site.register(&between), 200);
+    site.cosign(&new.registry(1), 0, 1);
+    site.cosign(&new.registry(3), 0, 1);
+    site.admin(&["logs", "pause", &old.origin]).expect_code(0);
+    assert_eq!([site.add(&early, 1, 2).status, site.add(&between, 1, 2).status], [403, 403]);
 }
 
 fn an_origin_named_after_a_key_is_that_keys_alone(site: Site) {

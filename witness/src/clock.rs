@@ -1,8 +1,15 @@
 //! Cosignature times, which for any one log never go back.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::fs::File;
+use std::mem;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result};
+use onlooker_host::files;
+use onlooker_host::time::since_epoch;
 use parking_lot::Mutex;
 
 use crate::decide::REPLAY_STORE_SECONDS;
@@ -10,34 +17,117 @@ use crate::store::LogId;
 
 /// Replicas' clocks may differ by this much without either having stepped back.
 const SKEW_SECONDS: u64 = 10;
+const SMALLEST_STEP: Duration = Duration::from_millis(500);
 const REMEMBERED_SECONDS: u64 = 86_400;
 
 /// The times that the stored heads do not account for: those of replays, and those ahead of the system clock.
-#[derive(Default)]
-pub struct Clock(Mutex<HashMap<LogId, u64>>);
+pub struct Clock {
+    memory: Mutex<Memory>,
+    mark: Mark,
+}
+
+struct Memory {
+    given: HashMap<LogId, u64>,
+    /// No replay that `given` lacks had a later time: one of an earlier process, or of a replica before a step back.
+    unseen: u64,
+    last_reading: (Duration, Instant),
+    marked_for: u64,
+}
 
 impl Clock {
+    pub fn open(dir: &Path) -> Result<Self> {
+        let (mark, last_reading) = (Mark::open(dir)?, (since_epoch(), Instant::now()));
+        Ok(Self {
+            memory: Mutex::new(Memory { given: HashMap::new(), unseen: mark.read()?, last_reading, marked_for: 0 }),
+            mark,
+        })
+    }
+
     /// The time for a log whose stored cosignature has the time `stored`.
     pub fn time(&self, log: &LogId, stored: u64, now: Duration) -> u64 {
+        let mut memory = self.memory.lock();
+        memory.notice_step(now);
         let now = now.as_secs().max(1);
         // A replay with a later time than this would have been stored.
         let latest = stored.saturating_add(REPLAY_STORE_SECONDS - 1);
-        let floor = match self.0.lock().get(log) {
-            Some(&given) if given <= latest => given.max(stored),
-            // Replays that were signed before a restart left no trace.
+        let floor = match memory.given.get(log) {
+            Some(&given) if given <= latest => given,
+            // The operator has reset the stored time.
+            Some(_) => stored,
+            // The clock may have stepped back in a power cut, or before this replica started.
             None if now.saturating_add(SKEW_SECONDS) < stored => latest,
-            // Also when the operator has reset the stored time.
-            _ => stored,
+            None => memory.unseen.min(latest),
         };
-        now.max(floor)
+        now.max(stored).max(floor)
     }
 
-    pub fn remember(&self, log: LogId, time: u64) {
-        self.0.lock().insert(log, time);
+    /// Call it before a cosignature with this `time` leaves.
+    pub fn record(&self, log: LogId, time: u64, is_replay: bool, now: Duration) -> Result<()> {
+        let mut memory = self.memory.lock();
+        if is_replay || time.max(memory.unseen) > now.as_secs() {
+            memory.given.insert(log, time);
+        }
+        if is_replay && memory.marked_for != time {
+            if self.mark.read()? < time {
+                self.mark.write(time)?;
+            }
+            memory.marked_for = time;
+        }
+        Ok(())
     }
 
     pub fn prune(&self, now: Duration) {
-        self.0.lock().retain(|_, given| given.saturating_add(REMEMBERED_SECONDS) > now.as_secs());
+        self.memory.lock().given.retain(|_, given| given.saturating_add(REMEMBERED_SECONDS) > now.as_secs());
+    }
+}
+
+impl Memory {
+    /// Until a step back, another replica may have given any log the time that the clock would show without it.
+    fn notice_step(&mut self, now: Duration) {
+        let (then, at) = mem::replace(&mut self.last_reading, (now, Instant::now()));
+        let expected = then.saturating_add(at.elapsed());
+        if expected.saturating_sub(now) > SMALLEST_STEP {
+            self.unseen = self.unseen.max(expected.as_secs());
+            self.given.retain(|_, given| *given > expected.as_secs());
+        }
+    }
+}
+
+/// Forgets the replays that were dated after `now`.
+pub fn reset(dir: &Path, now: u64) -> Result<()> {
+    let mark = Mark::open(dir)?;
+    mark.write(mark.read()?.min(now))
+}
+
+/// The latest time of any replay. It is written at most once a second, in place and with no fsync, so that replays
+/// stay cheap.
+struct Mark {
+    file: File,
+    path: PathBuf,
+}
+
+impl Mark {
+    const DIGITS: usize = 20;
+
+    fn open(dir: &Path) -> Result<Self> {
+        let path = dir.join("clock.mark");
+        if !path.try_exists()? {
+            files::write_atomic(&path, &[b'0'; Self::DIGITS])?;
+        }
+        let file = File::options().read(true).write(true).open(&path);
+        Ok(Self { file: file.with_context(|| format!("cannot open {}", path.display()))?, path })
+    }
+
+    fn read(&self) -> Result<u64> {
+        let mut digits = [0; Self::DIGITS];
+        let time =
+            self.file.read_exact_at(&mut digits, 0).ok().and_then(|()| str::from_utf8(&digits).ok()?.parse().ok());
+        time.with_context(|| format!("{} is damaged: check the clock, and delete it", self.path.display()))
+    }
+
+    fn write(&self, time: u64) -> Result<()> {
+        let digits = format!("{time:0width$}", width = Self::DIGITS);
+        self.file.write_all_at(digits.as_bytes(), 0).with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 
@@ -47,12 +137,41 @@ mod tests {
 
     const LOG: LogId = [1; 32];
 
+    /// As if the process had started when the system clock showed `now`.
+    fn started(dir: &Path, now: u64) -> Clock {
+        let clock = Clock::open(dir).unwrap();
+        clock.memory.lock().last_reading = (Duration::from_secs(now), Instant::now());
+        clock
+    }
+
+    fn time(clock: &Clock, stored: u64, now: u64) -> u64 {
+        clock.time(&LOG, stored, Duration::from_secs(now))
+    }
+
     #[test]
     fn time_follows_the_system_clock_but_never_goes_back() {
-        let clock = Clock::default();
-        let time = |stored, now| clock.time(&LOG, stored, Duration::from_secs(now));
-        assert_eq!([time(0, 0), time(5000, 5030), time(5000, 4995), time(5000, 1000)], [1, 5030, 5000, 5059]);
-        clock.remember(LOG, 5030);
-        assert_eq!([time(5000, 5010), time(5000, 1000), time(5040, 1000)], [5030, 5030, 5040]);
+        let dir = tempfile::tempdir().unwrap();
+        let first = |stored, now| time(&started(dir.path(), now), stored, now);
+        assert_eq!([first(0, 0), first(5000, 5030), first(5000, 4995), first(5000, 1000)], [1, 5030, 5000, 5059]);
+
+        let clock = started(dir.path(), 5030);
+        assert!((5030..=5059).contains(&time(&clock, 5000, 5010)), "another replica may have given 5030");
+    }
+
+    #[test]
+    fn a_replays_time_outlasts_the_process_until_it_is_reset() {
+        let dir = tempfile::tempdir().unwrap();
+        let first = |stored, now| time(&started(dir.path(), now), stored, now);
+        started(dir.path(), 5030).record(LOG, 5030, true, Duration::from_secs(5030)).unwrap();
+        started(dir.path(), 5005).record([2; 32], 5005, true, Duration::from_secs(5005)).unwrap();
+        assert_eq!([first(5000, 5010), first(5000, 5040), first(100, 120)], [5030, 5040, 159]);
+
+        // A head that this process stored has had no replay that it does not know of.
+        let clock = started(dir.path(), 120);
+        clock.record(LOG, 120, false, Duration::from_secs(120)).unwrap();
+        assert_eq!(time(&clock, 120, 150), 150);
+
+        reset(dir.path(), 120).unwrap();
+        assert_eq!(first(100, 121), 121);
     }
 }

@@ -80,12 +80,12 @@ impl Witness {
         now: Duration,
     ) -> Result<Option<Committed>, Refusal> {
         let time = self.clock.time(&id, view.known.log.head.as_ref().map_or(0, |head| head.time), now);
-        let is_stored = consistent.is_stored(time);
-        if is_stored && !self.is_current(id, view).await? {
+        let is_replay = consistent.is_stored(time, now);
+        if is_replay && !self.is_current(id, view).await? {
             return Ok(None);
         }
         let lines = self.keyring.cosign(consistent.checkpoint(), time).await?;
-        if !is_stored {
+        if !is_replay {
             let log = consistent.advanced(time, &lines);
             let row = Row::of(&log).map_err(anyhow::Error::from)?;
             let known = Known::new(log, &row);
@@ -94,11 +94,8 @@ impl Witness {
             }
             self.cache.put(id, known);
         }
-        let is_ahead = time > now.as_secs();
-        if is_stored || is_ahead {
-            self.clock.remember(id, time);
-        }
-        self.metrics.count_cosignature(is_stored, is_ahead);
+        self.clock.record(id, time, is_replay, now)?;
+        self.metrics.count_cosignature(is_replay, time > now.as_secs());
         Ok(Some(Committed(lines)))
     }
 

@@ -49,9 +49,11 @@ impl Consistent<'_> {
         self.checkpoint
     }
 
-    /// Whether this is a replay of a tree that is stored already, with a recent cosignature.
-    pub fn is_stored(&self, time: u64) -> bool {
-        let recent = |head: &Head| time < head.time.saturating_add(REPLAY_STORE_SECONDS);
+    /// Whether this is a replay of a tree that is stored already, with a recent cosignature. A new time that is ahead of
+    /// the clock is stored all the same, since no other replica would think of it.
+    pub fn is_stored(&self, time: u64, now: Duration) -> bool {
+        let recent =
+            |head: &Head| time < head.time.saturating_add(REPLAY_STORE_SECONDS) && time <= head.time.max(now.as_secs());
         self.log.head.as_ref().is_some_and(|head| head.size == self.checkpoint.size && recent(head))
     }
 

@@ -8,16 +8,22 @@ use onlooker_tlog::{Checkpoint, Fork, Hash, VerifierKey};
 use serde::{Deserialize, Serialize};
 
 use crate::Witness;
-use crate::log::{Log, log_id};
+use crate::log::{Log, Source, log_id};
 use crate::store::{IncidentRow, Incidents, Store};
 
 /// The first ones are kept for good: one proof is enough, and nothing that comes later can push it out.
-pub const MOST_PER_LOG: u64 = 8;
+const MOST_PER_LOG: u64 = 8;
+/// Fewer, so that there is room left if the origin is listed or pinned later.
+const MOST_PER_STRANGER: u64 = 4;
 
 #[derive(Serialize, Deserialize)]
 struct Incident {
     alert: Alert,
     fork: Option<Fork>,
+}
+
+pub(crate) fn alert_of(row: &IncidentRow) -> Result<Alert> {
+    Ok(serde_json::from_str::<Incident>(&row.record)?.alert)
 }
 
 /// Calls `visit` on each piece of evidence.
@@ -36,17 +42,41 @@ pub async fn each_fork(store: &dyn Store, which: Incidents, mut visit: impl FnMu
 
 impl Witness {
     pub(crate) async fn keep_fork(&self, log: &Log, refused: &Checkpoint, fork: Fork) -> Result<()> {
+        let (size, held) = (refused.size, log.size());
+        // Whoever registered the origin before the operator gave it to another key did not speak for this log.
+        let was_taken_over = log.sponsor.is_some() && log.source == Source::Operator;
+        if was_taken_over && fork.verify(&log.origin, &log.keys, &[]).is_err() {
+            let summary = format!(
+                "the log's tree of size {size} does not extend the one of size {held} that was cosigned under a \
+                 removed key. A head is never forgotten, so if that key was a stranger's, the log needs another origin"
+            );
+            let alert =
+                alert("origin clash", Severity::Warning, &log.origin, &format!("{}\nhead", log.origin), summary);
+            return self.keep(Incident { alert, fork: Some(fork) }, u64::MAX).await.map(drop);
+        }
         let summary = format!(
-            "the log signed a tree of size {} that contradicts the one of size {} that was cosigned. \
-             `onlooker witness forks` exports the proof",
-            refused.size,
-            log.size()
+            "the log signed a tree of size {size} that contradicts the one of size {held} that was cosigned. \
+             `onlooker witness forks` exports the proof"
         );
-        let alert = alert("fork", Severity::Critical, &log.origin, &refused.text(), summary);
-        if self.keep(Incident { alert, fork: Some(fork) }, MOST_PER_LOG).await? {
-            self.metrics.forks.inc();
+        // Anyone can register a log and fork it, which must not wake the operator.
+        let (severity, most) = match self.is_stranger(log).await? {
+            true => (Severity::Warning, MOST_PER_STRANGER),
+            false => (Severity::Critical, MOST_PER_LOG),
+        };
+        let alert = alert("fork", severity, &log.origin, &refused.text(), summary);
+        if self.keep(Incident { alert, fork: Some(fork) }, most).await? {
+            self.metrics.count_fork(severity);
         }
         Ok(())
+    }
+
+    /// Whether neither the operator nor a list vouches for the log, or for the one whose registry it is.
+    async fn is_stranger(&self, log: &Log) -> Result<bool> {
+        let Some(sponsor) = log.sponsor.filter(|_| log.source == Source::Registration) else { return Ok(false) };
+        let vouches = |parent: &Log| {
+            parent.source != Source::Registration && log.keys.iter().any(|key| parent.has_public_key(key))
+        };
+        Ok(!self.read(sponsor.0).await?.is_some_and(|parent| vouches(&parent.log)))
     }
 
     pub(crate) async fn keep_clash(&self, origin: &str, listed: &VerifierKey, list: &str) -> Result<()> {
@@ -55,7 +85,7 @@ impl Witness {
              `onlooker witness logs add` gives the origin to the listed key"
         );
         let alert = alert("origin clash", Severity::Warning, origin, origin, summary);
-        // An origin has only one such alert, and whoever took it must not be able to crowd that out with forks.
+        // An origin has only one of these, and whoever took it must not be able to crowd that out with forks.
         self.keep(Incident { alert, fork: None }, u64::MAX).await.map(drop)
     }
 
@@ -81,7 +111,7 @@ fn alert(kind: &str, severity: Severity, origin: &str, subject: &str, summary: S
 impl Outbox for Witness {
     async fn pending(&self, channel: Channel) -> Result<Vec<Alert>> {
         let rows = self.store.incidents(Incidents::Undelivered(bit(channel)), None).await?;
-        rows.iter().map(|row| Ok(serde_json::from_str::<Incident>(&row.record)?.alert)).collect()
+        rows.iter().map(alert_of).collect()
     }
 
     async fn mark_delivered(&self, channel: Channel, id: &str) -> Result<()> {

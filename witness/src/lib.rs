@@ -1,6 +1,7 @@
 //! A C2SP tlog-witness. [`start`] opens one, `cosign` is the path of a checkpoint, and `decide` holds the rules.
 
 mod about;
+mod admin;
 mod cache;
 pub mod catalog;
 mod clock;
@@ -12,6 +13,7 @@ pub mod keys;
 mod lists;
 pub mod log;
 mod metrics;
+mod ops;
 mod options;
 mod quota;
 mod refusal;

@@ -1,5 +1,6 @@
 //! Lists of logs. A list only adds: it never changes or removes a log, and a bad one changes nothing.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -13,9 +14,9 @@ use onlooker_host::time::Backoff;
 use onlooker_tlog::{Hash, log_list};
 use tokio::task::spawn_blocking;
 
-use crate::Witness;
 use crate::log::{Log, Source};
 use crate::store::{Fact, Row};
+use crate::{Witness, catalog};
 
 /// Room for two million logs.
 const MAX_BYTES: usize = 256 << 20;
@@ -104,16 +105,10 @@ impl Witness {
         for listed in rows.chunks(ROWS_PER_COMMIT) {
             let present = self.store.insert(listed.to_vec()).await?;
             added = added.saturating_sub(present.len());
-            for row in present.iter().filter(|row| row.sponsor.is_some()) {
-                // If that registration lapses, the list has the log to add after all.
-                is_final &= row.expires.is_none();
-                let Some(listed) = listed.iter().find(|listed| listed.id == row.id) else { continue };
-                let (known, listed) = (row.open()?, listed.open()?);
-                for key in
-                    listed.keys.iter().filter(|key| known.source == Source::Registration && !known.keys.contains(key))
-                {
-                    self.keep_clash(&known.origin, key, &list.to_string()).await?;
-                }
+            let mut registered: HashMap<_, _> =
+                present.into_iter().filter(|row| row.sponsor.is_some()).map(|row| (row.id, row)).collect();
+            for (known, listed) in listed.iter().filter_map(|listed| Some((registered.remove(&listed.id)?, listed))) {
+                is_final &= self.reconcile(known.open()?, listed.open()?, list).await?;
             }
         }
         if is_final {
@@ -123,5 +118,27 @@ impl Witness {
             tracing::info!("added {added} logs from {list}");
         }
         Ok(())
+    }
+
+    /// Compares a log that came by registration with its entry in `list`, and says whether the list is done with it.
+    async fn reconcile(&self, known: Log, listed: Log, list: &List) -> Result<bool> {
+        if known.source != Source::Registration {
+            return Ok(true);
+        }
+        if let Some(key) = listed.keys.iter().find(|key| !known.keys.contains(key) && !known.removed_keys.contains(key))
+        {
+            self.keep_clash(&known.origin, key, &list.to_string()).await?;
+        } else if known.keys == listed.keys && known.sponsor == Some(Hash(known.id())) {
+            // It is no stranger, though it registered first. A registry goes on following its log.
+            let vouch = |log: &mut Log| {
+                if log.source == Source::Registration && log.keys == listed.keys {
+                    (log.source, log.expires) = (Source::List, None);
+                }
+                Ok(())
+            };
+            return Ok(catalog::amend(&*self.store, &known.origin, vouch).await?.expires.is_none());
+        }
+        // If the registration lapses, the list has the log to add after all.
+        Ok(known.expires.is_none())
     }
 }

@@ -92,6 +92,12 @@ impl Log {
         self.head.as_ref().map_or(0, |head| head.size)
     }
 
+    pub(crate) fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        // A registration that lapsed would take its pause with it.
+        self.expires = self.expires.filter(|_| !paused);
+    }
+
     /// The latest checkpoint with this witness's cosignatures.
     pub fn cosigned_note(&self) -> Option<&str> {
         self.head.as_ref().filter(|head| head.time > 0)?.note.as_deref()

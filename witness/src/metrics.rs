@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use onlooker_host::alert::Severity;
 use onlooker_host::http::StatusCode;
 use onlooker_host::time;
 use prometheus_client::metrics::counter::Counter;
@@ -18,7 +19,7 @@ struct Answer {
     code: u16,
 }
 
-type ByList<M> = Family<[(&'static str, String); 1], M>;
+type ByLabel<M> = Family<[(&'static str, String); 1], M>;
 
 pub struct Metrics {
     requests: Family<Answer, Counter>,
@@ -27,18 +28,23 @@ pub struct Metrics {
     replayed: Counter,
     ahead_of_clock: Counter,
     pub failed_proofs: Counter,
-    pub forks: Counter,
+    forks: ByLabel<Counter>,
     pub incidents: Gauge,
     pub logs: Gauge,
     pub registered_logs: Gauge,
     pub store_errors: Counter,
     pub signer_errors: Counter,
-    list_failures: ByList<Counter>,
-    list_loaded: ByList<Gauge>,
+    list_failures: ByLabel<Counter>,
+    list_loaded: ByLabel<Gauge>,
 }
 
 impl Metrics {
     pub fn new() -> Self {
+        let forks = ByLabel::<Counter>::default();
+        // A series that first appears at 1 shows no increase.
+        for severity in [Severity::Warning, Severity::Critical] {
+            forks.get_or_create(&[("severity", severity.to_string())]).inc_by(0);
+        }
         Self {
             requests: Family::default(),
             add_checkpoint_seconds: Histogram::new(exponential_buckets(
@@ -50,7 +56,7 @@ impl Metrics {
             replayed: Counter::default(),
             ahead_of_clock: Counter::default(),
             failed_proofs: Counter::default(),
-            forks: Counter::default(),
+            forks,
             incidents: Gauge::default(),
             logs: Gauge::default(),
             registered_logs: Gauge::default(),
@@ -74,7 +80,6 @@ impl Metrics {
                 &self.ahead_of_clock,
             ),
             ("failed_proofs", "Consistency proofs that failed and prove nothing against the log", &self.failed_proofs),
-            ("forks", "Proofs of a fork that this process kept", &self.forks),
             ("store_errors", "Requests that got 503 because of the store", &self.store_errors),
             ("signer_errors", "Requests that got 503 because of a key", &self.signer_errors),
         ] {
@@ -87,6 +92,7 @@ impl Metrics {
         ] {
             registry.register(name, help, gauge.clone());
         }
+        registry.register("forks", "Proofs of a fork that this process kept", self.forks.clone());
         registry.register("list_failures", "Failures to load a list of logs", self.list_failures.clone());
         registry.register("list_loaded_timestamp_seconds", "When a list last loaded", self.list_loaded.clone());
     }
@@ -98,6 +104,10 @@ impl Metrics {
     pub fn count_cosignature(&self, is_replay: bool, is_ahead_of_clock: bool) {
         if is_replay { &self.replayed } else { &self.stored }.inc();
         self.ahead_of_clock.inc_by(is_ahead_of_clock.into());
+    }
+
+    pub fn count_fork(&self, severity: Severity) {
+        self.forks.get_or_create(&[("severity", severity.to_string())]).inc();
     }
 
     pub fn count_list_load(&self, list: &List, is_loaded: bool) {

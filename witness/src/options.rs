@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use onlooker_host::alert::{AlertOptions, Alerter};
 use onlooker_host::client::{Client, ClientOptions, Url, parse_url};
 use onlooker_host::listen::{ListenOptions, parse_address};
 use onlooker_host::time::parse_duration;
 use onlooker_tlog::VerifierKey;
 
+use crate::admin::TokenFile;
+use crate::catalog;
 use crate::lists::List;
 use crate::state::Identity;
 
@@ -44,6 +47,14 @@ pub struct Options {
     /// Serve /metrics, /healthz and /readyz on this address
     #[arg(long, value_name = "ADDR", value_parser = parse_address, help_heading = "Operations")]
     pub metrics_listen: Option<SocketAddr>,
+
+    /// Serve those and the admin API on this address: HTTP on loopback, and elsewhere HTTPS with --tls-cert
+    #[arg(long, value_name = "ADDR", value_parser = parse_address, help_heading = "Operations")]
+    pub admin_listen: Option<SocketAddr>,
+
+    /// The admin API's bearer token [default: DIR/admin.token, made on first use]
+    #[arg(long, value_name = "FILE", requires = "admin_listen", help_heading = "Operations")]
+    pub admin_token_file: Option<PathBuf>,
 
     /// The URL at which logs reach this witness, for the about page
     #[arg(long, value_name = "URL", value_parser = parse_url, help_heading = "Operations")]
@@ -105,6 +116,14 @@ impl Options {
         ensure!(!self.logs_refresh.is_zero(), "--logs-refresh must be above 0");
         ensure!(!self.registration.registration_ttl.is_zero(), "--registration-ttl must be above 0");
         self.listen.check()?;
+        ensure!(
+            self.admin_listen.is_none_or(|address| self.listen.can_be_private(address)),
+            "the admin token would cross the network in the clear: give --admin-listen a loopback address, or --tls-cert"
+        );
+        self.admin_token_file.as_deref().map(TokenFile::open).transpose()?;
+        for key in &self.pinned {
+            catalog::check_log_key(key).with_context(|| format!("--log {key}"))?;
+        }
         let client = Client::new(&self.client)?;
         let servers = self.lists.iter().filter_map(List::url).map(Url::origin).collect::<HashSet<_>>().len();
         ensure!(!client.has_token() || servers < 2, "the token would go to every --logs URL: use lists on one server");

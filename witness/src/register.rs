@@ -10,6 +10,7 @@ use onlooker_tlog::ed25519::SPKI_PREFIX;
 use onlooker_tlog::{Hash, VerifierKey};
 
 use crate::Witness;
+use crate::catalog::{self, registries};
 use crate::log::{Log, Source, log_id};
 use crate::quota::{Bucket, Rate};
 use crate::refusal::Refusal;
@@ -31,12 +32,43 @@ impl Witness {
         if let Some(known) = self.read(log_id(&origin)).await? {
             return same_key(&known.log, &vkey);
         }
-        let parent = match registry_parent(&origin) {
-            Some(parent) => self.read(log_id(parent)).await?,
-            None => None,
+        let (sponsor, parent) = match registries::parent_of(&origin).map(log_id) {
+            Some(parent) => (parent, self.read(parent).await?),
+            None => (log_id(&origin), None),
         };
-        let parent = parent.as_ref().map(|known| &known.log);
-        if parent.is_some_and(|parent| !parent.has_public_key(&vkey)) {
+        let mut log = Log::new(origin, vec![vkey.clone()], Source::Registration);
+        log.sponsor = Some(Hash(sponsor));
+        self.admit(&mut log, &vkey, parent.as_ref().map(|known| &known.log), &mut networks, client).await?;
+        if let Some(row) = self.store.insert(vec![Row::of(&log).map_err(anyhow::Error::from)?]).await?.first() {
+            // Another replica, or a list, came first.
+            return same_key(&row.open().map_err(anyhow::Error::from)?, &vkey);
+        }
+        tracing::info!(origin = ?log.origin, "registered a log");
+
+        // A command that changed the parent meanwhile may have looked for its registries too early to find this one.
+        if let Some(parent) = parent
+            && let Some(changed) = self.read(sponsor).await?
+            && (&changed.log.keys, changed.log.paused) != (&parent.log.keys, parent.log.paused)
+        {
+            let follow = |registry: &mut Log| {
+                registry.set_paused(changed.log.paused);
+                registries::take_keys(registry, &changed.log)
+            };
+            catalog::amend(&*self.store, &log.origin, follow).await?;
+        }
+        Ok(())
+    }
+
+    /// Sets the terms on which a new `log` is taken. `parent` is the known log whose registry it is.
+    async fn admit(
+        &self,
+        log: &mut Log,
+        key: &VerifierKey,
+        parent: Option<&Log>,
+        networks: &mut Networks,
+        client: IpAddr,
+    ) -> Result<(), Refusal> {
+        if parent.is_some_and(|parent| !parent.has_public_key(key)) {
             return Err(Refusal::forbidden("a log's registries need that log's key"));
         }
         let options = &self.options.registration;
@@ -44,41 +76,33 @@ impl Witness {
         if pinned.is_none() && !options.open_registration {
             return Err(Refusal::UnknownLog);
         }
-        if parent.is_none() && !may_use_origin(&origin, &vkey) {
-            return Err(Refusal::forbidden("the origin is named after another key"));
-        }
-        if let Some(parent) = parent {
-            if parent.paused {
-                return Err(Refusal::Paused);
+        match parent {
+            None if !may_use_origin(&log.origin, key) => {
+                return Err(Refusal::forbidden("the origin is named after another key"));
             }
-            let own_row = u64::from(parent.sponsor == Some(Hash(parent.id())));
-            if self.store.count(Logs::SponsoredBy(parent.id())).await? >= options.max_registries.saturating_add(own_row)
-            {
+            None => {}
+            Some(parent) if parent.paused => return Err(Refusal::Paused),
+            // All of them, as the log may be between two keys.
+            Some(parent) => registries::take_keys(log, parent)?,
+        }
+        if let Some(sponsor) = log.sponsor.filter(|sponsor| sponsor.0 != log.id()) {
+            let own_row = u64::from(parent.is_some_and(|parent| parent.sponsor == Some(sponsor)));
+            if self.store.count(Logs::SponsoredBy(sponsor.0)).await? >= options.max_registries.saturating_add(own_row) {
                 return Err(Refusal::forbidden("the log has as many registries as this witness takes"));
             }
         }
-
-        let mut log = Log::new(origin, vec![vkey.clone()], Source::Registration);
-        log.sponsor = Some(Hash(parent.unwrap_or(&log).id()));
         if let Some(pinned) = pinned {
             log.qpd = pinned.qpd;
-        } else {
-            let now = since_epoch();
-            networks.charge(client, options.registrations_per_day, now).map_err(Refusal::OverQuota)?;
-            if self.store.count(Logs::Registered).await? >= options.max_registered {
-                return Err(Refusal::forbidden("this witness takes no more registrations"));
-            }
-            log.qpd = Some(options.registered_qpd);
-            log.expires = Some(now.saturating_add(options.registration_ttl).as_secs().try_into().unwrap_or(i64::MAX));
+            return Ok(());
         }
-        match self.store.insert(vec![Row::of(&log).map_err(anyhow::Error::from)?]).await?.first() {
-            // Another replica, or a list, came first.
-            Some(row) => same_key(&row.open().map_err(anyhow::Error::from)?, &vkey),
-            None => {
-                tracing::info!(origin = ?log.origin, "registered a log");
-                Ok(())
-            }
+        let now = since_epoch();
+        networks.charge(client, options.registrations_per_day, now).map_err(Refusal::OverQuota)?;
+        if self.store.count(Logs::Registered).await? >= options.max_registered {
+            return Err(Refusal::forbidden("this witness takes no more registrations"));
         }
+        log.qpd = Some(options.registered_qpd);
+        log.expires = Some(now.saturating_add(options.registration_ttl).as_secs().try_into().unwrap_or(i64::MAX));
+        Ok(())
     }
 }
 
@@ -86,20 +110,11 @@ fn same_key(log: &Log, key: &VerifierKey) -> Result<(), Refusal> {
     if log.keys.contains(key) { Ok(()) } else { Err(Refusal::OriginTaken) }
 }
 
-fn is_hex(text: &str) -> bool {
-    text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-/// The log whose registry `origin` is: `<origin>/registry/<32 hex>`.
-pub(crate) fn registry_parent(origin: &str) -> Option<&str> {
-    origin.rsplit_once("/registry/").filter(|(_, id)| id.len() == 32 && is_hex(id)).map(|(parent, _)| parent)
-}
-
 /// Tracekit's default origin is `tracekit.local/k<SHA-256 of the log key>`. That, and all below it, is the key's alone.
 /// Its manual does not say which form of the key is hashed or how much is kept, and each form binds the key.
 fn may_use_origin(origin: &str, key: &VerifierKey) -> bool {
     let named = origin.strip_prefix(KEY_NAMED_PREFIX).and_then(|rest| rest.split('/').next());
-    named.filter(|digits| digits.len() >= 32 && is_hex(digits)).is_none_or(|digits| {
+    named.filter(|digits| digits.len() >= 32 && registries::is_hex(digits)).is_none_or(|digits| {
         [&[][..], SPKI_PREFIX].iter().any(|head| Hash::of_parts(&[head, key.public()]).to_hex().starts_with(digits))
     })
 }

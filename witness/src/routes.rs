@@ -59,9 +59,7 @@ impl Handler for Witness {
 
 impl Witness {
     async fn answer(&self, route: Route, request: &Request) -> Result<Response, Refusal> {
-        if let Some(damage) = &*self.damage.borrow() {
-            return Err(anyhow::anyhow!("{damage}").into());
-        }
+        self.check_sound()?;
         Ok(match route {
             Route::AddCheckpoint => {
                 let started = Instant::now();
@@ -119,7 +117,7 @@ impl Witness {
     }
 
     /// Says why requests get 503, but not once for each. Gives the time after which to try again.
-    fn log_outage(&self, cause: &dyn std::fmt::Display) -> Duration {
+    pub(crate) fn log_outage(&self, cause: &dyn std::fmt::Display) -> Duration {
         let mut logged = self.outage_logged.lock();
         if logged.is_none_or(|at| at.elapsed() >= LOG_OUTAGE_EVERY) {
             *logged = Some(Instant::now());

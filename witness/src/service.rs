@@ -5,21 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::join_all;
 use onlooker_host::alert::Alerter;
 use onlooker_host::client::Client;
 use onlooker_host::files::DirLock;
-use onlooker_host::http::{self, Handler, Request, Response};
 use onlooker_host::listen::{Endpoints, Listener};
-use onlooker_host::{ops, time};
-use prometheus_client::registry::Registry;
+use onlooker_host::time;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::admin::TokenFile;
+use crate::clock::Clock;
 use crate::keys::FirstUse;
 use crate::lists::List;
 use crate::metrics::Metrics;
+use crate::ops::Ops;
 use crate::store::{Damaged, Logs};
 use crate::{Options, Witness, catalog};
 
@@ -32,7 +33,7 @@ const UPKEEP_EVERY: Duration = Duration::from_secs(60);
 pub struct Service {
     witness: Arc<Witness>,
     endpoints: Endpoints,
-    ops: Option<Listener>,
+    ops: Vec<(Listener, Arc<Ops>)>,
     client: Client,
     alerter: Alerter,
     /// Whether each list has loaded.
@@ -45,12 +46,13 @@ pub async fn start(options: Options) -> Result<Service> {
     let held = options.identity.hold(FirstUse::NotDeclared).await?;
     let store = held.store.clone();
     let (keyring, lock) = held.activate().await?;
+    let clock = Clock::open(&options.identity.state.state)?;
     let witness = Arc::new(Witness {
         options,
         store,
         keyring,
         cache: Default::default(),
-        clock: Default::default(),
+        clock,
         networks: Default::default(),
         metrics: Metrics::new(),
         alerts_waiting: Default::default(),
@@ -61,9 +63,20 @@ pub async fn start(options: Options) -> Result<Service> {
     witness.pin_logs().await?;
     let loaded = witness.load_lists(&client).await?;
 
-    let options = &witness.options;
-    let endpoints = options.listen.bind(&options.identity.state.state).await?;
-    let ops = OptionFuture::from(options.metrics_listen.map(Listener::bind)).await.transpose()?;
+    let (options, dir) = (&witness.options, &witness.options.identity.state.state);
+    let (endpoints, mut ops) = (options.listen.bind(dir).await?, Vec::new());
+    if let Some(address) = options.metrics_listen {
+        ops.push((Listener::bind(address).await?, Ops::new(witness.clone(), None)));
+    }
+    if let Some(address) = options.admin_listen {
+        let token = match &options.admin_token_file {
+            Some(path) => TokenFile::open(path)?,
+            None => TokenFile::open_or_create(&dir.join("admin.token"))?,
+        };
+        let listener = options.listen.bind_private(address).await?;
+        tracing::info!("admin is at {}/logs", listener.url());
+        ops.push((listener, Ops::new(witness.clone(), Some(token))));
+    }
     witness.urls.get_or_init(|| endpoints.urls());
     Ok(Service { witness, endpoints, ops, client, alerter, loaded, lock })
 }
@@ -91,7 +104,7 @@ impl Service {
         tracing::info!("listening on {}", endpoints.urls().join(" and "));
 
         let stop = stop.child_token();
-        let ops = ops.map(|listener| listener.serve(Arc::new(Ops::new(witness.clone())), stop.clone()));
+        let ops = join_all(ops.into_iter().map(|(listener, handler)| listener.serve(handler, stop.clone())));
         let lists = witness.options.lists.iter().zip(loaded);
         let background = async {
             tokio::join!(
@@ -109,8 +122,7 @@ impl Service {
                 Ok(damage) = damage.wait_for(Option::is_some) => Err(anyhow!("{}", damage.as_deref().unwrap_or_default())),
             }
         };
-        let (outcome, ..) =
-            tokio::join!(watch, endpoints.serve(witness.clone(), stop.clone()), OptionFuture::from(ops));
+        let (outcome, ..) = tokio::join!(watch, endpoints.serve(witness.clone(), stop.clone()), ops);
         drop((witness, lock));
         outcome
     }
@@ -119,7 +131,11 @@ impl Service {
 impl Witness {
     /// Whether the store answers.
     pub async fn is_ready(&self) -> bool {
-        matches!(timeout(READY_WITHIN, self.store.get([0; 32])).await, Ok(Ok(_))) && self.damage.borrow().is_none()
+        matches!(timeout(READY_WITHIN, self.store.get([0; 32])).await, Ok(Ok(_))) && self.check_sound().is_ok()
+    }
+
+    pub(crate) fn check_sound(&self) -> Result<()> {
+        self.damage.borrow().as_ref().map_or(Ok(()), |damage| Err(anyhow!("{damage}")))
     }
 
     pub(crate) fn halt(&self, damage: &Damaged) {
@@ -184,26 +200,5 @@ impl Witness {
         metrics.logs.set(store.count(Logs::All).await?.cast_signed());
         metrics.incidents.set(store.count_incidents().await?.cast_signed());
         Ok(())
-    }
-}
-
-/// The handler of `--metrics-listen`.
-struct Ops {
-    witness: Arc<Witness>,
-    registry: Registry,
-}
-
-impl Ops {
-    fn new(witness: Arc<Witness>) -> Self {
-        let mut registry = Registry::default();
-        witness.register_metrics(&mut registry);
-        Self { witness, registry }
-    }
-}
-
-impl Handler for Ops {
-    async fn handle(&self, request: Request) -> Response {
-        let is_ready = request.uri().path() != "/readyz" || self.witness.is_ready().await;
-        ops::route(&request, &self.registry, is_ready).unwrap_or_else(http::not_found)
     }
 }

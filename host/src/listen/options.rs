@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::future::{OptionFuture, join_all};
 use ipnet::IpNet;
 use tokio_rustls::TlsAcceptor;
@@ -77,6 +77,17 @@ impl ListenOptions {
         Ok(endpoints)
     }
 
+    /// Whether secrets can be sent to `address` unseen: it is on loopback, or there is a certificate.
+    pub fn can_be_private(&self, address: SocketAddr) -> bool {
+        is_loopback(address) || self.tls_cert.is_some()
+    }
+
+    /// Binds another port, for such an address: plain on loopback, and elsewhere with the certificate.
+    pub async fn bind_private(&self, address: SocketAddr) -> Result<Listener> {
+        ensure!(self.can_be_private(address), "{address} is not on loopback, and there is no --tls-cert");
+        Ok(Listener { tls: self.acceptor()?.filter(|_| !is_loopback(address)), ..Listener::bind(address).await? })
+    }
+
     fn acceptor(&self) -> Result<Option<TlsAcceptor>> {
         let (Some(chain), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
         let mut config = rustls::ServerConfig::builder_with_provider(tls::provider())
@@ -110,6 +121,10 @@ impl Endpoints {
         let relayed = join_all(self.bastions.into_iter().map(|bastion| bastion.serve(handler.clone(), stop.clone())));
         tokio::join!(direct, relayed);
     }
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
 
 fn parse_prefix(text: &str) -> Result<String, &'static str> {

@@ -1,0 +1,219 @@
+//! The operator's changes to the set of logs. Each is a swap, so it is safe while witnesses run on the store, and each
+//! can be repeated if it was cut short.
+
+pub(crate) mod registries;
+
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use futures_util::future::join_all;
+use onlooker_tlog::{Hash, KeyType, VerifierKey};
+use serde::Serialize;
+
+use crate::clock;
+use crate::decide::REPLAY_STORE_SECONDS;
+use crate::log::{Log, Source, log_id};
+use crate::store::{Logs, Row, Store};
+
+/// A log that is cosigned without a break can win many swaps in a row.
+const MAX_ATTEMPTS: usize = 1000;
+const AMENDED_AT_ONCE: usize = 256;
+
+/// An order that cannot be carried out, whatever the state of the database.
+#[derive(Debug, thiserror::Error)]
+pub enum Mistake {
+    #[error("no log has the origin {0:?}")]
+    UnknownLog(String),
+    #[error("the origin {0:?} is empty or holds a control character")]
+    Origin(String),
+    #[error("that is a witness's key, of type 0x04; give the log's own")]
+    WitnessKey,
+    #[error("{0:?} does not have that key")]
+    NoSuchKey(String),
+    #[error("that key was removed; `add-key` restores it")]
+    RemovedKey,
+}
+
+/// What an operator is shown of a log.
+#[derive(Serialize)]
+pub struct Summary {
+    pub origin: String,
+    pub keys: Vec<VerifierKey>,
+    pub source: Source,
+    pub qpd: Option<u32>,
+    pub contact: String,
+    pub paused: bool,
+    pub size: Option<u64>,
+    pub root: Option<Hash>,
+}
+
+impl From<Log> for Summary {
+    fn from(Log { origin, keys, source, qpd, contact, paused, head, .. }: Log) -> Self {
+        let (size, root) = head.map(|head| (head.size, head.root)).unzip();
+        Self { origin, keys, source, qpd, contact, paused, size, root }
+    }
+}
+
+/// Calls `visit` on each of the logs.
+pub async fn each_log(store: &dyn Store, which: Logs, mut visit: impl FnMut(Log) -> Result<()>) -> Result<()> {
+    let mut after = None;
+    while let page = store.logs(which, after).await?
+        && let Some(last) = page.last()
+    {
+        after = Some(last.id);
+        page.iter().try_for_each(|row| visit(row.open()?))?;
+    }
+    Ok(())
+}
+
+pub async fn find(store: &dyn Store, origin: &str) -> Result<Row> {
+    Ok(store.get(log_id(origin)).await?.ok_or_else(|| Mistake::UnknownLog(origin.into()))?)
+}
+
+/// Applies `change` to a known log, and gives the result.
+pub(crate) async fn amend(store: &dyn Store, origin: &str, change: impl Fn(&mut Log) -> Result<()>) -> Result<Log> {
+    for _ in 0..MAX_ATTEMPTS {
+        let row = find(store, origin).await?;
+        let mut log = row.open()?;
+        change(&mut log)?;
+        let changed = Row::of(&log)?;
+        if changed == row || store.swap(row.digest, changed).await? {
+            return Ok(log);
+        }
+    }
+    bail!("{origin:?} changed {MAX_ATTEMPTS} times while it was being amended; try again")
+}
+
+/// With its own vkey pinned by mistake, a witness would look healthy and refuse every checkpoint.
+pub(crate) fn check_log_key(key: &VerifierKey) -> Result<(), Mistake> {
+    if key.kind() == KeyType::Cosignature { Err(Mistake::WitnessKey) } else { Ok(()) }
+}
+
+/// Adds a log on the operator's word, or vouches for a known one. It gives the log as it then is.
+pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
+    ensure!(!origin.is_empty() && !origin.contains(|c| c < ' '), Mistake::Origin(origin.into()));
+    check_log_key(key)?;
+    let new = Row::of(&Log::new(origin.into(), vec![key.clone()], Source::Operator))?;
+    let before = match store.get(new.id).await? {
+        Some(row) => Some(row),
+        None => store.insert(vec![new]).await?.pop(),
+    };
+    let log = amend(store, origin, |log| {
+        // The operator's word counts for more than that of whoever registered first.
+        if log.source == Source::Registration && !log.keys.contains(key) {
+            log.removed_keys.append(&mut log.keys);
+        }
+        if !log.keys.contains(key) && !log.removed_keys.contains(key) {
+            log.keys.push(key.clone());
+        }
+        (log.source, log.expires) = (Source::Operator, None);
+        Ok(())
+    });
+    let log = log.await?;
+    if before.map(|row| row.open()).transpose()?.is_none_or(|before| before.keys != log.keys) {
+        registries::share_keys(store, &log).await?;
+    }
+    Ok(log)
+}
+
+/// Pins a log, and sets what else is given. Its registries get the same quota.
+pub async fn add(
+    store: &dyn Store,
+    origin: &str,
+    key: &VerifierKey,
+    qpd: Option<NonZeroU32>,
+    contact: Option<&str>,
+) -> Result<Log> {
+    let log = pin(store, origin, key).await?;
+    ensure!(log.keys.contains(key), Mistake::RemovedKey);
+    registries::share_keys(store, &log).await?;
+    if let Some(qpd) = qpd {
+        amend_with_registries(store, origin, |log| log.qpd = Some(qpd.get())).await?;
+    }
+    amend(store, origin, |log| {
+        contact.inspect(|contact| (*contact).clone_into(&mut log.contact));
+        Ok(())
+    })
+    .await
+}
+
+/// A log's registries are paused and resumed with it.
+pub async fn set_paused(store: &dyn Store, origin: &str, paused: bool) -> Result<Log> {
+    amend_with_registries(store, origin, |log| log.set_paused(paused)).await
+}
+
+async fn amend_with_registries(store: &dyn Store, origin: &str, change: impl Fn(&mut Log) + Sync) -> Result<Log> {
+    let change = |log: &mut Log| {
+        change(log);
+        Ok(())
+    };
+    let log = amend(store, origin, change).await?;
+    registries::amend_each(store, &log, change).await?;
+    Ok(log)
+}
+
+pub async fn add_key(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
+    check_log_key(key)?;
+    amend_keys(store, origin, |log| {
+        log.removed_keys.retain(|removed| removed != key);
+        if !log.keys.contains(key) {
+            log.keys.push(key.clone());
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// The head stays, even when no key is left.
+pub async fn remove_key(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
+    amend_keys(store, origin, |log| {
+        if !log.removed_keys.contains(key) {
+            ensure!(log.keys.contains(key), Mistake::NoSuchKey(origin.into()));
+            log.keys.retain(|own| own != key);
+            log.removed_keys.push(key.clone());
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn amend_keys(store: &dyn Store, origin: &str, change: impl Fn(&mut Log) -> Result<()>) -> Result<Log> {
+    let log = amend(store, origin, change).await?;
+    registries::share_keys(store, &log).await?;
+    Ok(log)
+}
+
+/// Lets the logs that were cosigned while the clock was over a minute ahead go back to `now`, and counts them.
+pub async fn reset_times(store: &dyn Store, dir: &Path, now: u64) -> Result<usize> {
+    clock::reset(dir, now)?;
+    let mut ahead = Vec::new();
+    let find = |log: Log| {
+        ahead.extend(log.head.filter(|head| head.time > now.saturating_add(REPLAY_STORE_SECONDS)).map(|_| log.origin));
+        Ok(())
+    };
+    each_log(store, Logs::All, find).await?;
+    let reset = |log: &mut Log| {
+        log.head.iter_mut().for_each(|head| head.time = head.time.min(now));
+        Ok(())
+    };
+    amend_all(store, &ahead, reset).await?;
+    Ok(ahead.len())
+}
+
+/// Many at once, so that they share commits. One that has lapsed meanwhile is passed over.
+async fn amend_all(
+    store: &dyn Store,
+    origins: &[String],
+    change: impl Fn(&mut Log) -> Result<()> + Sync,
+) -> Result<()> {
+    for some in origins.chunks(AMENDED_AT_ONCE) {
+        for outcome in join_all(some.iter().map(|origin| amend(store, origin, &change))).await {
+            match outcome {
+                Err(error) if !matches!(error.downcast_ref(), Some(Mistake::UnknownLog(_))) => return Err(error),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
