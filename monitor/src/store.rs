@@ -78,8 +78,8 @@ impl Store {
 }
 
 impl Outbox for Store {
-    async fn pending(&self, channel: Channel) -> Result<Vec<Alert>> {
-        self.write(Clock::default(), |ledger| outbox::pending(ledger.db, channel))
+    async fn pending(&self, channel: Channel, after: Option<&str>) -> Result<Vec<Alert>> {
+        self.write(Clock::default(), |ledger| outbox::pending(ledger.db, channel, after))
     }
 
     async fn mark_delivered(&self, channel: Channel, id: &str) -> Result<()> {

@@ -109,8 +109,8 @@ fn alert(kind: &str, severity: Severity, origin: &str, subject: &str, summary: S
 }
 
 impl Outbox for Witness {
-    async fn pending(&self, channel: Channel) -> Result<Vec<Alert>> {
-        let rows = self.store.incidents(Incidents::Undelivered(bit(channel)), None).await?;
+    async fn pending(&self, channel: Channel, after: Option<&str>) -> Result<Vec<Alert>> {
+        let rows = self.store.incidents(Incidents::Undelivered(bit(channel)), after.map(|id| Hash::of(id).0)).await?;
         rows.iter().map(alert_of).collect()
     }
 

@@ -6,6 +6,7 @@ mod webhook;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,9 @@ use url::Url;
 pub use self::outbox::Outbox;
 use crate::client::{Client, SecretUrl};
 use crate::text;
+use crate::time::Backoff;
+
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, clap::Args)]
 pub struct AlertOptions {
@@ -102,7 +106,7 @@ impl Alerter {
         self.uses(Channel::Webhook) || self.uses(Channel::Command)
     }
 
-    pub fn uses(&self, channel: Channel) -> bool {
+    fn uses(&self, channel: Channel) -> bool {
         match channel {
             Channel::Webhook => self.targets.webhook.is_some(),
             Channel::Command => self.targets.command.is_some(),
@@ -113,6 +117,19 @@ impl Alerter {
     pub async fn deliver(&self, alert: &Alert) -> Result<()> {
         let (posted, ran) = tokio::join!(self.send(Channel::Webhook, alert), self.send(Channel::Command, alert));
         posted.and(ran)
+    }
+
+    /// For an alert that no store keeps: tries each channel until it has taken it.
+    pub async fn insist(&self, alert: &Alert) {
+        let on = async |channel| {
+            let mut backoff = RETRIES;
+            while let Err(error) = self.send(channel, alert).await {
+                let pause = backoff.pause();
+                tracing::warn!("{error:#}; trying again in {pause:?}");
+                tokio::time::sleep(pause).await;
+            }
+        };
+        tokio::join!(on(Channel::Webhook), on(Channel::Command));
     }
 
     async fn send(&self, channel: Channel, alert: &Alert) -> Result<()> {

@@ -1,21 +1,22 @@
 //! Delivery at least once across crashes. A role stores an alert in the same transaction as its cause, and each channel
 //! marks it once it has been taken.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Alert, Alerter, Channel};
-use crate::sqlite::Database;
-use crate::time::Backoff;
+use super::{Alert, Alerter, Channel, RETRIES};
+use crate::client::FetchError;
 
 const BATCH: usize = 64;
-/// A round goes on past this many failures less one, so an alert that a channel always refuses holds up no other.
-const FAILURES_PER_ROUND: usize = 3;
+/// A round ends once a channel has seemed down this often. It goes on past any number of plain refusals, so that alerts
+/// which a channel never takes hold up no other.
+const OUTAGES_PER_ROUND: usize = 3;
+/// A failure that takes this long counts as an outage.
+const SLOW_FAILURE: Duration = Duration::from_secs(5);
 /// Another process may have added an alert without waking us.
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 
@@ -36,10 +37,13 @@ pub fn push(transaction: &Connection, alert: &Alert) -> Result<bool> {
     Ok(transaction.execute(sql, (&alert.id, serde_json::to_string(alert)?))? > 0)
 }
 
-/// The oldest alerts that `channel` has not taken.
-pub fn pending(connection: &Connection, channel: Channel) -> Result<Vec<Alert>> {
-    let mut query = connection.prepare("SELECT alert FROM alerts WHERE delivered & ? = 0 ORDER BY rowid LIMIT ?")?;
-    let rows = query.query_map((bit(channel), BATCH), |row| row.get::<_, String>(0))?;
+/// The oldest alerts that `channel` has not taken, of those queued after the one whose id is `after`.
+pub fn pending(connection: &Connection, channel: Channel, after: Option<&str>) -> Result<Vec<Alert>> {
+    let mut query = connection.prepare(
+        "SELECT alert FROM alerts WHERE delivered & ? = 0 AND rowid > ifnull((SELECT rowid FROM alerts WHERE id = ?), 0)
+         ORDER BY rowid LIMIT ?",
+    )?;
+    let rows = query.query_map((bit(channel), after, BATCH), |row| row.get::<_, String>(0))?;
     rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
 }
 
@@ -55,20 +59,11 @@ pub fn bit(channel: Channel) -> u8 {
     }
 }
 
-/// A role's way to its stored alerts. On SQLite, each method calls the function of the same name.
+/// A role's way to its stored alerts.
 pub trait Outbox: Sync {
-    fn pending(&self, channel: Channel) -> impl Future<Output = Result<Vec<Alert>>> + Send;
+    /// The next few that `channel` has not taken, in a fixed order, after the one whose id is `after`.
+    fn pending(&self, channel: Channel, after: Option<&str>) -> impl Future<Output = Result<Vec<Alert>>> + Send;
     fn mark_delivered(&self, channel: Channel, id: &str) -> impl Future<Output = Result<()>> + Send;
-}
-
-impl Outbox for Mutex<Database> {
-    async fn pending(&self, channel: Channel) -> Result<Vec<Alert>> {
-        pending(self.lock().connection(), channel)
-    }
-
-    async fn mark_delivered(&self, channel: Channel, id: &str) -> Result<()> {
-        self.lock().commit(|transaction| mark_delivered(transaction, channel, id))
-    }
 }
 
 impl Alerter {
@@ -81,7 +76,7 @@ impl Alerter {
     /// Delivers until `stop`, retrying with back-off. Call `wake.notify_one()` after committing an alert.
     pub async fn run(&self, outbox: &impl Outbox, wake: &Notify, stop: CancellationToken) {
         let deliver = async {
-            let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
+            let mut backoff = RETRIES;
             loop {
                 let pause = match Box::pin(self.flush(outbox)).await {
                     Ok(()) => {
@@ -101,23 +96,33 @@ impl Alerter {
     }
 
     async fn drain(&self, channel: Channel, outbox: &impl Outbox) -> Result<()> {
-        while self.uses(channel) {
-            let alerts = outbox.pending(channel).await?;
-            if alerts.is_empty() {
-                break;
-            }
-            let mut failures = Vec::new();
+        let (mut after, mut outages, mut outcome) = (None, 0, Ok(()));
+        while self.uses(channel)
+            && let alerts = outbox.pending(channel, after.as_deref()).await?
+            && !alerts.is_empty()
+        {
             for alert in alerts {
+                let started = Instant::now();
                 match self.send(channel, &alert).await {
                     Ok(()) => outbox.mark_delivered(channel, &alert.id).await?,
-                    Err(error) => failures.push(error),
+                    Err(error) => {
+                        outages += usize::from(is_outage(&error) || started.elapsed() > SLOW_FAILURE);
+                        outcome = Err(error);
+                    }
                 }
-                if failures.len() == FAILURES_PER_ROUND {
-                    break;
+                if outages == OUTAGES_PER_ROUND {
+                    return outcome;
                 }
+                after = Some(alert.id);
             }
-            failures.pop().map_or(Ok(()), Err)?;
         }
-        Ok(())
+        outcome
     }
+}
+
+/// Whether a webhook would have failed whatever the alert. A 500 may be a receiver that trips over one kind.
+fn is_outage(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &FetchError| {
+        error.status().is_none_or(|status| matches!(status.as_u16(), 429 | 502..=504))
+    })
 }

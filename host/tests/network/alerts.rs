@@ -1,4 +1,4 @@
-use onlooker_host::alert::{Alert, AlertOptions, Alerter, Channel, Severity, outbox};
+use onlooker_host::alert::{Alert, AlertOptions, Alerter, Channel, Outbox, Severity, outbox};
 use onlooker_host::sqlite::{Database, Schema};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -35,13 +35,23 @@ fn alerter(options: &AlertOptions) -> Alerter {
     Alerter::new(options, &client().with_token("for-the-log").unwrap()).unwrap()
 }
 
-fn store_with(dir: &tempfile::TempDir, ids: &[&str]) -> Mutex<Database> {
+struct Store(Mutex<Database>);
+
+impl Outbox for Store {
+    async fn pending(&self, channel: Channel, after: Option<&str>) -> anyhow::Result<Vec<Alert>> {
+        outbox::pending(self.0.lock().connection(), channel, after)
+    }
+
+    async fn mark_delivered(&self, channel: Channel, id: &str) -> anyhow::Result<()> {
+        self.0.lock().commit(|transaction| outbox::mark_delivered(transaction, channel, id))
+    }
+}
+
+fn store_with(dir: &tempfile::TempDir, ids: &[&str]) -> Store {
     let mut database = Database::create(&dir.path().join("store.db"), &SCHEMA).unwrap();
     outbox::create(database.connection()).unwrap();
-    for id in ids {
-        database.commit(|transaction| outbox::push(transaction, &alert(id, "log"))).unwrap();
-    }
-    Mutex::new(database)
+    database.commit(|db| ids.iter().try_for_each(|id| outbox::push(db, &alert(id, "log")).map(drop))).unwrap();
+    Store(database.into())
 }
 
 #[tokio::test]
@@ -100,8 +110,8 @@ async fn each_channel_takes_each_alert_once_across_restarts() {
     assert!(alerter(&options).flush(&store_with(&dir, &["a", "b", "a"])).await.is_err());
 
     std::fs::create_dir(dir.path().join("later")).unwrap();
-    let store = Mutex::new(Database::open(&dir.path().join("store.db"), &SCHEMA).unwrap());
-    assert!(!store.lock().commit(|transaction| outbox::push(transaction, &alert("b", "log"))).unwrap());
+    let store = Store(Database::open(&dir.path().join("store.db"), &SCHEMA).unwrap().into());
+    assert!(!store.0.lock().commit(|transaction| outbox::push(transaction, &alert("b", "log"))).unwrap());
     for _ in 0..2 {
         alerter(&options).flush(&store).await.unwrap();
     }
@@ -115,11 +125,37 @@ async fn a_refused_alert_is_retried_and_holds_up_no_other() {
     let refusals = Mutex::new(0..1);
     let (options, bodies) = webhook(move |body| body["alert"]["id"] != "a" || refusals.lock().next().is_none()).await;
     let (store, alerter, wake) = (store_with(&dir, &["a", "b"]), alerter(&options), Notify::new());
-    let empty = async || outbox::pending(store.lock().connection(), Channel::Webhook).unwrap().is_empty();
+    let empty = async || store.pending(Channel::Webhook, None).await.unwrap().is_empty();
     tokio::select! {
         () = alerter.run(&store, &wake, Default::default()) => unreachable!(),
         () = eventually("delivery", empty) => {}
     }
     let ids: Vec<_> = bodies.lock().iter().map(|body| body["alert"]["id"].clone()).collect();
     assert_eq!(ids, ["b", "a"]);
+}
+
+#[tokio::test]
+async fn alerts_that_a_channel_never_takes_hold_up_no_later_one() {
+    let (dir, ids) = (tempfile::tempdir().unwrap(), Vec::from_iter((0..70).map(|number| number.to_string())));
+    let store = store_with(&dir, &Vec::from_iter(ids.iter().map(String::as_str).chain(["fork"])));
+    let (mut options, _) = webhook(|body| body["alert"]["id"] == "fork").await;
+    options.alert_command = Some(r#"[ "$ONLOOKER_ALERT_ID" = fork ]"#.into());
+    assert!(alerter(&options).flush(&store).await.is_err());
+    for channel in [Channel::Webhook, Channel::Command] {
+        assert_eq!(store.pending(channel, Some("68")).await.unwrap(), [alert("69", "log")]);
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_that_is_overloaded_is_not_sent_the_whole_queue() {
+    let (dir, requests) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new(0)));
+    let counted = requests.clone();
+    let address = serve(move |_| {
+        *counted.lock() += 1;
+        http::text(StatusCode::TOO_MANY_REQUESTS, "")
+    });
+    let options =
+        AlertOptions { alert_webhook: Some(url(address.await, "/").to_string().into()), ..Default::default() };
+    assert!(alerter(&options).flush(&store_with(&dir, &["a", "b", "c", "d", "e"])).await.is_err());
+    assert_eq!(*requests.lock(), 3);
 }
