@@ -66,8 +66,11 @@ impl Database {
              older copy",
             mark_path(path).display()
         );
+        // `VACUUM INTO` leaves a store with a rollback journal, whose commits a power cut can undo even under FULL.
+        let journal: String = connection.pragma_update_and_check(None, "journal_mode", "WAL", |row| row.get(0))?;
+        ensure!(journal == "wal", "its file system cannot hold a write-ahead log");
         // A process killed between its write and its fsync leaves a commit that we can read but a power cut would lose.
-        if let Ok(wal) = File::open(sibling(path, "-wal")) {
+        if let Ok(wal) = File::open(sibling(&path.canonicalize()?, "-wal")) {
             wal.sync_all()?;
         }
         let mark = File::options().write(true).open(mark_path(path)).context("cannot open its mark for writing")?;
@@ -141,7 +144,8 @@ fn connect(path: &Path, schema: &Schema, access: OpenFlags) -> Result<Connection
     ensure!(path.try_exists()?, "it is missing");
     let length = fs::metadata(path)?.len();
     ensure!(length > 0, "it is empty");
-    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    // SQLite would read a relative path that begins with `file:` as a URI.
+    let connection = Connection::open_with_flags(path.canonicalize()?, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
@@ -210,6 +214,17 @@ mod tests {
         let query = "SELECT count(*), (SELECT * FROM pragma_journal_mode) FROM notes";
         let found: (u64, String) = second.connection().query_row(query, [], |row| row.try_into()).unwrap();
         assert_eq!(found, (3, "wal".into()));
+    }
+
+    #[test]
+    fn a_compacted_copy_gets_its_wal_back() {
+        let (dir, database) = filled();
+        let copy = dir.path().join("copy.db");
+        database.connection().execute("VACUUM INTO ?", [copy.to_str().unwrap()]).unwrap();
+        fs::copy(mark_path(database.path()), mark_path(&copy)).unwrap();
+        let journal = |db: &Connection| db.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0));
+        assert_eq!(journal(&Database::inspect(&copy, &SCHEMA).unwrap()).unwrap(), "delete");
+        assert_eq!(journal(Database::open(&copy, &SCHEMA).unwrap().connection()).unwrap(), "wal");
     }
 
     #[test]
