@@ -176,3 +176,42 @@ fn credentials_come_only_from_the_source_that_is_named() {
     expect_same(&watch, &bucket);
     assert!(bucket.objects.lock().signatures.iter().all(|signature| signature.contains("Credential=granted-key-id/")));
 }
+
+#[test]
+fn a_request_for_credentials_follows_no_redirect_and_its_refusal_shows_no_token() {
+    let (bucket, watch, agent, elsewhere) = (Bucket::new(), Watch::of(&sample_log(), &[]), Host::new(), Host::new());
+    let fail = |cause| {
+        let mut command = bucket.command(&watch, &["--once", "--s3-credentials", "container"]);
+        command.env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &agent.url);
+        command.env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", watch.write("pod-token", TOKEN));
+        // The agent's answer holds a secret key, which no proxy may see.
+        command.env("ALL_PROXY", &elsewhere.url).env_remove("NO_PROXY");
+        let stderr = support::run(&mut command).expect_error(cause).stderr;
+        assert!(!stderr.contains(TOKEN) && elsewhere.requests().is_empty(), "{stderr}");
+    };
+    agent.answer(|_| Answer::with("400 Bad", format!("cannot parse the token {TOKEN}")));
+    fail("400");
+    let redirect = format!("307 Moved\r\nLocation: {}/", elsewhere.url);
+    agent.answer(move |_| Answer::with(&redirect, ""));
+    fail("307");
+}
+
+#[test]
+fn a_web_identity_is_exchanged_for_credentials() {
+    let (bucket, watch, sts) = (Bucket::new(), Watch::of(&sample_log(), &[]), Host::new());
+    sts.answer(|_| {
+        Answer::body(format!(
+            "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>\
+             <AccessKeyId>assumed-key-id</AccessKeyId><SecretAccessKey>{SECRET}</SecretAccessKey>\
+             <SessionToken>{TOKEN}</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>\
+             </Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"
+        ))
+    });
+    let mut command = bucket.command(&watch, &["--once", "--s3-credentials", "web-identity"]);
+    command.env("AWS_ENDPOINT_URL_STS", &sts.url).env("AWS_ROLE_ARN", "role");
+    support::run(command.env("AWS_WEB_IDENTITY_TOKEN_FILE", watch.write("identity", "the-pods"))).expect_code(0);
+    expect_same(&watch, &bucket);
+    let [request] = &sts.requests()[..] else { panic!("the credentials were not kept") };
+    assert!(request.head.contains("WebIdentityToken=the-pods"), "{request:?}");
+    assert!(bucket.objects.lock().signatures.iter().all(|signature| signature.contains("Credential=assumed-key-id/")));
+}

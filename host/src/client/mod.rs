@@ -48,8 +48,7 @@ pub struct ClientOptions {
     pub proxy: Option<SecretUrl>,
 }
 
-/// A URL that may hold a secret, or `@FILE` to read it from a file. It is never shown, so it is parsed only when used:
-/// clap would quote a value that it refuses.
+/// A URL that may hold a secret, or `@FILE` to read it from a file. It is never shown.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SecretUrl(String);
 
@@ -98,6 +97,7 @@ pub struct Client {
     pool: Arc<Pool>,
     token: Option<Token>,
     patience: Duration,
+    is_direct: bool,
 }
 
 impl Client {
@@ -107,12 +107,17 @@ impl Client {
             (None, Some(name)) => Some(Token::from_env(name)?),
             (None, None) => None,
         };
-        Ok(Self { pool: Pool::shared(options)?, token, patience: PATIENCE })
+        Ok(Self { pool: Pool::shared(options)?, token, patience: PATIENCE, is_direct: false })
     }
 
     /// This client without its token, for any server but the one that the token is for.
     pub fn anonymous(&self) -> Self {
         Self { token: None, ..self.clone() }
+    }
+
+    /// This client, never sending plain HTTP through a proxy: for a service on this machine's own link.
+    pub fn direct(&self) -> Self {
+        Self { is_direct: true, ..self.clone() }
     }
 
     pub fn with_token(&self, token: &str) -> Result<Self> {
@@ -179,7 +184,8 @@ impl Client {
         if plain && !local && (self.has_token() || url.authority().contains('@')) {
             return Err(FetchError::Insecure);
         }
-        let request = if plain && local { self.pool.local() } else { self.pool.remote() }?.request(method, url.clone());
+        let connections = if plain && (local || self.is_direct) { self.pool.local() } else { self.pool.remote() };
+        let request = connections?.request(method, url.clone());
         Ok(match &self.token {
             Some(token) => request.header(header::AUTHORIZATION, token.header()),
             None => request,

@@ -55,7 +55,7 @@ impl Pool {
         Ok(pool)
     }
 
-    /// For plain HTTP to loopback. It loads no roots, and uses no proxy, which would see the token.
+    /// For plain HTTP to this machine or its link. It loads no roots, and uses no proxy, which would see the token.
     pub fn local(&self) -> Result<&reqwest::Client, FetchError> {
         built(&self.local, |builder| Ok(builder.no_proxy().tls_certs_only([])))
     }

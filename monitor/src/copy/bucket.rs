@@ -28,11 +28,9 @@ impl Bucket {
         // Longer trouble is left to the next copy, which starts from a fresh statement.
         let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() };
         let builder = AmazonS3Builder::new().with_bucket_name(name).with_region(region).with_retry(retry);
-        let source = options.copy.s3_credentials;
-        let mut builder = builder
-            .clone()
-            .with_credentials(credentials::provider(source, builder)?)
-            .with_http_connector(Transport(Client::new(&options.client)?.anonymous()));
+        let (source, client) = (options.copy.s3_credentials, Client::new(&options.client)?.anonymous());
+        let credentials = credentials::provider(source, builder.clone(), &client)?;
+        let mut builder = builder.with_credentials(credentials).with_http_connector(Transport(client));
 
         let from_environment = || first_of(["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]).map(SecretUrl::from);
         if let Some(endpoint) = options.copy.s3_endpoint.clone().or_else(from_environment) {
@@ -47,8 +45,9 @@ impl Bucket {
             );
             builder = builder.with_endpoint(endpoint);
         } else {
-            // AWS's certificate does not cover a bucket's name that has a dot.
-            builder = builder.with_virtual_hosted_style_request(!name.contains('.'));
+            // AWS's certificate does not cover a name that has a dot, and a host's name would lose an old bucket's capitals.
+            let fits_a_host = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+            builder = builder.with_virtual_hosted_style_request(fits_a_host);
         }
         Ok(Self(PrefixStore::new(builder.build()?, Path::parse(prefix)?)))
     }

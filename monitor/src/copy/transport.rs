@@ -38,7 +38,7 @@ impl HttpService for Transport {
     }
 }
 
-/// All that is kept of an error's body, since S3 quotes the request there, session token and all.
+/// All that is kept of an error's body, since AWS quotes the request there, session token and all.
 fn error_code(body: &[u8]) -> Bytes {
     let after_tag = memchr::memmem::find(body, b"<Code>").and_then(|at| body.get(at + "<Code>".len()..));
     after_tag.unwrap_or_default().iter().copied().take_while(u8::is_ascii_alphanumeric).take(MAX_CODE).collect()
