@@ -7,6 +7,7 @@ mod logging;
 mod manual;
 mod monitor;
 mod run;
+mod secrets;
 mod status;
 mod verify;
 mod witness;
@@ -14,7 +15,6 @@ mod witness;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use onlooker_host::text::printable;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -71,20 +71,12 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    run(Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit()).command).unwrap_or_else(|error| {
-        eprintln!("onlooker: {}", printable(&format!("{error:#}")));
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let cli = Cli::try_parse_from(&arguments).unwrap_or_else(|error| secrets::unquote(error, &arguments).exit());
+    run(cli.command).unwrap_or_else(|error| {
+        eprintln!("onlooker: {}", printable(&secrets::describe(&error)));
         ExitCode::from(2)
     })
-}
-
-/// clap quotes what it refuses, which would put a private key given in a vkey's place into the service's log.
-fn without_secrets(mut error: clap::Error) -> clap::Error {
-    for part in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
-        if error.get(part).is_some_and(|text| text.to_string().contains("PRIVATE+KEY+")) {
-            error.insert(part, ContextValue::String("PRIVATE+KEY+…".into()));
-        }
-    }
-    error
 }
 
 fn run(command: Command) -> Result<ExitCode> {

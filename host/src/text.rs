@@ -37,7 +37,8 @@ pub fn ascii_json(json: &str) -> String {
 
 fn is_unprintable(character: char) -> bool {
     character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+        || matches!(character, '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(character, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
 }
 
 #[cfg(test)]
@@ -47,7 +48,7 @@ mod tests {
     #[test]
     fn controls_are_escaped_and_letters_are_not() {
         assert_eq!(printable("é — \"log\""), "é — \"log\"");
-        assert_eq!(printable("a\r\n\x1b[2J\u{9b}\u{202e}"), r"a\r\n\u{1b}[2J\u{9b}\u{202e}");
+        assert_eq!(printable("a\r\n\x1b[2J\u{9b}\u{202e}\u{e0041}"), r"a\r\n\u{1b}[2J\u{9b}\u{202e}\u{e0041}");
     }
 
     #[test]

@@ -18,7 +18,16 @@ fn an_error_is_one_escaped_line_and_exit_2() {
 }
 
 #[test]
-fn a_private_key_in_a_vkeys_place_is_not_quoted() {
-    let failed = run(&mut onlooker(["witness", "--log", "PRIVATE+KEY+name+00000000+secret"])).expect_code(2);
-    assert!(failed.stderr.contains("a private key") && !failed.stderr.contains("secret"), "{}", failed.stderr);
+fn a_secret_in_a_mistyped_value_is_not_quoted() {
+    let dir = tempfile::tempdir().unwrap();
+    for (flag, value, cause) in [
+        ("--log", "PRIVATE+KEY+name+00000000+secret", "a private key"),
+        ("--logs", "https://user:secret@127.0.0.1:port/list", "'<argument 9>' for '--logs <FILE|URL>': not a URL"),
+        ("--logs", "user:secret@127.0.0.1/list", "cannot read …@127.0.0.1/list"),
+        ("--logs-refresh", "soon", "'soon'"),
+    ] {
+        let mut witness = onlooker(["witness", "--state", "state", "--name", "w", "--listen", "127.0.0.1:0"]);
+        let stderr = run(witness.args([flag, value]).current_dir(&dir)).expect_error(cause).stderr;
+        assert!(!stderr.contains("secret"), "{stderr}");
+    }
 }
