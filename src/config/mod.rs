@@ -1,6 +1,7 @@
 //! The configuration file of `onlooker run`: keys of the node, a `[witness]` table, and a `[monitor.NAME]` table for each
 //! log, with `[monitor-defaults]` under them.
 
+mod ports;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use onlooker_host::{files, listen};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use self::ports::Ports;
 use self::table::{Flags, Mistake, Setting, arguments, spelling};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -162,6 +164,8 @@ impl Reader {
         let shared =
             node_flags.read(document.iter().filter(|(key, _)| !TABLES.contains(&&*spelling(key.get_ref()))))?;
         let node = node_flags.parse(&shared, 0)?;
+        let mut ports = Ports::default();
+        ports.claim("the node", &shared)?;
         let inherited: Vec<_> = shared.into_iter().filter(|setting| INHERITED.contains(&&*setting.key)).collect();
         let place = |folder: &str| node.state.as_ref().map(|state| state.join(folder));
         let mut roles = Vec::new();
@@ -170,6 +174,7 @@ impl Reader {
             let mut flags = Flags::new(&[]);
             let settings = complete(flags.read(table)?, &inherited, place("witness"), at);
             let options = RoleOptions::Witness(Box::new(flags.parse(&settings, at)?));
+            ports.claim("[witness]", &settings)?;
             roles.push(self.role("witness".into(), options, &settings, at));
         }
 
@@ -183,6 +188,7 @@ impl Reader {
             let (at, table) = monitor_table(name, value)?;
             let settings = complete(flags.read(table)?, &defaults, place(&format!("monitor/{}", name.get_ref())), at);
             let options = RoleOptions::Monitor(Box::new(flags.parse(&settings, at)?));
+            ports.claim(&format!("[monitor.{}]", name.get_ref()), &settings)?;
             roles.push(self.role(format!("monitor.{}", name.get_ref()), options, &settings, at));
         }
 

@@ -93,3 +93,19 @@ fn each_mistake_is_named_with_its_line_and_no_value() {
         assert!(Config::parse(text).err().unwrap().to_string().starts_with(expected), "{text}");
     }
 }
+
+#[test]
+fn two_listeners_may_share_a_port_only_on_different_addresses() {
+    let outcome = |first: &str, second: &str| {
+        let witness = format!("[witness]\nname = 'w'\nlisten = ':2'\nmetrics-listen = '{second}'");
+        Config::parse(&format!("listen = '{first}'\n{}", with_monitor(&witness))).err().map(|error| error.to_string())
+    };
+    for (first, second) in [("127.0.0.1:1", "127.0.0.1:1"), ("127.0.0.1:1", ":1"), ("[::]:1", "127.0.0.1:1")] {
+        assert_eq!(outcome(first, second).unwrap(), "9: `metrics-listen` wants port 1, which `listen` of the node has");
+    }
+    for (first, second) in [("127.0.0.1:1", "127.0.0.2:1"), (":1", "[::1]:1"), (":0", ":0")] {
+        assert_eq!(outcome(first, second), None);
+    }
+    let monitors = Config::parse(&with_monitor("listen = ':1'\n[monitor.b]\nlog = 'b'\nlisten = ':1'"));
+    assert_eq!(monitors.err().unwrap().to_string(), "8: `listen` wants port 1, which `listen` of [monitor.a] has");
+}
