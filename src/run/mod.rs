@@ -15,11 +15,13 @@ use onlooker_host::alert::{Alert, Alerter, Severity};
 use onlooker_host::listen::Listener;
 use onlooker_host::{signal, time};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::http::Overview;
 use self::roles::Roles;
 use crate::config::{Config, ConfigFile};
+use crate::secrets;
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(60);
 
@@ -42,7 +44,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let config = file.load()?;
     let overview = Arc::new(Overview::default());
     let roles = Roles::new(overview.clone(), stop.clone());
-    let mut node = Node { alerter: config.node.alerter()?, overview, roles, listening: None };
+    let mut node = Node { alerter: config.node.alerter()?, overview, roles, listening: None, alerts: JoinSet::new() };
     let serve = async {
         // Health checks are answered while a thousand logs are being opened.
         node.listening = node.listen(config.node.listen).await?;
@@ -67,6 +69,8 @@ struct Node {
     overview: Arc<Overview>,
     roles: Roles,
     alerter: Alerter,
+    /// Alerts that a channel has yet to take.
+    alerts: JoinSet<()>,
     /// Dropping the guard stops the listener.
     listening: Option<(SocketAddr, DropGuard)>,
 }
@@ -81,7 +85,8 @@ impl Node {
         if moves {
             self.listening = listening;
         }
-        self.alerter = alerter;
+        // Every role runs again, so none of the waiting alerts is true any more.
+        (self.alerter, self.alerts) = (alerter, JoinSet::new());
         self.overview.change(|view| view.has_started = true);
         tracing::info!("running {summary}");
         Ok(())
@@ -99,18 +104,23 @@ impl Node {
         let outcome = async { self.apply(file.load()?).await }.await;
         self.overview.change(|view| view.reload_failed = outcome.is_err());
         if let Err(error) = outcome {
-            tracing::error!("not reloaded: {error:#}");
+            tracing::error!("not reloaded: {}", secrets::describe(&error));
         }
     }
 
     /// The other roles go on without one that has failed. With none left, the node ends.
-    async fn report(&self, table: &str, error: anyhow::Error) -> Result<()> {
+    async fn report(&mut self, table: &str, error: anyhow::Error) -> Result<()> {
         let (time, summary) = (time::now(), "it has stopped; the node's log says why".into());
         let (id, kind) = (format!("{table} stopped {time}"), "role stopped".into());
         let alert = Alert { id, severity: Severity::Critical, kind, origin: format!("[{table}]"), summary, time };
-        tracing::error!("[{table}] has stopped, and SIGHUP starts it again: {error:#}");
-        self.alerter.deliver(&alert).await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
-        if self.roles.is_empty() { Err(error).context(format!("[{table}]")) } else { Ok(()) }
+        tracing::error!("[{table}] has stopped, and SIGHUP starts it again: {}", secrets::describe(&error));
+        let alerter = self.alerter.clone();
+        if self.roles.is_empty() {
+            alerter.deliver(&alert).await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            return Err(error).context(format!("[{table}]"));
+        }
+        self.alerts.spawn(async move { alerter.insist(&alert).await });
+        Ok(())
     }
 
     fn beat(&self) {

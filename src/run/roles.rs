@@ -20,6 +20,8 @@ const AT_ONCE: usize = 8;
 
 pub struct Roles {
     running: Vec<Running>,
+    /// Roles that a refused reload could not put back, until `failure` has told of them.
+    lost: Vec<(String, Error)>,
     overview: Arc<Overview>,
     /// Cuts a start short.
     stop: CancellationToken,
@@ -66,11 +68,12 @@ impl Running {
 
 impl Roles {
     pub fn new(overview: Arc<Overview>, stop: CancellationToken) -> Self {
-        Self { running: Vec::new(), overview, stop }
+        Self { running: Vec::new(), lost: Vec::new(), overview, stop }
     }
 
+    /// Whether no role runs, and `failure` has told of each.
     pub fn is_empty(&self) -> bool {
-        self.running.is_empty()
+        self.running.is_empty() && self.lost.is_empty()
     }
 
     /// Restarts only the roles that differ. If one does not start, those that ran before are put back.
@@ -82,10 +85,8 @@ impl Roles {
             return Ok(());
         };
         self.stop_all_but(&before).await;
-        for (table, error) in self.start_missing(&before).await {
-            tracing::error!("{error:#}");
-            self.overview.change(|view| view.failed.insert(table));
-        }
+        self.lost = self.start_missing(&before).await;
+        self.overview.change(|view| view.failed.extend(self.lost.iter().map(|(table, _)| table.clone())));
         Err(error)
     }
 
@@ -93,8 +94,11 @@ impl Roles {
         self.stop_all_but(&[]).await;
     }
 
-    /// Waits for a role to end by itself, and gives its table and the cause.
+    /// Waits for a role to stop unasked, and gives its table and the cause.
     pub async fn failure(&mut self) -> (String, Error) {
+        if let Some(lost) = self.lost.pop() {
+            return lost;
+        }
         if self.is_empty() {
             return std::future::pending().await;
         }

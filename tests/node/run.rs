@@ -10,6 +10,14 @@ use crate::site::Site;
 use crate::support::{Process, free_address, get, onlooker, post, repository, run};
 
 const OFTEN: &str = "[monitor-defaults]\nevery = 0.2\n";
+/// An alert command that fails once, and then notes each alert.
+const ALERTS: &str = r#"alert-command = '''! mkdir failed-once 2>/dev/null &&
+    echo "$ONLOOKER_ALERT_SEVERITY: $ONLOOKER_ALERT_KIND at $ONLOOKER_ALERT_ORIGIN" >> alerts'''
+"#;
+
+fn alerts(site: &Site) -> String {
+    fs::read_to_string(site.path("alerts")).unwrap_or_default()
+}
 
 /// Sends SIGHUP, and gives the line that says how it went.
 fn reload(node: &mut Process) -> String {
@@ -166,7 +174,7 @@ fn a_role_that_cannot_start_ends_the_start() {
 fn a_role_that_is_down_shows_while_the_others_go_on() {
     let site = Site::new();
     let (a, b) = (site.add_log("a"), site.add_log("b"));
-    site.configure(&format!("{OFTEN}{a}{b}"));
+    site.configure(&format!("{ALERTS}{OFTEN}{a}{b}"));
     let mut node = site.start();
     fs::rename(site.path("state/monitor/b/monitor.key"), site.path("key")).unwrap();
     site.configure(&format!("{OFTEN}{a}{b}every = 1"));
@@ -174,10 +182,35 @@ fn a_role_that_is_down_shows_while_the_others_go_on() {
     assert_eq!([get(site.address, "/healthz").status, get(site.address, "/readyz").status], [200, 503]);
     assert!(get(site.address, "/").text().contains("[monitor.b] has stopped"));
     assert!(site.metrics().contains("onlooker_node_failed_roles 1"));
+    node.wait_until("the alert", || alerts(&site) == "critical: role stopped at [monitor.b]\n");
     site.grow("a");
     node.wait_until("the other monitor to go on", || site.checked_size("a") == Some(4));
 
     fs::rename(site.path("key"), site.path("state/monitor/b/monitor.key")).unwrap();
     assert!(reload(&mut node).contains("2 monitors"));
     assert_eq!(get(site.address, "/readyz").status, 200);
+}
+
+#[test]
+fn a_witness_that_stops_is_alerted_and_ends_the_node_only_if_nothing_else_runs() {
+    for is_alone in [false, true] {
+        let (site, witness, log) = (Site::new(), free_address(), Log::new("a", 3));
+        let monitor = if is_alone { String::new() } else { site.add_log("a") };
+        let table = format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlog = '{}'\n", log.vkey());
+        site.configure(&format!("{ALERTS}{table}{monitor}"));
+        if is_alone {
+            fs::create_dir(site.path("failed-once")).unwrap();
+        }
+        let mut node = site.start();
+        let store = rusqlite::Connection::open(site.path("state/witness/witness.db")).unwrap();
+        store.execute("UPDATE logs SET digest = zeroblob(32)", []).unwrap();
+        assert_eq!(post(witness, "/add-checkpoint", log.submission(0)).status, 503);
+        node.wait_until("the alert", || alerts(&site) == "critical: role stopped at [witness]\n");
+        if is_alone {
+            node.wait().expect_error("damaged");
+        } else {
+            assert_eq!(get(site.address, "/readyz").status, 503);
+            node.terminate().expect_code(0);
+        }
+    }
 }
