@@ -62,13 +62,14 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} has proof that a pinned or listed log forked."}
       - alert: OnlookerWitnessStoreFailing
-        expr: rate(onlooker_witness_store_errors_total[5m]) > 0
-        for: 10m
+        # One error is out of the window before this fires, but a log that tries only every ten minutes keeps it up.
+        expr: increase(onlooker_witness_store_errors_total[14m]) > 0
+        for: 15m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} cannot use its store, and answers 503."}
       - alert: OnlookerWitnessKeyFailing
-        expr: rate(onlooker_witness_signer_errors_total[5m]) > 0
-        for: 10m
+        expr: increase(onlooker_witness_signer_errors_total[14m]) > 0
+        for: 15m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} cannot use its key, and answers 503."}
       - alert: OnlookerWitnessListFailing

@@ -9,7 +9,7 @@ use onlooker_host::client::{Client, ClientOptions};
 use rustix::process::Signal;
 
 use crate::log::Log;
-use crate::support::{Process, free_address, onlooker, wait_for};
+use crate::support::{Process, free_address, onlooker, wait_for, write_certificate};
 
 fn litebastion(dir: &Path, address: SocketAddr) -> Process {
     let mut command = Command::new("litebastion");
@@ -23,9 +23,8 @@ fn litebastion(dir: &Path, address: SocketAddr) -> Process {
 #[ignore = "needs litebastion"]
 fn serves_through_a_bastion_once_allowed_and_again_after_its_restart() {
     let (dir, address, log) = (tempfile::tempdir().unwrap(), free_address(), Log::new("log", 3));
-    let (dir, certified) = (dir.path(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-    fs::write(dir.join("tls.pem"), certified.cert.pem()).unwrap();
-    fs::write(dir.join("tls.key"), certified.signing_key.serialize_pem()).unwrap();
+    let dir = dir.path();
+    write_certificate(dir);
     fs::write(dir.join("backends"), "00".repeat(32)).unwrap();
     let mut bastion = litebastion(dir, address);
 

@@ -1,19 +1,16 @@
 //! The files in `deploy/` name only what exists, and each passes its own tool.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::log::Log;
-use crate::site::Site;
-use crate::support::{Process, free_address, onlooker, post, repository, run};
+use crate::support::{Process, free_address, onlooker, repository, run, write_certificate};
 
 const UNITS: [&str; 2] = ["onlooker-witness.service", "onlooker-monitor.service"];
 const MANIFESTS: [&str; 3] = ["witness-init.yaml", "witness.yaml", "monitor.yaml"];
 
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     fs::read_to_string(repository("deploy").join(path)).unwrap()
 }
 
@@ -42,54 +39,6 @@ fn every_flag_exists() {
             }
         }
     }
-}
-
-/// The metrics of a node whose every part has had something to count.
-fn live_metrics() -> String {
-    let (site, witness) = (Site::new(), free_address());
-    fs::write(site.path("list"), "logs/v0\n").unwrap();
-    let table = format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlogs = 'list'\n");
-    site.configure(&(table + &site.add_log("a")));
-    let _node = site.start();
-    post(witness, "/add-checkpoint", Log::new("a", 3).submission(0));
-    site.metrics()
-}
-
-#[test]
-fn every_metric_exists() {
-    let metrics = live_metrics();
-    let mut exposed = BTreeSet::new();
-    for (name, kind) in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
-        let suffix = [("counter", "_total"), ("histogram", "_bucket")].into_iter().find(|(known, _)| *known == kind);
-        exposed.insert(format!("{name}{}", suffix.unwrap_or_default().1));
-    }
-    for path in ["prometheus/alerts.yml", "prometheus/alerts.test.yml", "grafana/onlooker.json"] {
-        let text = read(path);
-        let words = text.split(|character: char| !character.is_alphanumeric() && character != '_');
-        let named: Vec<_> = words.filter(|word| word.starts_with("onlooker_")).collect();
-        assert!(!named.is_empty(), "{path}");
-        named.into_iter().for_each(|name| assert!(exposed.contains(name), "{path}: {name}"));
-    }
-}
-
-#[test]
-#[ignore = "needs promtool"]
-fn promtool_passes_the_rules_and_the_dashboard_queries() {
-    let promtool =
-        |args: &[&str]| run(Command::new("promtool").args(args).current_dir(repository("deploy/prometheus")));
-    promtool(&["check", "rules", "alerts.yml"]).expect_code(0);
-    promtool(&["test", "rules", "alerts.test.yml"]).expect_code(0);
-
-    let dashboard: Value = serde_json::from_str(&read("grafana/onlooker.json")).unwrap();
-    let targets =
-        dashboard["panels"].as_array().unwrap().iter().filter_map(|panel| panel["targets"].as_array()).flatten();
-    let rules: Vec<_> = (targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "5m")))
-        .enumerate()
-        .map(|(number, query)| json!({"record": format!("panel:{number}"), "expr": query}))
-        .collect();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
-    promtool(&["check", "rules", file.path().to_str().unwrap()]).expect_code(0);
 }
 
 #[test]
@@ -135,9 +84,7 @@ fn a_kubernetes_api_server_admits_the_manifests_as_restricted_pods() {
         command.args(words).current_dir(&dir);
         command
     };
-    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    fs::write(dir.path().join("tls.pem"), certified.cert.pem()).unwrap();
-    fs::write(dir.path().join("tls.key"), certified.signing_key.serialize_pem()).unwrap();
+    write_certificate(dir.path());
     fs::write(dir.path().join("tokens"), "test,test,1,system:masters\n").unwrap();
     let etcd = format!(
         "etcd --listen-client-urls http://{store} --advertise-client-urls http://{store} --listen-peer-urls http://{peer} \

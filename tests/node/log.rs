@@ -20,8 +20,19 @@ impl Log {
         log
     }
 
+    /// The same log with other entries.
+    pub fn forked(name: &str, size: u64) -> Self {
+        let mut log = Self::new(name, 0);
+        (0..size).for_each(|index| log.push(!index));
+        log
+    }
+
     pub fn grow(&mut self) {
-        let entry = self.tree.size().to_be_bytes();
+        self.push(self.tree.size());
+    }
+
+    fn push(&mut self, number: u64) {
+        let entry = number.to_be_bytes();
         self.tree.push(&entry);
         self.entries.extend([0, 8].into_iter().chain(entry));
     }

@@ -10,6 +10,7 @@ mod log;
 mod manual;
 #[cfg(target_os = "linux")]
 mod many_logs;
+mod prometheus;
 mod run;
 mod site;
 #[path = "../support/mod.rs"]

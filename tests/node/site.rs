@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use onlooker_host::http::Request;
+use onlooker_host::http::{self, Request};
 
 use crate::log::Log;
 use crate::support::{Process, Server, free_address, get, onlooker};
@@ -24,7 +24,7 @@ impl Site {
         let served = logs.clone();
         let server = Server::start(move |request: Request| {
             let (name, path) = request.uri().path()[1..].split_once('/').unwrap();
-            served.lock().unwrap()[name].serve(path)
+            served.lock().unwrap().get(name).map_or_else(http::not_found, |log| log.serve(path))
         });
         Self { dir: tempfile::tempdir().unwrap(), address: free_address(), logs, server }
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 
 use onlooker_evidence::report::Report;
+use onlooker_host::client::{Client, ClientOptions};
 
 use crate::support::monitor::*;
 use crate::support::server::Answer;
@@ -65,6 +66,24 @@ fn every_public_file_is_served_with_its_type_and_cache_rule() {
     let later = get(served.address, "/tile/0/001");
     assert_eq!((later.status, later.header("cache-control")), (404, Some("no-store")));
     served.process.terminate().expect_code(0);
+}
+
+#[test]
+fn it_serves_https_under_a_prefix() {
+    let mut watch = Watch::started(&sample_log(), &[]);
+    support::write_certificate(watch.path("").as_ref());
+    let (certificate, key) = (watch.path("tls.pem"), watch.path("tls.key"));
+    watch.add(&["--tls-cert", &certificate, "--tls-key", &key, "--path-prefix", "/watch"]);
+    let served = Served::start(&watch);
+    let client = Client::new(&ClientOptions { ca_file: Some(certificate.into()), ..Default::default() }).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let fetch = |scheme: &str, path: &str| {
+        runtime.block_on(client.get(&format!("{scheme}://{}{path}", served.address).parse().unwrap(), 1 << 20))
+    };
+    let report = fetch("https", "/watch/report.json?size=10").unwrap();
+    assert_eq!(Report::open(&report, &watch.vkey()).unwrap().checked_size, 10);
+    assert_eq!(fetch("https", "/report.json").unwrap_err().status().unwrap(), 404);
+    assert!(fetch("http", "/watch/report.json").is_err());
 }
 
 #[test]

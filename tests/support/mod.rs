@@ -59,6 +59,13 @@ pub fn free_address() -> SocketAddr {
     addresses.find_map(reserve).expect("no free port")
 }
 
+/// Writes `tls.pem`, a certificate for 127.0.0.1 that is its own root, and `tls.key`.
+pub fn write_certificate(dir: &Path) {
+    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    std::fs::write(dir.join("tls.pem"), certified.cert.pem()).unwrap();
+    std::fs::write(dir.join("tls.key"), certified.signing_key.serialize_pem()).unwrap();
+}
+
 /// A path in the repository.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

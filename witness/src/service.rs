@@ -60,6 +60,8 @@ pub async fn start(options: Options) -> Result<Service> {
         outage_logged: Default::default(),
         urls: Default::default(),
     });
+    // Before the first scrape, or a restart would look like new evidence.
+    witness.metrics.incidents.set(witness.store.count_incidents().await?.cast_signed());
     witness.pin_logs().await?;
     let loaded = witness.load_lists(&client).await?;
 
