@@ -41,12 +41,17 @@ impl Line<'_> {
     }
 }
 
-pub(crate) fn typed_lines(text: &str) -> impl Iterator<Item = Line<'_>> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim_ascii).zip(1..);
-    lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(|(line, number)| {
+/// Lines end in LF or CRLF, or else all in CR. A mix is refused: other readers would take it for other lines.
+pub(crate) fn typed_lines(text: &str) -> Result<impl Iterator<Item = Line<'_>>, LineError> {
+    let text = text.trim_start_matches('\u{feff}').trim_ascii_end();
+    let lines = text.split(if text.contains('\n') { '\n' } else { '\r' }).map(str::trim_ascii).zip(1..);
+    if let Some((_, line)) = lines.clone().find(|(line, _)| line.contains('\r')) {
+        return Err(LineError { line, problem: "it holds a carriage return, but other lines end in LF".into() });
+    }
+    Ok(lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(|(line, number)| {
         let (keyword, value) = line.split_once([' ', '\t']).unwrap_or((line, ""));
         Line { number, keyword: keyword.to_ascii_lowercase(), value: value.trim_ascii() }
-    })
+    }))
 }
 
 /// The start of someone else's text, quoted and escaped for an error message.

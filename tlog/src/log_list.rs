@@ -15,7 +15,7 @@ pub struct ListedLog {
 
 /// Each log in turn, so that a long list need not be held twice. Stop at the first error.
 pub fn entries(text: &str) -> Result<impl Iterator<Item = Result<ListedLog, LineError>>, LineError> {
-    let mut lines = typed_lines(text).peekable();
+    let mut lines = typed_lines(text)?.peekable();
     match lines.next() {
         Some(header) if header.keyword == "logs/v0" && header.value.is_empty() => {}
         other => {
@@ -40,6 +40,9 @@ fn entry<'a>(first: &Line<'a>, mut next: impl FnMut(&str) -> Option<Line<'a>>) -
     let key: VerifierKey = first.value.parse().map_err(|error| first.error(error))?;
     let origin = match next("origin") {
         Some(line) if line.value.is_empty() => return Err(line.error("the origin is empty")),
+        Some(line) if line.value.contains(|c| c < ' ') => {
+            return Err(line.error("the origin holds a tab or a control character, which no checkpoint can"));
+        }
         Some(line) => line.value.into(),
         None => key.name().into(),
     };

@@ -100,8 +100,9 @@ impl Policy {
     }
 
     pub fn parse(text: &str) -> Result<Self, LineError> {
-        let mut reader = Reader::default();
-        for (count, line) in typed_lines(text).enumerate() {
+        let (mut reader, mut last_line) = (Reader::default(), 1);
+        for (count, line) in typed_lines(text)?.enumerate() {
+            last_line = line.number;
             if count == MAX_LINES {
                 return Err(line.error(format!("a policy has at most {MAX_LINES} definitions")));
             }
@@ -112,10 +113,7 @@ impl Policy {
             reader.line(&line.keyword, &words).map_err(|problem| line.error(problem))?;
         }
         if !reader.has_quorum {
-            return Err(LineError {
-                line: text.lines().count().max(1),
-                problem: "the policy has no quorum line".into(),
-            });
+            return Err(LineError { line: last_line, problem: "the policy has no quorum line".into() });
         }
         Ok(reader.policy)
     }

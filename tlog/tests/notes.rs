@@ -77,7 +77,18 @@ fn a_list_reads_as_typed_and_errors_name_the_line() {
     let logs = log_list::parse(&list).unwrap();
     assert_eq!((logs.len(), logs[0].origin.as_str(), logs[0].qpd), (1, "a b", 5));
     assert_eq!(log_list::parse(&list.replace("\t5", " 0")).unwrap_err().line, 6);
+    assert_eq!(log_list::parse(&list.replace("a b", "a\tb")).unwrap_err().line, 5);
     assert!(log_list::parse("").is_err());
+}
+
+#[test]
+fn lines_may_all_end_in_a_carriage_return_but_not_only_some() {
+    let list = format!("# c\nlogs/v0\nvkey {}\nqpd 5\ncontact me\n", signer(ORIGIN).vkey());
+    assert_eq!(log_list::parse(&list.replace('\n', "\r")).unwrap(), log_list::parse(&list).unwrap());
+    let policy = format!("# c\nwitness w {}\nquorum w\n", witness_key("w"));
+    assert_eq!(Policy::parse(&(policy.replace('\n', "\r") + "\n")).unwrap(), Policy::parse(&policy).unwrap());
+    let mixed = Policy::parse("\n# c\rquorum none\nquorum none\n").unwrap_err();
+    assert!(mixed.line == 2 && mixed.problem.contains("carriage return"));
 }
 
 #[test]
