@@ -1,12 +1,15 @@
 //! One witness on PostgreSQL: which servers and stores it accepts.
 
 use std::fs;
+use std::net::TcpListener;
 
+use futures_util::future::try_join_all;
 use onlooker_tlog::Signer;
+use onlooker_witness::store::postgres::{Access, PostgresStore};
 
 use crate::rig::{Log, NAME, Witness};
 use crate::support::postgres::Postgres;
-use crate::support::{free_address, repository, run};
+use crate::support::{DEADLINE, free_address, repository, run};
 
 #[test]
 fn a_database_that_is_down_at_the_start_is_named_without_its_password() {
@@ -52,6 +55,29 @@ fn servers_that_could_lose_or_misstate_a_head_are_refused() {
     witness.replica().on(standby.url()).refuses_to_start("does not allow writes");
     postgres.configure("fsync = off");
     witness.refuses_to_start("fsync off");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_host_that_hangs_is_passed_over_and_each_hosts_failure_is_named() {
+    let (log, postgres) = (Log::new("log.example"), Postgres::start());
+    // The kernel takes its connections, as for a server that is frozen.
+    let frozen = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = |first, name| format!("postgresql://postgres@{first},{}/{name}?connect_timeout=1", postgres.address);
+    let refusal = Witness::of(&[]).on(url(free_address(), "absent")).refuses_to_start("does not exist");
+    assert!(refusal.stderr.contains("refused"), "{}", refusal.stderr);
+    let witness = Witness::of(&[&log]).on(url(frozen.local_addr().unwrap(), "postgres"));
+    let _server = witness.start();
+    witness.cosigns(&log, 0, 5);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn processes_that_start_together_on_an_empty_database_make_one_store() {
+    let (postgres, dir) = (Postgres::start(), tempfile::tempdir().unwrap());
+    let url = postgres.url().parse().unwrap();
+    try_join_all((0..4).map(|_| PostgresStore::open(&url, DEADLINE, dir.path(), Access::Create))).await.unwrap();
+    assert_eq!(postgres.sql("SELECT count(*) FROM witness_store"), "1");
 }
 
 #[test]

@@ -1,11 +1,12 @@
 //! Connections to the database, with a deadline on everything that is done through them.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use deadpool_postgres::{Client, Manager, Pool, PoolError};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use deadpool_postgres::{Client, Manager, Pool, PoolError, Runtime, Timeouts};
 
-use super::url::DatabaseUrl;
+use super::url::{Database, DatabaseUrl, Host};
 
 /// One each for swaps, reads and the watch, and two for everything else.
 const CONNECTIONS: usize = 5;
@@ -18,23 +19,37 @@ const SETTINGS: &str = "-c default_transaction_isolation=read\\ committed -c pla
     -c idle_in_transaction_session_timeout=60s -c client_min_messages=warning";
 
 pub(super) struct Link {
-    pool: Pool,
+    /// A pool for each, since tokio-postgres would wait for ever on a host that takes a connection and then hangs.
+    hosts: Vec<(Host, Pool)>,
+    /// The host to try first: the last one that worked.
+    current: AtomicUsize,
+    /// For each host but the last to be tried.
+    connect_timeout: Duration,
     pub timeout: Duration,
 }
 
 impl Link {
     pub(super) fn new(url: &DatabaseUrl, timeout: Duration) -> Result<Self> {
-        let (mut config, tls_files) = url.parse().context("bad --database URL")?;
+        let Database { hosts, mut config, tls_files } = url.parse().context("bad --database URL")?;
         ensure!(!timeout.is_zero(), "--database-timeout must be above 0");
         // The server does not notice that we gave up on a statement that waits for a lock, and those would pile up.
         let lock_timeout = timeout.as_millis().clamp(1, 3_600_000);
         let options = format!("{} {SETTINGS} -c lock_timeout={lock_timeout}", config.get_options().unwrap_or_default());
-        // Leaves time to try the next host.
-        let hosts = u32::try_from(config.get_hosts().len().max(1))?;
-        let connect_timeout = config.get_connect_timeout().copied().unwrap_or(timeout / hosts);
-        config.options(options).connect_timeout(connect_timeout);
+        config.options(options);
+        let share = timeout / u32::try_from(hosts.len())?;
+        let connect_timeout = config.get_connect_timeout().map_or(share, |&given| given.min(share));
         let tls = tls_files.connector(config.get_ssl_mode())?;
-        Ok(Self { pool: Pool::builder(Manager::new(config, tls)).max_size(CONNECTIONS).build()?, timeout })
+        let with_pool = |host: Host| {
+            let mut config = config.clone();
+            config.host(&host.name).port(host.port);
+            if let Some(address) = host.address {
+                config.hostaddr(address);
+            }
+            let pool = Pool::builder(Manager::new(config, tls.clone())).max_size(CONNECTIONS).runtime(Runtime::Tokio1);
+            Ok((host, pool.build()?))
+        };
+        let hosts = hosts.into_iter().map(with_pool).collect::<Result<_>>()?;
+        Ok(Self { hosts, current: AtomicUsize::new(0), connect_timeout, timeout })
     }
 
     /// Runs `work` on a connection. After a failure, the connection's state is unknown, so it is closed.
@@ -50,10 +65,21 @@ impl Link {
     }
 
     async fn connect(&self) -> Result<Client> {
-        self.pool.get().await.map_err(|error| match error {
-            PoolError::Backend(cause) => cause.into(),
-            other => other.into(),
-        })
+        let (first, mut failures) = (self.current.load(Relaxed), Vec::new());
+        for (at, (host, pool)) in self.hosts.iter().enumerate().cycle().skip(first).take(self.hosts.len()) {
+            let create = Some(self.connect_timeout).filter(|_| failures.len() + 1 < self.hosts.len());
+            let cause = match pool.timeout_get(&Timeouts { create, ..Timeouts::new() }).await {
+                Ok(client) => {
+                    let _ = self.current.compare_exchange(first, at, Relaxed, Relaxed);
+                    return Ok(client);
+                }
+                Err(PoolError::Backend(cause)) => cause.into(),
+                Err(PoolError::Timeout(_)) => anyhow!("no answer in {:?}", self.connect_timeout),
+                Err(other) => other.into(),
+            };
+            failures.push(format!("{}, port {}: {cause:#}", host.name, host.port));
+        }
+        bail!(failures.join("; "))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use tokio_postgres::types::ToSql;
 
@@ -115,9 +115,11 @@ impl Store for PostgresStore {
                 let added = transaction.query(INSERT, &[&ids, &sponsors, &expiries, &digests, &records]).await?;
                 let added: HashSet<&[u8]> = added.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?;
                 ids.retain(|id| !added.contains(id));
-                stored.extend(logs_in(
-                    &transaction.query("SELECT * FROM witness_logs WHERE id = ANY($1)", &[&ids]).await?,
-                )?);
+                ids.dedup();
+                let present = transaction.query("SELECT * FROM witness_logs WHERE id = ANY($1)", &[&ids]).await?;
+                // Otherwise the caller would take that log for added.
+                ensure!(present.len() == ids.len(), "a registration lapsed while its log was being added: try again");
+                stored.extend(logs_in(&present)?);
             }
             Ok(stored)
         });

@@ -8,6 +8,9 @@ use super::mark::Id;
 const FORMAT: i32 = 1;
 /// The advisory lock that replicas take to make the tables one at a time: "onlooker" in ASCII.
 const CREATION_LOCK: i64 = i64::from_be_bytes(*b"onlooker");
+/// Not `to_regclass`: its cache would miss a table that was made while we waited for that lock.
+const EXISTS: &str =
+    "SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'witness_store' AND pg_table_is_visible(oid))";
 
 pub(super) struct Identity {
     pub id: Id,
@@ -17,7 +20,7 @@ pub(super) struct Identity {
 impl Identity {
     /// `None` if the database has no store.
     pub(super) async fn read(client: &impl GenericClient) -> Result<Option<Self>> {
-        let exists = client.prepare_cached("SELECT to_regclass('witness_store') IS NOT NULL").await?;
+        let exists = client.prepare_cached(EXISTS).await?;
         if !client.query_one(&exists, &[]).await?.try_get::<_, bool>(0)? {
             return Ok(None);
         }

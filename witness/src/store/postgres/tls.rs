@@ -1,6 +1,5 @@
 //! TLS to the database. The server's certificate is always checked.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -12,14 +11,7 @@ use rustls::{ClientConfig, DEFAULT_VERSIONS, DigitallySignedStruct, Error, RootC
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-/// The URL's `sslrootcert`, `sslcert` and `sslkey`.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct TlsFiles {
-    /// Trusted instead of the system's roots, as in libpq.
-    pub roots: Option<PathBuf>,
-    pub certificate: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-}
+use super::url::TlsFiles;
 
 impl TlsFiles {
     pub(super) fn connector(&self, mode: SslMode) -> Result<MakeRustlsConnect> {
