@@ -12,6 +12,10 @@ use crate::support::{Process, free_address, post};
 
 const SEED: [u8; 32] = [2; 32];
 
+fn omniwitness_id(log: &Log) -> String {
+    Hash::of(format!("o:{}", log.origin)).to_hex()
+}
+
 /// A store in omniwitness's layout, with these heads cosigned by the key of `SEED`. Only `listed` have keys in it.
 fn omniwitness_store(witness: &Witness, heads: &[(&Log, u64)], listed: &[(&Log, bool)]) -> Connection {
     let _ = fs::remove_file(witness.path("old.db"));
@@ -19,14 +23,16 @@ fn omniwitness_store(witness: &Witness, heads: &[(&Log, u64)], listed: &[(&Log, 
     let tables = "CREATE TABLE chkpts (logID BLOB PRIMARY KEY, chkpt BLOB);
         CREATE TABLE logs (logID BLOB PRIMARY KEY, origin STRING, vkey STRING, contact STRING, qpd FLOAT64, disabled BOOL)";
     db.execute_batch(tables).unwrap();
-    let id = |log: &Log| Hash::of(format!("o:{}", log.origin)).to_hex();
     for &(log, size) in heads {
         let note = log.note(size) + &Signer::new(NAME, &SEED).unwrap().cosign(&log.text(size), 1_700_000_000);
-        db.execute("INSERT INTO chkpts VALUES (?, ?)", (id(log), note.into_bytes())).unwrap();
+        db.execute("INSERT INTO chkpts VALUES (?, ?)", (omniwitness_id(log), note.into_bytes())).unwrap();
     }
     for &(log, disabled) in listed {
-        db.execute("INSERT INTO logs VALUES (?, ?, ?, '', 86400, ?)", (id(log), &log.origin, log.vkey(), disabled))
-            .unwrap();
+        db.execute(
+            "INSERT INTO logs VALUES (?, ?, ?, '', 86400, ?)",
+            (omniwitness_id(log), &log.origin, log.vkey(), disabled),
+        )
+        .unwrap();
     }
     db
 }
@@ -43,8 +49,9 @@ fn omniwitness_heads_stay_with_or_without_their_logs_keys() {
     let imported = witness.set_up(&["import", "old.db"]).expect_code(0);
     assert!(imported.stderr.contains("whether the old witness still runs"), "{}", imported.stderr);
     assert!(imported.stderr.contains("\"configured\" keeps its head"), "{}", imported.stderr);
-    fs::write(witness.path("list"), format!("logs/v0\nvkey {}\nqpd 100\ncontact me\n", configured.vkey())).unwrap();
+    fs::write(witness.path("list"), format!("logs/v0\nvkey {}\nqpd 1234\ncontact me\n", configured.vkey())).unwrap();
     witness.set_up(&["import", "old.db", "--logs=list"]).expect_code(0);
+    assert!(witness.admin(&["logs", "list"]).expect_code(0).stdout.contains("1234"));
 
     let _server = witness.start();
     assert_eq!(witness.checkpoint(&listed).text().lines().count(), 6);
@@ -54,6 +61,31 @@ fn omniwitness_heads_stay_with_or_without_their_logs_keys() {
     }
     witness.cosigns(&unseen, 0, 1);
     assert_eq!(witness.add(&disabled, 6, 7).status, 403);
+}
+
+#[test]
+fn what_omniwitness_stores_unchecked_or_no_longer_reads_does_not_stop_an_import() {
+    let [padded, renumbered, dormant, empty] = ["padded", "renumbered", "dormant", "empty"].map(Log::new);
+    let witness = Witness::of(&[&padded, &renumbered, &dormant, &empty]).with_note_key(SEED);
+    let db = omniwitness_store(&witness, &[(&renumbered, 5)], &[]);
+    let (signer, add) = (Signer::new(NAME, &SEED).unwrap(), |id: String, note: String| {
+        db.execute("INSERT INTO chkpts VALUES (?, ?)", (id, note.into_bytes())).unwrap();
+    });
+    // It keeps every line of the request, and anyone can send these.
+    let (cosigned, forged) = (padded.note(5) + &signer.cosign(&padded.text(5), 9), signer.cosign("other\n", 10));
+    let earlier = signer.cosign(&padded.text(5), 8);
+    add(omniwitness_id(&padded), format!("{cosigned}{forged}{earlier}{}", "— a AAAAAAB=\n".repeat(99)));
+    add("an earlier ID".into(), renumbered.note(7));
+    add("another earlier ID".into(), dormant.note(3));
+    let wrong_root = format!("empty\n0\n{}\n", Hash::of("not the empty tree"));
+    add(omniwitness_id(&empty), empty.signer.sign_note(&wrong_root));
+    witness.set_up(&["import", "old.db"]).expect_code(0);
+
+    let _server = witness.start();
+    assert_eq!(witness.checkpoint(&padded).text(), cosigned);
+    witness.holds(&renumbered, 5);
+    witness.holds(&dormant, 3);
+    witness.cosigns(&empty, 0, 1);
 }
 
 #[test]

@@ -36,6 +36,7 @@ pub async fn import(identity: &Identity, path: &Path, lists: &[PathBuf]) -> Resu
         "name the old witness's key with --key. To go on under a new key instead, run `onlooker witness init` first"
     );
     let vkeys: Vec<_> = keys.verifier_keys().cloned().collect();
+    drop(keys);
     let mut old = Foreign::read(path, &vkeys).with_context(|| format!("cannot import {}", path.display()))?;
     for list in lists {
         add_keys(&mut old.logs, list).with_context(|| format!("cannot use the list {}", list.display()))?;
@@ -108,6 +109,9 @@ fn combine(held: &mut Log, old: &Log) -> Result<()> {
     }
     if held.keys.is_empty() && held.removed_keys.is_empty() {
         held.keys.clone_from(&old.keys);
+        if old.source == Source::List && held.sponsor.is_none() {
+            (held.source, held.qpd, held.contact) = (old.source, old.qpd, old.contact.clone());
+        }
     }
     Ok(())
 }

@@ -64,6 +64,7 @@ pub async fn carry_over(identity: &Identity, old: &str) -> Result<Moved> {
             "the key has cosigned on the old store, which may lack some of that. Use an empty DIR, or a new --key"
         );
     }
+    drop(keys);
     let held = identity.hold(FirstUse::Declared).await?;
     ensure!(held.store.facts(Fact::WitnessKey).await?.is_empty(), "the new store is in use: give an empty one");
     let not_cosigned_yet = |row: Row| match row.open() {
