@@ -91,10 +91,13 @@ fn a_pkcs11_key_signs_and_mistakes_are_named() {
         .unwrap();
     fs::write(witness.path("pin"), "\u{feff}123456\r\n").unwrap();
     fs::write(witness.path("wrong"), "654321").unwrap();
+    fs::write(witness.path("empty"), "\n").unwrap();
+    fs::write(witness.path("two"), "123456\n87654321\n").unwrap();
     let softhsm = |args: &[&str]| {
         witness.tool("env", &[&["SOFTHSM2_CONF=softhsm.conf", "softhsm2-util", "--pin=123456"], args].concat())
     };
-    softhsm(&["--init-token", "--free", "--label", "My token", "--so-pin", "87654321"]);
+    let made = softhsm(&["--init-token", "--free", "--label", "My token", "--so-pin", "87654321"]);
+    let slot = made.split_whitespace().last().unwrap();
     for (label, id) in [("first", "01"), ("second", "02")] {
         witness.tool("openssl", &["genpkey", "-algorithm", "ed25519", "-out", label]);
         softhsm(&["--import", label, "--token", "My token", "--label", label, "--id", id]);
@@ -103,6 +106,9 @@ fn a_pkcs11_key_signs_and_mistakes_are_named() {
     for (key, cause) in [
         (key("object=first", ""), "needs a PIN"),
         (key("object=first", "&pin-source=wrong"), "refused the PIN"),
+        (key("object=first", "&pin-source=empty"), "is empty"),
+        (key("object=first", "&pin-source=two"), "more than one line"),
+        (key("slot-id=1;object=first", "&pin-source=pin"), "0 tokens match"),
         (key("token=other;object=first", "&pin-source=pin"), "has the tokens [\"My token\"]"),
         (key("token=My%20token", "&pin-source=pin"), "2 Ed25519 private keys match"),
         (key("object=third", "&pin-source=pin"), "0 Ed25519 private keys match"),
@@ -111,12 +117,14 @@ fn a_pkcs11_key_signs_and_mistakes_are_named() {
         witness.admin(&["init", "--name", NAME, &key]).expect_error(cause);
     }
 
-    let keys = [key("token=My%20token;object=first", "&pin-source=pin"), key("id=%02", "&pin-source=file:pin")];
+    let keys =
+        [key("token=My%20token;object=first", ""), key(&format!("slot-id={slot};id=%02"), "&pin-source=file:pin")];
     let witness = witness.with_keys(&[&keys[0], &keys[1]]);
-    witness.set_up(&["init"]).expect_code(0);
+    let pin = [("ONLOOKER_PKCS11_PIN", "123456\n")];
+    run(witness.command(&["init", "--name", NAME]).args(&keys).envs(pin)).expect_code(0);
     let from_files = witness.admin(&["keys", "add", "--key=first", "--key=second"]).expect_code(0);
     assert_eq!(vkeys_in(&from_files.stdout), witness.vkeys());
-    let server = witness.start();
+    let server = Process::listening(witness.server().envs(pin), witness.address);
     (0..20).for_each(|size| witness.cosigns(&log, size, size + 1));
     server.terminate().expect_code(0);
 }

@@ -53,6 +53,17 @@ fn both_keys_sign_during_a_rotation_and_the_head_stays() {
 }
 
 #[test]
+fn no_key_is_retired_on_the_strength_of_anothers_overlap() {
+    let witness = Witness::of(&[]);
+    drop(witness.start());
+    witness.admin(&["keys", "rotate"]).expect_code(0);
+    let witness = witness.with_keys(&["--ml-dsa-44"]);
+    drop(witness.start());
+    witness.admin(&["keys", "rotate"]).expect_code(0);
+    witness.admin(&["keys", "retire"]).expect_error("has not signed beside the old one");
+}
+
+#[test]
 fn an_outside_key_joins_by_keys_add() {
     let log = Log::new("log.example");
     let witness = Witness::of(&[&log]);

@@ -70,9 +70,6 @@ impl Witness {
         command.env_remove("SSH_AUTH_SOCK").env_remove("ONLOOKER_DATABASE").env_remove("PGPASSWORD");
         command.envs(self.database.iter().map(|url| ("ONLOOKER_DATABASE", url)));
         command
-            .env("SOFTHSM2_CONF", self.path("softhsm.conf"))
-            .envs(self.database.iter().map(|url| ("ONLOOKER_DATABASE", url)));
-        command
     }
 
     pub fn admin(&self, words: &[&str]) -> Finished {

@@ -1,4 +1,4 @@
-//! An Ed25519 key in ssh-agent: the "request identities" and "sign" messages of its protocol.
+//! An Ed25519 key in ssh-agent: the "request identities" and "sign" messages of RFC 9987.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use ssh_key::encoding::{Decode, Decoder, Encode};
 use ssh_key::{PublicKey, Signature};
 
-use super::remote::Backend;
+use super::remote::{Backend, Connected, SESSIONS};
 
 const REQUEST_IDENTITIES: u8 = 11;
 const IDENTITIES_ANSWER: u8 = 12;
@@ -36,7 +36,7 @@ pub(super) struct Connection {
 impl Backend for Agent {
     type Session = Connection;
 
-    fn connect(&self) -> Result<(Connection, [u8; 32])> {
+    fn connect(&self) -> Result<Connected<Connection>> {
         let mut stream = UnixStream::connect(&self.socket)
             .with_context(|| format!("cannot reach ssh-agent at {}", self.socket.display()))?;
         stream.set_read_timeout(Some(self.timeout))?;
@@ -50,11 +50,12 @@ impl Backend for Agent {
             let fingerprint = format!("SHA256:{}", STANDARD_NO_PAD.encode(Sha256::digest(&key_blob)));
             if fingerprint == self.fingerprint {
                 let key = PublicKey::from_bytes(&key_blob).ok().and_then(|key| key.key_data().ed25519().copied());
-                return Ok((Connection { stream, key_blob }, key.context("it is not an Ed25519 key")?.0));
+                let public_key = key.context("it is not an Ed25519 key")?.0;
+                return Ok(Connected { session: Connection { stream, key_blob }, public_key, max_sessions: SESSIONS });
             }
             others.push(fingerprint);
         }
-        bail!("ssh-agent at {} lacks this key; it holds [{}]", self.socket.display(), others.join(", "))
+        bail!("ssh-agent at {} is locked or lacks this key; it holds [{}]", self.socket.display(), others.join(", "))
     }
 
     fn sign(&self, connection: &mut Connection, message: &[u8]) -> Result<Vec<u8>> {

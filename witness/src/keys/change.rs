@@ -42,15 +42,19 @@ pub fn retire(dir: &Path) -> Result<Vec<String>> {
     let signing = files::read_text(&dir.join(VKEY_FILE))?;
     let signing: Vec<VerifierKey> = signing.lines().map(str::parse).collect::<Result<_, _>>().context(VKEY_FILE)?;
     let name = signing.first().with_context(|| format!("{VKEY_FILE} is empty"))?.name();
-    let (mut retiring, mut overlapped) = (Vec::new(), false);
+    let mut retiring = Vec::new();
     for slot in SLOTS {
         if slot::exists(&slot.next().path(dir))? {
-            overlapped |= signing.contains(file::read(&slot.next().path(dir), name)?.vkey());
-            retiring.push((slot, file::read(&slot.path(dir), name)?.vkey().clone()));
+            let (old, new) = (file::read(&slot.path(dir), name)?, file::read(&slot.next().path(dir), name)?);
+            ensure!(
+                signing.contains(new.vkey()) || !signing.contains(old.vkey()),
+                "the new key {} has not signed beside the old one yet: start the witness again first",
+                new.label()
+            );
+            retiring.push((slot, old.vkey().clone()));
         }
     }
     ensure!(!retiring.is_empty(), "no rotation is under way: `onlooker witness keys rotate` begins one");
-    ensure!(overlapped, "the new key has not signed beside the old one yet: start the witness again first");
     for (slot, vkey) in &retiring {
         let kept = dir.join(format!("retired-{}.key", hex::encode(vkey.id())));
         // A link and not a move, so that a crash never leaves the slot empty.

@@ -8,15 +8,17 @@ use cryptoki::error::{Error, RvError};
 use cryptoki::mechanism::Mechanism;
 use cryptoki::mechanism::eddsa::{EddsaParams, EddsaSignatureScheme};
 use cryptoki::object::{Attribute, AttributeType, KeyType, ObjectClass, ObjectHandle};
-use cryptoki::session::{Session, UserType};
-use cryptoki::slot::{Slot, TokenInfo};
+use cryptoki::session::{Session, SessionState, UserType};
+use cryptoki::slot::{Limit, Slot, TokenInfo};
 use cryptoki::types::AuthPin;
 use onlooker_host::files;
 use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
 use super::pkcs11_uri::{PIN_VARIABLE, Pkcs11Uri};
-use super::remote::Backend;
+use super::remote::{Backend, Connected, SESSIONS};
+
+const MAX_PIN_FILE_BYTES: u64 = 4096;
 
 pub(super) struct Token {
     uri: Pkcs11Uri,
@@ -29,9 +31,14 @@ pub(super) struct Token {
 impl Token {
     pub(super) fn new(uri: Pkcs11Uri) -> Result<Self> {
         let pin = match &uri.pin_file {
-            Some(path) => Some(Zeroizing::new(files::read_text(path)?).trim().into()),
-            None => std::env::var(PIN_VARIABLE).ok().map(AuthPin::from),
+            Some(path) => Zeroizing::new(files::read_text_up_to(path, MAX_PIN_FILE_BYTES)?),
+            None => Zeroizing::new(std::env::var(PIN_VARIABLE).unwrap_or_default()),
         };
+        // What cannot be the PIN must not use up one of the token's few tries.
+        let pin = Some(pin.trim()).filter(|pin| !pin.is_empty());
+        ensure!(pin.is_some() || uri.pin_file.is_none(), "the file of pin-source is empty");
+        ensure!(!pin.is_some_and(|pin| pin.contains(['\r', '\n'])), "the PIN has more than one line");
+        let pin = pin.map(AuthPin::from);
         Ok(Self { uri, library: OnceLock::new(), pin, pin_refused: Mutex::new(false) })
     }
 
@@ -53,10 +60,19 @@ impl Token {
     fn find_token(&self, library: &Pkcs11) -> Result<(Slot, TokenInfo)> {
         let agrees = |wanted: &Option<Vec<u8>>, found: &str| wanted.as_ref().is_none_or(|it| it == found.as_bytes());
         let (mut matches, mut labels) = (Vec::new(), Vec::new());
-        for slot in library.get_slots_with_initialized_token()? {
-            let info = library.get_token_info(slot)?;
+        for slot in library.get_slots_with_token()? {
+            // Another slot may hold a card that the library does not know, or one that is being pulled out.
+            let info = match library.get_token_info(slot) {
+                Ok(info) if info.token_initialized() => info,
+                Ok(_) => continue,
+                Err(error) => {
+                    labels.push(format!("slot {}: {error}", slot.id()));
+                    continue;
+                }
+            };
             labels.push(info.label().to_owned());
             if agrees(&self.uri.token, info.label())
+                && self.uri.slot.is_none_or(|id| id == slot.id())
                 && agrees(&self.uri.serial, info.serial_number())
                 && agrees(&self.uri.manufacturer, info.manufacturer_id())
                 && agrees(&self.uri.model, info.model())
@@ -72,14 +88,19 @@ impl Token {
             ensure!(!token.login_required(), "the token needs a PIN: add &pin-source=FILE or set {PIN_VARIABLE}");
             return Ok(());
         }
+        let mut refused = self.pin_refused.lock();
+        // One login serves all of a process's sessions, until the last is closed or the token is removed.
+        if session.get_session_info()?.session_state() == SessionState::RoUser {
+            return Ok(());
+        }
+        ensure!(!token.user_pin_locked(), "the token's PIN is locked: unlock it with its own tool");
         // A supervisor that keeps restarting us with a wrong PIN must not lock the token.
         ensure!(!token.user_pin_final_try(), "one more wrong PIN would lock the token: log in with its own tool first");
-        let mut refused = self.pin_refused.lock();
         if !*refused {
+            use RvError::{PinIncorrect, PinInvalid, PinLenRange, UserAlreadyLoggedIn};
             match session.login(UserType::User, self.pin.as_ref()) {
-                // One login serves all of a process's sessions.
-                Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => return Ok(()),
-                Err(Error::Pkcs11(RvError::PinIncorrect | RvError::PinLenRange, _)) => *refused = true,
+                Ok(()) | Err(Error::Pkcs11(UserAlreadyLoggedIn, _)) => return Ok(()),
+                Err(Error::Pkcs11(PinIncorrect | PinInvalid | PinLenRange, _)) => *refused = true,
                 Err(error) => return Err(error).context("cannot log in to the token"),
             }
         }
@@ -90,7 +111,7 @@ impl Token {
 impl Backend for Token {
     type Session = (Session, ObjectHandle);
 
-    fn connect(&self) -> Result<(Self::Session, [u8; 32])> {
+    fn connect(&self) -> Result<Connected<Self::Session>> {
         let library = self.library()?;
         let (slot, token) = self.find_token(library)?;
         let session = library.open_ro_session(slot)?;
@@ -98,8 +119,18 @@ impl Backend for Token {
         let label = self.uri.object.clone().map(Attribute::Label);
         let wanted = label.into_iter().chain(self.uri.id.clone().map(Attribute::Id));
         let key = only(find_keys(&session, ObjectClass::PRIVATE_KEY, wanted)?, "Ed25519 private keys")?;
+        let uses = session.get_attributes(key, &[AttributeType::AlwaysAuthenticate, AttributeType::Sign])?;
+        ensure!(!uses.contains(&Attribute::Sign(false)), "the key may not sign: it lacks CKA_SIGN");
+        ensure!(
+            !uses.contains(&Attribute::AlwaysAuthenticate(true)),
+            "the key wants the PIN for every signature: use one without CKA_ALWAYS_AUTHENTICATE"
+        );
         let public_key = public_key(&session, key)?;
-        Ok(((session, key), public_key))
+        let max_sessions = match token.max_session_count() {
+            Limit::Max(count) => count.try_into().unwrap_or(SESSIONS),
+            Limit::Unavailable | Limit::Infinite => SESSIONS,
+        };
+        Ok(Connected { session: (session, key), public_key, max_sessions })
     }
 
     fn sign(&self, (session, key): &mut Self::Session, message: &[u8]) -> Result<Vec<u8>> {

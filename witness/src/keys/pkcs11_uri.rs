@@ -13,6 +13,7 @@ pub(super) struct Pkcs11Uri {
     pub serial: Option<Vec<u8>>,
     pub manufacturer: Option<Vec<u8>>,
     pub model: Option<Vec<u8>>,
+    pub slot: Option<u64>,
     pub object: Option<Vec<u8>>,
     pub id: Option<Vec<u8>>,
     pub module: PathBuf,
@@ -22,30 +23,37 @@ pub(super) struct Pkcs11Uri {
 impl Pkcs11Uri {
     /// Parses what follows `pkcs11:`. Errors quote no value, as one may be a PIN.
     pub(super) fn parse(text: &str) -> Result<Self> {
+        // Wherever it stands: after the wrong separator it would become part of another value, and be quoted with it.
+        ensure!(
+            !text.to_ascii_lowercase().contains("pin-value"),
+            "pin-value shows the PIN to every user: use pin-source=FILE or {PIN_VARIABLE}"
+        );
         let (path, query) = text.split_once('?').unwrap_or((text, ""));
         let mut uri = Self::default();
-        let (mut module, mut pin_source, mut class) = (None, None, None);
-        for attribute in path.split(';').chain(query.split('&')).map(str::trim).filter(|text| !text.is_empty()) {
+        let (mut module, mut pin_source, mut class, mut slot) = (None, None, None, None);
+        for attribute in path.split(';').chain(query.split(['&', ';'])).map(str::trim).filter(|text| !text.is_empty()) {
             let (name, value) = attribute.split_once('=').context("an attribute has no `=`")?;
             let field = match name.to_ascii_lowercase().as_str() {
                 "token" => &mut uri.token,
                 "serial" => &mut uri.serial,
                 "manufacturer" => &mut uri.manufacturer,
                 "model" => &mut uri.model,
+                "slot-id" => &mut slot,
                 "object" => &mut uri.object,
                 "id" => &mut uri.id,
                 "type" => &mut class,
                 "module-path" => &mut module,
                 "pin-source" => &mut pin_source,
-                "pin-value" => bail!("pin-value shows the PIN to every user: use pin-source=FILE or {PIN_VARIABLE}"),
                 _ => bail!(
-                    "unknown attribute {name:?}: use token, serial, manufacturer, model, object, id, type, \
+                    "unknown attribute {name:?}: use token, serial, manufacturer, model, slot-id, object, id, type, \
                      module-path and pin-source"
                 ),
             };
             ensure!(field.replace(percent_decode_str(value).collect()).is_none(), "{name} is given twice");
         }
         ensure!(class.is_none_or(|class| class == b"private"), "type must be `private`");
+        let number = |digits: Vec<u8>| String::from_utf8_lossy(&digits).parse().context("slot-id is not a number");
+        uri.slot = slot.map(number).transpose()?;
         uri.module = file(module.context("it needs ?module-path=FILE, the token's PKCS#11 library")?)?;
         uri.pin_file = pin_source.map(file).transpose()?;
         Ok(uri)
@@ -85,6 +93,8 @@ mod tests {
             ("object=k;object=l?module-path=m", "twice"),
             ("type=public?module-path=m", "private"),
             ("object=k?module-path=m&pin-value=123456", "pin-source"),
+            ("object=k&pin-value=123456?module-path=m", "pin-source"),
+            ("slot-id=first?module-path=m", "not a number"),
         ] {
             let error = Pkcs11Uri::parse(text).unwrap_err().to_string();
             assert!(error.contains(cause) && !error.contains("123456"), "{error}");

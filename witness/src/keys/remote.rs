@@ -1,9 +1,9 @@
 //! An Ed25519 key that another process or a device holds.
 //!
-//! Such a backend can block for ever, so it is called only from threads of its own, which nothing joins.
+//! Such a backend can block for ever, so it is called only from threads of its own, which nothing waits for without a deadline.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::thread;
 use std::time::Duration;
 
@@ -13,25 +13,45 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 /// Sessions open at once. More than one hides a networked device's round trip.
-const SESSIONS: usize = 4;
+pub(super) const SESSIONS: usize = 4;
+const CLOSE_WITHIN: Duration = Duration::from_secs(1);
 const MAX_WAITING: usize = 4096;
 /// Signed at start to show that the backend works. No cosigned message begins like this.
 const SELF_TEST: &[u8] = b"onlooker key self-test";
 
 /// Where a key is kept.
 pub(super) trait Backend: Send + Sync + 'static {
-    type Session;
+    type Session: Send;
 
-    /// Finds the key, and gives its public half.
-    fn connect(&self) -> Result<(Self::Session, [u8; 32])>;
+    /// Finds the key.
+    fn connect(&self) -> Result<Connected<Self::Session>>;
 
     fn sign(&self, session: &mut Self::Session, message: &[u8]) -> Result<Vec<u8>>;
+}
+
+pub(super) struct Connected<S> {
+    pub session: S,
+    pub public_key: [u8; 32],
+    /// How many the backend allows at once.
+    pub max_sessions: usize,
 }
 
 pub(super) struct RemoteKey {
     public_key: [u8; 32],
     jobs: SyncSender<Job>,
+    /// Dropped after `jobs`, whose end stops the workers.
+    _workers: Workers,
     timeout: Duration,
+}
+
+/// A channel that closes when the last worker has closed its session.
+struct Workers(Mutex<Receiver<()>>);
+
+impl Drop for Workers {
+    /// A library may crash if the process exits during a call, and a token may not have a session to spare.
+    fn drop(&mut self) {
+        let _ = self.0.get_mut().recv_timeout(CLOSE_WITHIN);
+    }
 }
 
 struct Job {
@@ -44,17 +64,20 @@ impl RemoteKey {
         let backend = Arc::new(backend);
         let (reply, answer) = oneshot::channel();
         let probed = backend.clone();
-        thread::Builder::new().spawn(move || reply.send(probed.connect().map(|(_, public_key)| public_key)))?;
-        let public_key = wait(answer, timeout).await?;
+        thread::Builder::new().spawn(move || reply.send(probed.connect()))?;
+        let Connected { session, public_key, max_sessions } = wait(answer, timeout).await?;
 
         let (jobs, queue) = sync_channel(MAX_WAITING);
         let queue = Arc::new(Mutex::new(queue));
-        for _ in 0..SESSIONS {
-            let worker = Worker { backend: backend.clone(), public_key };
-            let queue = queue.clone();
-            thread::Builder::new().name("signer".into()).spawn(move || worker.run(&queue))?;
+        // The first session is kept: closing a token's last one logs out of it.
+        let ((running, ended), mut first) = (channel(), Some(session));
+        for _ in 0..max_sessions.clamp(1, SESSIONS) {
+            let worker = Worker { backend: backend.clone(), public_key, _running: running.clone() };
+            let (queue, session) = (queue.clone(), first.take());
+            thread::Builder::new().name("signer".into()).spawn(move || worker.run(&queue, session))?;
         }
-        let key = Self { public_key, jobs, timeout };
+        drop(running);
+        let key = Self { public_key, jobs, _workers: Workers(ended.into()), timeout };
         key.sign(SELF_TEST).await.context("it cannot sign")?;
         Ok(key)
     }
@@ -79,19 +102,19 @@ async fn wait<T>(answer: oneshot::Receiver<Result<T>>, timeout: Duration) -> Res
 struct Worker<B> {
     backend: Arc<B>,
     public_key: [u8; 32],
+    _running: Sender<()>,
 }
 
 impl<B: Backend> Worker<B> {
-    fn run(&self, queue: &Mutex<Receiver<Job>>) {
+    fn run(&self, queue: &Mutex<Receiver<Job>>, mut session: Option<B::Session>) {
         let next = || queue.lock().recv().ok();
-        let mut session = None;
         while let Some(job) = next() {
             if job.reply.is_closed() {
                 continue;
             }
             // A kept session dies when its backend restarts, so its failure earns one try on a new session.
             let signed = session.take().and_then(|kept| self.sign(kept, &job.message).ok());
-            let signed = signed.map_or_else(|| self.sign(self.backend.connect()?.0, &job.message), Ok);
+            let signed = signed.map_or_else(|| self.sign(self.backend.connect()?.session, &job.message), Ok);
             let _ = job.reply.send(signed.map(|(working, signature)| {
                 session = Some(working);
                 signature
@@ -129,13 +152,37 @@ mod tests {
     impl Backend for Device {
         type Session = ();
 
-        fn connect(&self) -> Result<((), [u8; 32])> {
-            Ok(((), self.key().public_key().as_ref().try_into()?))
+        fn connect(&self) -> Result<Connected<()>> {
+            let public_key = self.key().public_key().as_ref().try_into()?;
+            Ok(Connected { session: (), public_key, max_sessions: SESSIONS })
         }
 
         fn sign(&self, (): &mut (), message: &[u8]) -> Result<Vec<u8>> {
             Ok(self.key().sign(message).as_ref().to_vec())
         }
+    }
+
+    /// Takes one session at a time, like many smart cards.
+    struct Card(Device, Arc<()>);
+
+    impl Backend for Card {
+        type Session = Arc<()>;
+
+        fn connect(&self) -> Result<Connected<Arc<()>>> {
+            let session = self.1.clone();
+            ensure!(Arc::strong_count(&session) == 2, "too many sessions");
+            Ok(Connected { session, public_key: self.0.connect()?.public_key, max_sessions: 1 })
+        }
+
+        fn sign(&self, _: &mut Arc<()>, message: &[u8]) -> Result<Vec<u8>> {
+            self.0.sign(&mut (), message)
+        }
+    }
+
+    #[tokio::test]
+    async fn a_backend_is_not_asked_for_more_sessions_than_it_has() {
+        let key = RemoteKey::open(Card(Device(Arc::default()), Arc::default()), PATIENT).await.unwrap();
+        futures_util::future::try_join_all((0..100).map(|_| key.sign(b"message"))).await.unwrap();
     }
 
     #[tokio::test]
