@@ -103,12 +103,19 @@ fn stall_in_requests(has_tls: bool) {
     let posts: Vec<u8> = streams.clone().flat_map(|stream| http2_request(stream, 3, 4)).collect();
     let gets: Vec<u8> = streams.flat_map(|stream| http2_request(stream, 2, 5)).collect();
     let no_window = frame(4, 0, 0, &[0, 4, 0, 0, 0, 0]);
-    let long_header = frame(1, 0, 1, &[[0, 1, b'x', 0x7f, 0x81, 0x7c].as_slice(), &[b'x'; 15_000]].concat());
+    let long_header =
+        |stream| frame(1, 0, stream, &[[0, 1, b'x', 0x7f, 0x81, 0x7c].as_slice(), &[b'x'; 15_000]].concat());
+    let page = frame(1, 5, 1, &[0x82, 0x86, 0x84, 0x01, 1, b'a']);
+    let long_get =
+        frame(1, 5, 1, &[&http2_request(1, 2, 5)[9..], &[0, 1, b'x', 0x7f, 0x99, 0x74], &[b'x'; 15_000]].concat());
     for (connections, place, start) in [
         (STALLED, "before the first byte", Vec::new()),
         (STALLED, "in the headers", format!("{post}{padding}").into_bytes()),
         (STALLED, "in the body", format!("{post}{padding}\r\n{}", "x".repeat(131_071)).into_bytes()),
-        (STALLED, "in HTTP/2 headers", [HTTP2_PREFACE, &long_header].concat()),
+        (STALLED, "in HTTP/2 headers", [HTTP2_PREFACE, &long_header(1)].concat()),
+        (STALLED, "after an answer", format!("GET / HTTP/1.1\r\n{padding}\r\n{post}{padding}").into_bytes()),
+        (STALLED, "after an HTTP/2 answer", [HTTP2_PREFACE, &long_get, &long_header(3)].concat()),
+        (STALLED, "after an HTTP/2 page", [HTTP2_PREFACE, &page, &long_header(3)].concat()),
         (STALLED / 3, "in 128 HTTP/2 bodies", [HTTP2_PREFACE, &posts].concat()),
         (STALLED / 3, "in 128 HTTP/2 replies", [HTTP2_PREFACE, &no_window, &gets].concat()),
     ] {

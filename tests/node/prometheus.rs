@@ -119,7 +119,8 @@ fn a_live_prometheus_is_quiet_until_there_is_trouble_and_fills_every_panel() {
     assert_eq!(post(witness, "/add-checkpoint", forking.fork(0, 1).request(3, 3)).status, 422);
     site.logs.lock().unwrap().insert("forked".into(), Log::forked("forked", 3));
     site.logs.lock().unwrap().remove("gone");
-    let expected = ["OnlookerConflict forked", "OnlookerMonitorStale gone", "OnlookerWitnessIncident -"];
+    let expected =
+        ["OnlookerConflict forked", "OnlookerMonitorStale gone", "OnlookerWitnessIncident -", "OnlookerWitnessFork -"];
     server.wait_until("the alerts", || expected.iter().all(|&alert| alerts(prometheus).contains(alert)));
     assert!(!alerts(prometheus).iter().any(|alert| alert.ends_with(" fed")));
 
@@ -127,7 +128,6 @@ fn a_live_prometheus_is_quiet_until_there_is_trouble_and_fills_every_panel() {
         panels(prometheus).values().all(|values| !values.is_empty() && values.iter().all(|value| value.is_finite()))
     });
     let shown = panels(prometheus);
-    println!("{shown:#?} {:?}", alerts(prometheus));
     for (title, value) in [
         ("Logs with a conflict", 1.0),
         ("Logs watched", 3.0),

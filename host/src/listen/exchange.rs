@@ -84,7 +84,7 @@ impl<H: Handler> Exchange<H> {
         // One HTTP/2 connection can leave many small replies untaken.
         let is_multiplexed = request.version() == Version::HTTP_2;
         let (mut head, mut body) = self.respond(request).await.into_parts();
-        self.seat.answered();
+        self.seat.answered(body.len());
         if head_only {
             head.headers.insert(header::CONTENT_LENGTH, std::mem::take(&mut body).len().into());
         } else if is_multiplexed || body.len() > REQUEST_OVERHEAD {

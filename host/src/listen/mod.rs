@@ -25,12 +25,14 @@ use tokio_util::task::TaskTracker;
 
 use self::exchange::{Exchange, Routing};
 use self::metered::Metered;
-use self::occupancy::Occupancy;
+use self::occupancy::{Charge, Occupancy};
 pub use self::options::{Endpoints, ListenOptions};
 use crate::http::Handler;
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const MAX_STREAMS: u32 = 128;
+/// About what TLS adds to a connection, before any bytes are buffered.
+const TLS_OVERHEAD: usize = 8 << 10;
 /// How long requests under way get to finish when we stop.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -134,6 +136,8 @@ async fn accept<H: Handler>(
     let _ = stream.set_nodelay(true);
     let stream = Metered { stream, seat: exchange.seat.clone() };
     let Some(tls) = tls else { return converse(stream, protocols, exchange, stop).await };
+    let mut charge = Charge::new(exchange.seat.clone());
+    charge.add(TLS_OVERHEAD);
     // Boxed, so that plain connections do not carry room for the TLS state.
     Box::pin(async {
         match stop.run_until_cancelled(tls.accept(stream)).await {

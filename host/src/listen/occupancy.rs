@@ -16,6 +16,8 @@ use tokio::task::AbortHandle;
 const MAX_CONNECTIONS: usize = 2048;
 /// For the requests being read or handled, and the replies being sent.
 const MAX_HELD_BYTES: usize = 32 << 20;
+/// How much of its largest exchange a connection's buffers keep room for, since they never shrink.
+const MAX_KEPT_BYTES: usize = 32 << 10;
 /// Longer than the minute for which load balancers keep an idle connection.
 const MAX_SECONDS_UNANSWERED: u64 = 75;
 
@@ -59,6 +61,7 @@ impl Occupancy {
             number: self.admitted.fetch_add(1, Relaxed),
             usage: Arc::new(usage),
             unanswered: 0.into(),
+            kept: 0.into(),
         })
     }
 
@@ -127,6 +130,7 @@ pub(super) struct Seat {
     usage: Arc<Usage>,
     /// Bytes read since the last answer, which TLS or HTTP may be holding for a message that never ends.
     unanswered: AtomicUsize,
+    kept: AtomicUsize,
 }
 
 impl Seat {
@@ -135,9 +139,13 @@ impl Seat {
         self.unanswered.fetch_add(bytes, Relaxed);
     }
 
-    pub fn answered(&self) {
+    /// `reply` is the length of the answer.
+    pub fn answered(&self, reply: usize) {
+        self.received(reply.min(MAX_KEPT_BYTES));
         self.usage.answered_at.store(self.occupancy.seconds.load(Relaxed), Relaxed);
-        self.release(self.unanswered.swap(0, Relaxed));
+        let read = self.unanswered.swap(0, Relaxed);
+        let kept = read.min(MAX_KEPT_BYTES);
+        self.release(read - kept.saturating_sub(self.kept.fetch_max(kept, Relaxed)));
     }
 
     /// Says whether there is room.
@@ -154,7 +162,7 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.release(self.unanswered.load(Relaxed));
+        self.release(self.unanswered.load(Relaxed) + self.kept.load(Relaxed));
         self.occupancy.connections.lock().remove(&self.number);
     }
 }
