@@ -6,16 +6,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use onlooker_evidence::json::{self, Json};
-use onlooker_evidence::report::{Conflict, utc};
+use onlooker_evidence::report::{Accusation, utc};
 use onlooker_evidence::tracekit::{is_registry_origin, registry_keys};
 use onlooker_evidence::{sealedrun, statement};
 use onlooker_host::files;
 use onlooker_host::text::{ascii_json, printable};
-use onlooker_tlog::{Fork, SignedCheckpoint, VerifierKey};
+use onlooker_tlog::{SignedCheckpoint, VerifierKey};
 use serde_json::json;
 
-/// Two notes of 1 MiB each, with room for escapes.
-const MAX_EVIDENCE_BYTES: usize = 8 << 20;
+/// A monitor lists 100 forks at most, and a witness keeps a few for each log.
+const MAX_ACCUSATIONS: usize = 10_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 a fork is proved, 1 the evidence proves none, 2 there is no evidence to check.")]
@@ -47,31 +47,38 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let text = files::read(&args.file, statement::MAX_BYTES as u64)?;
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
     let document = json::view(text).with_context(|| format!("{path} is not strict JSON"))?;
-    let results: Vec<_> = match &args.principal {
-        Some(principal) => run_accusations(document).map(|evidence| confirm_run(evidence, principal)).collect(),
-        None => accusations(document).map(|evidence| confirm(evidence, &args.log_key, &witnesses)).collect(),
+    let evidence: Vec<_> = match args.principal {
+        Some(_) => run_accusations(document).take(MAX_ACCUSATIONS + 1).collect(),
+        None => accusations(document).take(MAX_ACCUSATIONS + 1).collect(),
     };
-    ensure!(!results.is_empty(), "{path} holds no evidence of a fork");
+    ensure!(!evidence.is_empty(), "{path} holds no evidence of a fork");
+    ensure!(evidence.len() <= MAX_ACCUSATIONS, "{path} holds more than {MAX_ACCUSATIONS} accusations");
 
-    let is_proved = results.iter().any(Result::is_ok);
-    let (lines, json): (Vec<_>, Vec<_>) = (results.into_iter())
-        .map(|result| match result {
-            Ok(Proved { lines, json }) => (lines, json),
-            Err(error) => {
-                (vec![format!("NOT PROVED: {error:#}")], json!({ "proved": false, "reason": format!("{error:#}") }))
-            }
-        })
-        .unzip();
+    let (mut is_proved, mut results) = (false, Vec::new());
+    for evidence in evidence {
+        let result = match &args.principal {
+            Some(principal) => confirm_run(evidence, principal),
+            None => confirm(evidence, &args.log_key, &witnesses),
+        };
+        is_proved |= result.is_ok();
+        let Outcome { lines, json } = result.unwrap_or_else(|error| Outcome {
+            lines: vec![format!("NOT PROVED: {error:#}")],
+            json: json!({ "proved": false, "reason": format!("{error:#}") }),
+        });
+        if args.json {
+            results.push(json);
+        } else {
+            lines.iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?;
+        }
+    }
     if args.json {
-        writeln!(io::stdout(), "{}", ascii_json(&format!("{:#}", json!(json))))?;
-    } else {
-        lines.iter().flatten().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?;
+        writeln!(io::stdout(), "{}", ascii_json(&serde_json::to_string_pretty(&results)?))?;
     }
     Ok(ExitCode::from(u8::from(!is_proved)))
 }
 
-/// A fork that is confirmed, for people and for programs.
-struct Proved {
+/// What came of one accusation, for people and for programs.
+struct Outcome {
     lines: Vec<String>,
     json: serde_json::Value,
 }
@@ -82,13 +89,13 @@ fn run_accusations(document: Json<'_>) -> impl Iterator<Item = Json<'_>> {
     published.chain([document]).filter(|evidence| evidence.get("records").is_array())
 }
 
-fn confirm_run(evidence: Json<'_>, principal: &str) -> Result<Proved> {
+fn confirm_run(evidence: Json<'_>, principal: &str) -> Result<Outcome> {
     let records = serde_json::from_slice::<sealedrun::Fork>(evidence.as_bytes())?.verify(principal)?;
     let run_id = &records[0].run_id;
     let mut lines = vec![format!("FORK PROVED: agents of {principal} signed two histories of run {run_id}")];
     lines.extend(records.iter().map(|record| format!("  seq {}, hash {}", record.seq, record.hash())));
     let records = records.each_ref().map(|record| json!({ "seq": record.seq, "hash": record.hash() }));
-    Ok(Proved {
+    Ok(Outcome {
         lines,
         json: json!({ "proved": true, "principal_id": principal, "run_id": run_id, "records": records }),
     })
@@ -102,11 +109,9 @@ fn accusations(document: Json<'_>) -> impl Iterator<Item = Json<'_>> {
     all.filter(|evidence| evidence.get("notes").items().count() == 2)
 }
 
-fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) -> Result<Proved> {
-    ensure!(evidence.as_bytes().len() <= MAX_EVIDENCE_BYTES, "the evidence is larger than 8 MiB");
-    let evidence = evidence.to_value().as_object().cloned().unwrap_or_default();
-    let conflict = Conflict { rule: String::new(), detail: String::new(), evidence };
-    let fork: Fork = conflict.fork().context("it is not two notes of one size, and has no proof that they disagree")?;
+fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) -> Result<Outcome> {
+    let fork = serde_json::from_slice(evidence.as_bytes()).ok().and_then(Accusation::into_fork);
+    let fork = fork.context("it is not two notes of one size, and has no proof that they disagree")?;
     let origin = fork.origin()?;
     // Both notes must be by keys of one name, or one log could frame another by signing under its origin.
     let mut attempts = keys.iter().map(VerifierKey::name).map(|signer| {
@@ -122,7 +127,7 @@ fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) 
         let cosigned = |witness| SignedCheckpoint::open(note.as_bytes(), &origin, &keys, [witness]);
         witnesses.iter().flat_map(cosigned).for_each(|cosigned| side.merge(&cosigned));
     }
-    Ok(Proved { lines: to_lines(signer, &sides), json: to_json(signer, &sides) })
+    Ok(Outcome { lines: to_lines(signer, &sides), json: to_json(signer, &sides) })
 }
 
 fn cosigned_both([first, second]: &[SignedCheckpoint; 2]) -> impl Iterator<Item = &str> {

@@ -100,19 +100,30 @@ impl Conflict {
         Self { rule: rule.into(), detail: detail.into(), evidence }
     }
 
-    /// The signed notes that it cites, not yet verified.
-    pub fn notes(&self) -> Option<[String; 2]> {
-        Deserialize::deserialize(self.evidence.get("notes")?).ok()
-    }
-
-    /// Its evidence of a fork, not yet verified. Two bare notes can prove one only if they are of one size.
+    /// Its evidence of a fork, not yet verified.
     pub fn fork(&self) -> Option<Fork> {
-        Fork::deserialize(&self.evidence).ok().or_else(|| {
-            let notes = self.notes()?;
+        Accusation::deserialize(&self.evidence).ok()?.into_fork()
+    }
+}
+
+/// The members of a [`Fork`], or its notes alone.
+#[derive(Deserialize)]
+pub struct Accusation {
+    notes: [String; 2],
+    prefix_root: Option<Hash>,
+    proof: Option<Vec<Hash>>,
+}
+
+impl Accusation {
+    /// Two bare notes can prove a fork only if they are of one size.
+    pub fn into_fork(self) -> Option<Fork> {
+        let Self { notes, prefix_root, proof } = self;
+        let (prefix_root, proof) = prefix_root.zip(proof).or_else(|| {
             let [first, second] = notes.each_ref().map(|note| Checkpoint::unverified(note.as_bytes()).ok());
             let (first, second) = first.zip(second)?;
-            (first.size == second.size).then_some(Fork { notes, prefix_root: second.root, proof: Vec::new() })
-        })
+            (first.size == second.size).then_some((second.root, Vec::new()))
+        })?;
+        Some(Fork { notes, prefix_root, proof })
     }
 }
 
