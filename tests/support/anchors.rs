@@ -38,6 +38,8 @@ pub fn p256() -> KeyPair {
 pub struct Authority {
     pub root_pem: String,
     pub certificate: Vec<u8>,
+    /// DER asks for it, but verifiers check the signature over the bytes as they are.
+    pub sorts_attributes: bool,
     key: KeyPair,
 }
 
@@ -54,7 +56,12 @@ impl Authority {
         let (mut signer, key) = (CertificateParams::default(), p256());
         (signer.is_ca, signer.extended_key_usages) = (IsCa::ExplicitNoCa, vec![purpose]);
         signer.key_identifier_method = KeyIdMethod::PreSpecified(KEY_ID.into());
-        Self { root_pem: root.pem(), certificate: signer.signed_by(&key, &root).unwrap().der().to_vec(), key }
+        Self {
+            root_pem: root.pem(),
+            certificate: signer.signed_by(&key, &root).unwrap().der().to_vec(),
+            sorts_attributes: true,
+            key,
+        }
     }
 
     /// A token in base64.
@@ -63,8 +70,9 @@ impl Authority {
         let (one, three, imprint) = ([2, 1, 1], [2, 1, 3], der(0x30, &[SHA256, &der(4, &[&digest.0])]));
         let info = der(0x30, &[&one, POLICY, &imprint, &one, &time, &[2, 1, NONCE]]);
         let attribute = |oid, value: &[u8]| der(0x30, &[oid, &der(0x31, &[value])]);
-        let attributes =
-            [attribute(CONTENT_TYPE, TST_INFO), attribute(MESSAGE_DIGEST, &der(4, &[&Hash::of(&info).0]))].concat();
+        let [kind, hash] =
+            [attribute(CONTENT_TYPE, TST_INFO), attribute(MESSAGE_DIGEST, &der(4, &[&Hash::of(&info).0]))];
+        let attributes = if self.sorts_attributes { [kind, hash] } else { [hash, kind] }.concat();
         let signature = der(4, &[&self.key.sign(&der(0x31, &[&attributes])).unwrap()]);
         let signer = der(
             0x30,

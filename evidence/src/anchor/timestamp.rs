@@ -41,7 +41,8 @@ struct SignerInfo {
     /// It is not signed, and a pinned authority is found without it, so a token may leave it unreadable.
     id: Option<SignerIdentifier>,
     digest_algorithm: ObjectIdentifier,
-    signed_attrs: Option<SignedAttributes>,
+    /// With the bytes that are signed. Encoding them again would sort them, which not every authority does.
+    signed_attrs: Option<(SignedAttributes, Vec<u8>)>,
     signature_algorithm: ObjectIdentifier,
     signature: Vec<u8>,
 }
@@ -52,7 +53,9 @@ impl SignerInfo {
         let (attributes, rest) = rest.split_at(usize::from(rest.first()?.tag() == FIRST_OPTIONAL));
         let [signature_algorithm, signature, ..] = rest else { return None };
         let oid = |algorithm: &AnyRef<'_>| Some(algorithm.decode_as::<AlgorithmIdentifierRef>().ok()?.oid);
-        let as_set = |attributes: &AnyRef<'_>| AnyRef::new(Tag::Set, attributes.value())?.decode_as();
+        let as_set = |attributes: &AnyRef<'_>| {
+            AnyRef::new(Tag::Set, attributes.value()).and_then(|set| Ok((set.decode_as()?, set.to_der()?)))
+        };
         Some(Self {
             id: id.to_der().and_then(|id| SignerIdentifier::from_der(&id)).ok(),
             digest_algorithm: oid(digest_algorithm)?,
@@ -136,8 +139,8 @@ impl Token {
         let (hash, candidates) =
             algorithms_of(signer).ok_or(Error::Unchecked("the timestamp's signature algorithm is not supported"))?;
         let message = match &signer.signed_attrs {
-            None => self.info.clone(),
-            Some(attributes) => {
+            None => &self.info,
+            Some((attributes, signed)) => {
                 let holds = |oid, tag, expected: &[u8]| {
                     let values = attributes.iter().filter(|own| own.oid == oid).flat_map(|own| own.values.iter());
                     values.map(|value| (value.tag(), value.value())).eq([(tag, expected)])
@@ -145,11 +148,11 @@ impl Token {
                 let bound = holds(rfc5911::ID_CONTENT_TYPE, Tag::ObjectIdentifier, TST_INFO.as_bytes())
                     && holds(rfc5911::ID_MESSAGE_DIGEST, Tag::OctetString, digest::digest(hash, &self.info).as_ref());
                 ensure(bound, "the timestamp's signed attributes do not bind its content")?;
-                attributes.to_der().map_err(|_| Error::Malformed("the timestamp token"))?
+                signed
             }
         };
         let signature = &signer.signature;
-        let verified = candidates.into_iter().any(|algorithm| certificate.signed(algorithm, &message, signature));
+        let verified = candidates.into_iter().any(|algorithm| certificate.signed(algorithm, message, signature));
         ensure(verified, "the timestamp's signature does not verify")
     }
 
