@@ -4,11 +4,12 @@ use std::ops::Deref;
 
 use jiff::{SignedDuration, Timestamp};
 use onlooker_tlog::Hash;
+use onlooker_tlog::encoding::from_base64;
 use serde_json::{Map, Value};
 
-use super::{Keys, Link, time};
-use crate::anchor::{PublicKey, base64};
-use crate::json;
+use super::{Keys, Link, parse_time, time};
+use crate::anchor::PublicKey;
+use crate::json::{self, Canonical};
 
 /// How far the clocks of Behavry and of its witnesses may differ.
 pub(super) const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(300);
@@ -48,7 +49,10 @@ pub struct Head {
     pub anchor_id: String,
     /// The bytes that are hashed and signed.
     pub canonical: Vec<u8>,
-    pub(super) members: Value,
+    /// As it is spelt, which is how the feed wants it back.
+    pub period_start: String,
+    /// Not a tree, which unsigned padding could make a hundred times as large.
+    members: Canonical,
 }
 
 /// A head of the pinned tenant, signed by a key that was in use. Only verification makes one.
@@ -66,7 +70,9 @@ impl Head {
         if text.len() > MAX_BYTES {
             return Err(Rejection::TooLarge);
         }
-        let members = json::parse(text).ok().filter(Value::is_object).ok_or(Malformed("its JSON"))?;
+        let whole =
+            Canonical::parse(text).ok().filter(|whole| whole.json().is_object()).ok_or(Malformed("its JSON"))?;
+        let members = whole.json().to_value();
         let version = match members["schema"].as_str() {
             None if members["schema"].is_null() => 1,
             Some("" | "behavry.audit_anchor.v1") => 1,
@@ -88,12 +94,12 @@ impl Head {
         };
         let anchor_id = members["anchor_id"].as_str().filter(is_safe).ok_or(Malformed("anchor_id"))?.into();
         let link = Link { digest: Hash::of(&canonical), start, end, previous, chained: version > 1 };
-        Ok(Self { link, anchor_id, canonical, members })
+        let period_start = members["period_start"].as_str().unwrap_or_default().into();
+        Ok(Self { link, anchor_id, canonical, period_start, members: whole })
     }
 
-    /// As it is spelt, which is how the feed wants it back.
-    pub fn period_start(&self) -> &str {
-        self.members["period_start"].as_str().unwrap_or_default()
+    pub(super) fn member(&self, name: &str) -> Value {
+        self.members.json().get(name).to_value()
     }
 
     /// The name under which `behavry-verify --anchor-heads-dir` expects it.
@@ -103,18 +109,19 @@ impl Head {
 
     pub fn verify(self, keys: &Keys) -> Result<SignedHead, Rejection> {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
-        let members = &self.members;
-        require(members["anchor_digest"] == self.link.digest.to_hex(), Rejection::BadDigest)?;
+        let [digest, sealed_at, kid, signature, tenant] =
+            self.members.json().pick(["anchor_digest", "sealed_at", "signer_kid", "signature", "tenant_id"]);
+        require(digest.is(&self.link.digest.to_hex()), Rejection::BadDigest)?;
 
         // Nothing signs `sealed_at`, so the signed end of the period must fit the key too.
-        let sealed_at = time(&members["sealed_at"]).unwrap_or(self.link.end);
+        let sealed_at = sealed_at.as_str().and_then(|time| parse_time(&time)).unwrap_or(self.link.end);
         let is_before = |limit: Timestamp| sealed_at < limit && self.link.end.duration_since(limit) < CLOCK_SKEW;
 
-        let key = keys.signer(members["signer_kid"].as_str(), sealed_at).ok_or(Rejection::UnknownKey)?;
-        require(members["signature"].as_str().is_some_and(|own| !own.is_empty()), Rejection::UnknownKey)?;
-        let signature = base64(&members["signature"]).unwrap_or_default();
+        let key = keys.signer(kid.as_str().as_deref(), sealed_at).ok_or(Rejection::UnknownKey)?;
+        let signature = signature.unquoted().filter(|own| !own.is_empty()).ok_or(Rejection::UnknownKey)?;
+        let signature = from_base64(signature).unwrap_or_default();
         require(key.public.verify(&self.canonical, &signature), Rejection::BadSignature)?;
-        require(members["tenant_id"] == keys.tenant(), Rejection::WrongTenant)?;
+        require(tenant.is(keys.tenant()), Rejection::WrongTenant)?;
         require(is_before(key.compromised_since), Rejection::CompromisedKey)?;
         require(key.not_before <= sealed_at && is_before(key.not_after), Rejection::KeyWindow)?;
         Ok(SignedHead { key: key.public.clone(), key_end: key.not_after.min(key.compromised_since), head: self })

@@ -53,9 +53,9 @@ impl Statement {
     }
 
     fn is_signed_by(&self, kid: &str, key: &PublicKey) -> bool {
-        let mut signatures = self.members["signatures"].as_array().into_iter().flatten();
-        let signature = signatures.find(|signature| signature["kid"] == kid).and_then(|own| base64(&own["sig"]));
-        signature.is_some_and(|signature| key.verify(&self.signed, &signature))
+        let all = self.members["signatures"].as_array().into_iter().flatten();
+        let mut own = all.filter(|signature| signature["kid"] == kid).filter_map(|signature| base64(&signature["sig"]));
+        own.any(|signature| key.verify(&self.signed, &signature))
     }
 }
 
@@ -131,6 +131,7 @@ impl Keys {
                 let declares = |(kid, key): (&String, &Key)| {
                     self.deployment.contains(kid)
                         && kid != old_kid
+                        && key.compromised_since == Timestamp::MAX
                         && history["deployment_kid"].as_str().is_none_or(|named| named == kid)
                         && statement.is_signed_by(kid, &key.public)
                 };

@@ -40,7 +40,7 @@ impl Outcome {
 
 impl Receipts {
     pub fn timestamp(&self, head: &SignedHead) -> Outcome {
-        let tsa = &head.members["tsa"];
+        let tsa = &head.member("tsa");
         if tsa["token_der_b64"].is_null() || tsa["token_der_b64"] == "" {
             return Outcome::Absent;
         }
@@ -61,7 +61,7 @@ impl Receipts {
 
     /// Behavry's checks W1 to W3.
     pub fn receipt(&self, head: &SignedHead) -> Outcome {
-        match &head.members["witness"] {
+        match &head.member("witness") {
             Value::Null => Outcome::Absent,
             _ if self.logs.is_empty() => Outcome::Skipped("no Rekor key is pinned"),
             receipt => self.judge(head, self.verify_receipt(head, receipt)),

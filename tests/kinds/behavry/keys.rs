@@ -57,6 +57,19 @@ fn held_heads_are_judged_again_when_their_key_is_declared_compromised() {
 }
 
 #[test]
+fn a_compromised_pinned_key_cannot_declare_another_one_compromised() {
+    let ([deployment, stolen, next], thief) = (keys(), Key::ed25519("thief"));
+    let mut anchor = deployment.anchor();
+    anchor["keys"].as_array_mut().unwrap().push(stolen.anchor()["keys"][0].take());
+    let (_feed, watch) = Feed::watched(&deployment, &deployment.extend(&[], 1));
+    let declared = deployment.history(&[stolen.hand_over(&next, 5, Some((&deployment, 4)))]);
+    let watch = watch.with_file("--trust", anchor).with_file("--key-history", declared);
+    watch.expect(0, &[]);
+    let takeover = stolen.history(&[deployment.hand_over(&thief, 6, Some((&stolen, 6)))]);
+    watch.with_file("--key-history", takeover).expect(1, &["bad_key_statement"]);
+}
+
+#[test]
 fn a_token_from_after_the_key_was_retired_is_a_warning() {
     let ([deployment, first, _], authority) = (keys(), Authority::new());
     let mut head = deployment.head(0, None);

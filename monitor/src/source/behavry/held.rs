@@ -57,7 +57,7 @@ pub(super) fn keep(ledger: &Ledger<'_>, checked: &Checked, text: &[u8]) -> Resul
             (start.as_microsecond(), end.as_microsecond(), previous.map(|own| own.to_hex()));
         ledger.execute(
             "INSERT INTO heads VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, '', '', ?, 0, 0)",
-            params![digest, head.anchor_id, head.period_start(), start_us, end_us, previous, chained, now(), served],
+            params![digest, head.anchor_id, head.period_start, start_us, end_us, previous, chained, now(), served],
         )?;
     }
     ledger.execute("REPLACE INTO texts VALUES (?, ?)", [&digest, str::from_utf8(text)?])?;
