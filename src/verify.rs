@@ -69,10 +69,15 @@ fn judge(args: &Args) -> Result<Verdict> {
     let monitors = Monitors::open(&args.monitors)?;
     let is_proof = tlog_proof::is_one(&args.file);
     ensure!(is_proof || !args.leaf.is_given(), "--entry and --leaf-hash are for a tlog-proof, which this file is not");
-    if sealedrun::is_bundle(&args.file) {
+    let Err(why_not) = sealedrun::recognise(&args.file) else {
         let trust = args.trust.as_ref().filter(|_| args.policy.is_none() && args.revocations.is_empty());
         let trust = trust.context("a SealedRun bundle takes --trust, and neither --policy nor --revocations")?;
         return sealedrun::judge(&args.file, trust, &args.run, monitors);
+    };
+    let is_sealedruns = |trust: &Path| trust.is_file() && sealedrun::read_trust(trust).is_ok();
+    if args.trust.as_deref().is_some_and(is_sealedruns) {
+        let problem = format!("--trust is for SealedRun, and {} is no bundle of that: {why_not}", args.file.display());
+        return Ok(Verdict::unusable("bundle readable", problem));
     }
     ensure!(args.run.is_empty(), "--run is for a SealedRun bundle, which this file is not");
     let trust = match read_trust(args.trust.as_deref(), args.policy.as_deref()) {

@@ -14,8 +14,10 @@ use onlooker_host::files;
 use super::monitors::{Monitors, unusable};
 use super::published::Published;
 
-pub fn is_bundle(path: &Path) -> bool {
-    path.is_file() && File::open(path).is_ok_and(sealedrun::is_bundle)
+/// Gives why the file is no SealedRun bundle. It leaves a pipe alone, whose bytes would be lost.
+pub fn recognise(path: &Path) -> Result<()> {
+    ensure!(path.metadata()?.is_file(), "it is not a plain file");
+    Ok(sealedrun::recognise(File::open(path)?)?)
 }
 
 pub fn judge(path: &Path, trust: &Path, required_runs: &[String], monitors: Monitors<'_>) -> Result<Verdict> {
@@ -32,7 +34,7 @@ pub fn judge(path: &Path, trust: &Path, required_runs: &[String], monitors: Moni
     })
 }
 
-fn read_trust(path: &Path) -> Result<Trust> {
+pub fn read_trust(path: &Path) -> Result<Trust> {
     let trust = Trust::parse(&files::read(path, trust::MAX_BYTES as u64)?);
     let trust = trust.with_context(|| format!("{}, for a SealedRun bundle", path.display()))?;
     ensure!(!trust.principals.is_empty(), "{}: `principals` is missing or empty", path.display());

@@ -14,7 +14,8 @@ pub(super) const LIMITS: Limits = Limits { entries: 10_000, entry_bytes: 64 << 2
 const BATCH: usize = 256;
 const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
-const MAX_DELEGATION_BYTES: u64 = 1 << 20;
+/// Of all in a bundle, which are held before anything is known to be signed. One takes about 12 KB.
+const MAX_DELEGATION_BYTES: u64 = 16 << 20;
 
 /// An exporter reads a run, packs it, and only then dates the manifest. It is given this long, and this rate.
 const PACKING: SignedDuration = SignedDuration::from_secs(5);
@@ -28,23 +29,26 @@ pub struct Bundle<R> {
 }
 
 /// Whether the zip's manifest is one of SealedRun's. A bundle past the limits is one too, to be refused as such.
-pub fn is_bundle(source: impl Read + Seek) -> bool {
+pub fn recognise(source: impl Read + Seek) -> Result<(), Violation> {
     let limits = Limits { entries: u16::MAX.into(), entry_bytes: u64::MAX, total_bytes: u64::MAX };
-    let manifest =
-        Archive::open(source, limits).ok().and_then(|mut zip| read(&mut zip, MANIFEST, MAX_MANIFEST_BYTES).ok());
-    json::view(&manifest.unwrap_or_default())
-        .is_ok_and(|manifest| manifest.get("spec_version").exists() && !manifest.get("format").exists())
+    let mut archive = Archive::open(source, limits).map_err(|error| Check::Bundle.fails(error))?;
+    let manifest = read(&mut archive, MANIFEST, MAX_MANIFEST_BYTES)?;
+    let [version, format] = json::view(&manifest).unwrap_or_default().pick(["spec_version", "format"]);
+    Check::Bundle.requires(version.exists() && !format.exists(), "its manifest is not one of SealedRun's")
 }
 
 impl<R: Read + Seek> Bundle<R> {
     pub fn open(source: R) -> Result<Self, Violation> {
         let mut archive = Archive::open(source, LIMITS).map_err(|error| Check::Bundle.fails(error))?;
         let manifest = Manifest::parse(&read(&mut archive, MANIFEST, MAX_MANIFEST_BYTES)?)?;
-        let files = archive.names().filter(|name| *name != MANIFEST && !name.ends_with('/'));
+        let is_folder = |name: &str| name.ends_with('/') && archive.size(name) == Some(0);
+        let files = archive.names().filter(|name| *name != MANIFEST && !is_folder(name));
         let is_listed = files.eq(manifest.files.keys().map(String::as_str));
         Check::Bundle.requires(is_listed, "the zip's files are not those that the manifest lists")?;
 
         let paths: Vec<_> = manifest.paths_in("delegations/").cloned().collect();
+        let bytes: u64 = paths.iter().filter_map(|path| archive.size(path)).sum();
+        Check::Bundle.requires(bytes <= MAX_DELEGATION_BYTES, "the delegations are larger than 16 MiB in all")?;
         let mut bundle = Self { manifest, delegations: Delegations::default(), archive };
         for path in paths {
             let delegation = Delegation::verify(&bundle.read_listed(&path, MAX_DELEGATION_BYTES)?)?;

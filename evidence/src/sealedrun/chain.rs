@@ -41,7 +41,8 @@ impl SignedRecord {
     /// Checks that an anchor is of an earlier record. `anchored` is the hash that the run has at the anchor's seq.
     pub fn check_anchor(&self, anchored: Option<&str>) -> Result<(), Violation> {
         let Some(anchor) = &self.anchor else { return Ok(()) };
-        let binds = anchor.seq < self.seq && anchored == Some(&anchor.hash) && anchor.receipt["digest"] == anchor.hash;
+        let is_receipted = anchor.receipt.json().get("digest").is(&anchor.hash);
+        let binds = anchor.seq < self.seq && anchored == Some(&anchor.hash) && is_receipted;
         Check::Anchor.requires(binds, "the anchor is of no earlier record of this run").map_err(|own| own.at(self.seq))
     }
 }

@@ -7,7 +7,6 @@ use rayon::prelude::*;
 
 use super::{Bundle, Check, Kind, LIMITS, RunEntry, SignedRecord, Tip, Violation, Witnesses, seal};
 use crate::anchor::Error;
-use crate::json;
 
 const MAX_RECEIPT_BYTES: u64 = 1 << 20;
 
@@ -106,8 +105,7 @@ impl<R: Read + Seek> Bundle<R> {
         let path = format!("anchors/{}.json", record.record_id);
         if let Some(anchor) = record.anchor.as_ref().filter(|_| self.archive.contains(&path)) {
             let filed = seal::parse(&self.read_listed(&path, MAX_RECEIPT_BYTES)?)?;
-            let is_same = filed.as_bytes() == json::canonical(&anchor.receipt);
-            Check::Anchor.requires(is_same, "the receipt file is not the anchor's receipt")?;
+            Check::Anchor.requires(filed == anchor.receipt, "the receipt file is not the anchor's receipt")?;
             seen.receipt_paths.insert(path);
         }
         Ok(())

@@ -17,7 +17,7 @@ mod witnesses;
 use std::fmt;
 
 use bundle::LIMITS;
-pub use bundle::{Bundle, RunText, is_bundle};
+pub use bundle::{Bundle, RunText, recognise};
 pub use chain::Tip;
 use contents::VerifiedRun;
 pub use delegation::{Delegation, Delegations};

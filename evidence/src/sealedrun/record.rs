@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rayon::prelude::*;
-use serde_json::Value;
 
 use super::seal::{self, Seal, hex_digest, is_lower_hex, required, text_where, time};
 use super::{Check, Delegation, Violation, is_key_id};
-use crate::json::Json;
+use crate::json::{Canonical, Json};
 
 const DOMAIN: &str = "sealedrun/record/v1";
 const MAX_RECEIPT_BYTES: usize = 128 << 10;
@@ -35,7 +34,7 @@ pub struct Anchor {
     pub hash: String,
     pub(super) kind: String,
     pub(super) witness: String,
-    pub(super) receipt: Value,
+    pub(super) receipt: Canonical,
 }
 
 /// A well-formed record, of which nothing is verified yet.
@@ -203,7 +202,7 @@ impl Anchor {
             hash: hex_digest(hash, seal.algorithm)?,
             kind: kind.as_str()?.into(),
             witness: witness.as_str()?.into(),
-            receipt: (receipt.as_bytes().len() <= MAX_RECEIPT_BYTES).then(|| receipt.to_value())?,
+            receipt: (receipt.as_bytes().len() <= MAX_RECEIPT_BYTES).then(|| Canonical::of_part(receipt))?,
         })
     }
 }

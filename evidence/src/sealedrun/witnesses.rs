@@ -56,30 +56,30 @@ impl Witnesses {
     /// When a listed witness saw the anchored hash. A receipt of any other witness is [`Error::Unchecked`].
     pub fn verify(&self, anchor: &Anchor) -> Result<Timestamp, Error> {
         let unlisted = Err(Error::Unchecked("its witness is not in the list"));
+        let receipt = anchor.receipt.json().to_value();
         match anchor.kind.as_str() {
             "rfc3161" => {
                 let listed = self.authorities.iter().filter(|authority| authority.uri == anchor.witness);
-                listed.map(|authority| authority.verify(anchor)).reduce(Result::or).unwrap_or(unlisted)
+                listed.map(|authority| authority.verify(&anchor.hash, &receipt)).reduce(Result::or).unwrap_or(unlisted)
             }
             "rekor" => {
-                let is_listed =
-                    |log: &Log| log.base_url == anchor.witness || anchor.receipt["log_id"] == log.id.to_hex();
-                if self.logs.iter().any(is_listed) { self.verify_rekor(anchor) } else { unlisted }
+                let is_listed = |log: &Log| log.base_url == anchor.witness || receipt["log_id"] == log.id.to_hex();
+                if self.logs.iter().any(is_listed) { self.verify_rekor(&anchor.hash, &receipt) } else { unlisted }
             }
             _ => unlisted,
         }
     }
 
-    fn verify_rekor(&self, anchor: &Anchor) -> Result<Timestamp, Error> {
-        let entry = rekor1::verify(&anchor.receipt, &self.logs)?;
-        let key = entry.hashed_rekord(&Hash::from_hex(&anchor.hash).ok_or(Error::Malformed("anchored_hash"))?)?;
-        ensure(pem_key(&anchor.receipt["public_key"]) == Some(key), "the Rekor entry is not under the receipt's key")?;
+    fn verify_rekor(&self, hash: &str, receipt: &Value) -> Result<Timestamp, Error> {
+        let entry = rekor1::verify(receipt, &self.logs)?;
+        let key = entry.hashed_rekord(&Hash::from_hex(hash).ok_or(Error::Malformed("anchored_hash"))?)?;
+        ensure(pem_key(&receipt["public_key"]) == Some(key), "the Rekor entry is not under the receipt's key")?;
         Ok(entry.time)
     }
 }
 
 impl Authority {
-    fn verify(&self, Anchor { hash, receipt, .. }: &Anchor) -> Result<Timestamp, Error> {
+    fn verify(&self, hash: &str, receipt: &Value) -> Result<Timestamp, Error> {
         let token = Token::parse(&member(receipt, "/token", base64)?)?;
         token.stamps(&Hash::of(hex::decode(hash).map_err(|_| Error::Malformed("anchored_hash"))?))?;
 

@@ -73,10 +73,16 @@ pub(super) fn read<R: Read + Seek>(source: &mut BufReader<R>, limits: Limits) ->
     if headers.iter().map(|(_, header)| header.u32(24)).sum::<u64>() > limits.total_bytes {
         return refuse(&format!("the entries are larger than {} MiB in all", limits.total_bytes >> 20));
     }
-    let mut position = 0;
+    let (mut position, mut spans) = (0, vec![(offset, end_offset)]);
     for (name, header) in headers {
         directory.note(header.u32(42) != position, || format!("{name:?} does not follow the entry before it"));
         position = directory.add(source, name, &header, limits)?;
+        spans.push((header.u32(42), position));
+    }
+    // Shared bytes would be unpacked once for each entry.
+    spans.sort_unstable();
+    if spans.array_windows().any(|[(_, end), (start, _)]| end > start) {
+        return refuse("an entry overlaps another, or the central directory");
     }
     directory.note(position != offset, || "the central directory does not follow the last entry".into());
     Ok(directory)

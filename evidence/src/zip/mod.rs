@@ -37,7 +37,7 @@ impl ZipError {
     }
 }
 
-/// A zip with stored or deflated entries, no zip64, no encryption, no symlink and no name twice.
+/// A zip with stored or deflated entries, no zip64, no encryption, no symlink, no overlap and no name twice.
 pub struct Archive<R> {
     source: BufReader<R>,
     entries: BTreeMap<String, Entry>,

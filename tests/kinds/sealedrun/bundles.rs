@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::sign::{Agent, Export, Keys, PAIRS, Run, uuid};
 use super::{Recorder, verify, verify_against};
 use crate::support::anchors::{Authority, Rekor};
+use crate::support::zip::{Entry, zip};
 
 fn trust(agent: &Agent) -> Value {
     json!({ "principals": [agent.principal.id()] })
@@ -72,6 +73,49 @@ fn each_defect_fails_its_own_check() {
     ] {
         assert_eq!(verify(&bundle, &trust(&agent), &[]).expect(1, "FAILED")["failures"], json!([check]));
     }
+}
+
+#[test]
+fn a_zip_may_hide_nothing_in_a_folders_entry_or_an_overlap() {
+    let agent = Agent::new();
+    let mut entries = Vec::new();
+    let export = Run::start(&agent).export_from(0);
+    export.zip_after(|files| entries.extend(files.iter().map(|(name, text)| Entry::stored(name, text.as_bytes()))));
+    let with_folder = |content: &[u8]| zip(&[&[Entry::deflated("runs/", content)], &entries[..]].concat());
+    let mut bundle = with_folder(b"");
+    verify(&bundle, &trust(&agent), &[]).expect(0, "VERIFIED");
+    verify(&with_folder(b"hidden"), &trust(&agent), &[]).expect(1, "not those that the manifest lists");
+
+    let directory = bundle.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+    let packed_size = directory + 20;
+    bundle[packed_size] += 1;
+    verify(&bundle, &trust(&agent), &[]).expect(2, "overlaps");
+}
+
+#[test]
+fn a_file_that_is_no_bundle_is_named_as_the_fault() {
+    let agent = Agent::new();
+    let bundle = Run::start(&agent).bundle();
+    for flags in [&[][..], &["--run", "any"]] {
+        let report = verify(&bundle[..bundle.len() - 1], &trust(&agent), flags).expect(2, "not a zip file");
+        assert_eq!(report["failures"], json!(["bundle readable"]));
+    }
+}
+
+#[test]
+fn delegations_are_limited_before_any_is_read() {
+    let agent = Agent::new();
+    let mut export = Run::start(&agent).export_from(0);
+    export.files.extend((0..16).map(|number| (format!("delegations/{number}.json"), " ".repeat(1 << 20))));
+    verify(&export.zip(), &trust(&agent), &[]).expect(1, "delegations are larger than 16 MiB in all");
+}
+
+#[test]
+fn a_timestamps_signed_attributes_count_in_the_order_that_they_come() {
+    let (agent, mut authority) = (Agent::new(), Authority::new());
+    let trust = super::anchors::trust(&agent, &authority, &Rekor::new());
+    authority.sorts_attributes = false;
+    verify(&Run::start(&agent).stamped(&authority).bundle(), &trust, &[]).expect(0, "1 of 1");
 }
 
 #[test]
