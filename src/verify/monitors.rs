@@ -73,11 +73,12 @@ impl<'a> Monitors<'a> {
                 sources.extend(copies.iter().map(|copy| Published::saved_in(copy)));
             }
         }
-        sources.extend(args.monitor_report.iter().map(|path| Published::on_disk(path)));
         if let Some(folder) = &args.save_monitors {
             let unused = !folder.exists() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
             ensure!(unused, "--save-monitors needs a new or empty folder, which {} is not", folder.display());
+            sources.iter_mut().for_each(Published::start_keeping);
         }
+        sources.extend(args.monitor_report.iter().map(|path| Published::on_disk(path)));
         Ok(Self { args, sources })
     }
 
@@ -161,6 +162,7 @@ impl Asking<'_> {
         };
         let (mut stated, mut reported) = (Opinions::default(), Opinions::default());
         let outcome = self.statement(&statement, &mut stated).map_err(unusable);
+        drop(statement);
         if let Ok(document) = self.source.document(report::FILE_NAME)
             && self.report(&document, &mut reported).is_ok()
             && reported.has_conflict()

@@ -23,8 +23,8 @@ pub struct Published {
     /// The folder, with a last slash if it is a URL, or the one document that was named.
     place: Place,
     is_document: bool,
-    /// By their paths in a monitor's public folder.
-    kept: BTreeMap<String, Vec<u8>>,
+    /// By their paths in a monitor's public folder. `None` unless they will be saved.
+    kept: Option<BTreeMap<String, Vec<u8>>>,
 }
 
 impl Published {
@@ -32,7 +32,7 @@ impl Published {
     pub fn on_disk(path: &Path) -> Self {
         let public = path.join(onlooker_monitor::PUBLIC_FOLDER);
         let path = if public.is_dir() { public } else { path.into() };
-        Self { is_document: !path.is_dir(), place: Place::Disk(path), kept: BTreeMap::new() }
+        Self { is_document: !path.is_dir(), place: Place::Disk(path), kept: None }
     }
 
     /// What [`Self::save`] wrote.
@@ -46,7 +46,7 @@ impl Published {
         if !is_document && !url.path().ends_with('/') {
             url.set_path(&format!("{}/", url.path()));
         }
-        Self { place: Place::Web(url, client), is_document, kept: BTreeMap::new() }
+        Self { place: Place::Web(url, client), is_document, kept: None }
     }
 
     /// The document that the auditor named, if they named one and not a folder.
@@ -87,18 +87,24 @@ impl Published {
         }
     }
 
+    pub fn start_keeping(&mut self) {
+        self.kept = Some(BTreeMap::new());
+    }
+
     pub fn keep_document(&mut self, name: &str, content: &[u8]) {
         self.keep(if self.is_document { NAMED_DOCUMENT } else { name }, content);
     }
 
     fn keep(&mut self, name: &str, content: &[u8]) {
-        self.kept.insert(name.into(), content.into());
+        if let Some(kept) = &mut self.kept {
+            kept.insert(name.into(), content.into());
+        }
     }
 
     /// Writes what was kept in the layout of a public folder, so that the copy reads like the original.
     pub fn save(&self, folder: &Path) -> Result<()> {
         files::create_dir(folder)?;
-        self.kept.iter().try_for_each(|(name, content)| {
+        self.kept.iter().flatten().try_for_each(|(name, content)| {
             let path = folder.join(name);
             files::create_dir(files::parent(&path))?;
             files::write_atomic(&path, content)
