@@ -23,7 +23,7 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn new(status: Status, check: &'static str, detail: impl ToString) -> Self {
+    fn new(status: Status, check: &'static str, detail: impl ToString) -> Self {
         Self { check, status, detail: detail.to_string(), problems: Vec::new() }
     }
 

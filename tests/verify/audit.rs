@@ -1,6 +1,7 @@
 //! An auditor's folder, a served log with one witness, and a real monitor of it.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use onlooker_evidence::tracekit::sample::Log;
@@ -103,6 +104,19 @@ impl Audit {
     #[track_caller]
     pub fn verify(&self, arguments: &str) -> Finished {
         self.run(&format!("verify --trust trust.json {arguments}"))
+    }
+
+    /// That is less than one entry of a zip may hold. Each thread's stack counts, so their number is fixed.
+    pub fn run_in_48_mib(&self, line: &str) -> Finished {
+        let mut command = Command::new("sh");
+        command.args(["-c", "ulimit -d 49152 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_onlooker")]);
+        command.args(line.split_whitespace()).envs([("TOKIO_WORKER_THREADS", "2"), ("RAYON_NUM_THREADS", "2")]);
+        run(command.current_dir(self.folder.path()))
+    }
+
+    pub fn verify_in_48_mib(&self, bundle: Vec<u8>) -> Finished {
+        self.write("run.tkb", bundle);
+        self.run_in_48_mib("verify run.tkb --trust trust.json")
     }
 
     /// Serves `log`, has the monitor poll it once, and pins that monitor.

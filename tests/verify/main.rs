@@ -7,6 +7,7 @@ mod bundles;
 mod export;
 mod forks;
 mod guide;
+mod hostile;
 mod monitors;
 mod proofs;
 mod reference;

@@ -1,27 +1,12 @@
 //! The one zip layout and the limits. Every bundle here is verified under a cap on memory.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::audit::{Audit, Report, cosigned, new_log};
 use crate::export::{self, Files, TENANT, run_file};
 use crate::support::zip::{Entry, zip};
-use crate::support::{Finished, run};
 
 const MIB: usize = 1 << 20;
-
-/// Less than one entry may hold. Each thread's stack counts, so their number is fixed.
-fn verify_in_48_mib(audit: &Audit, bundle: Vec<u8>) -> Finished {
-    audit.write("run.tkb", bundle);
-    let mut command = Command::new("sh");
-    command.args([
-        "-c",
-        "ulimit -d 49152 && exec \"$0\" verify run.tkb --trust trust.json",
-        env!("CARGO_BIN_EXE_onlooker"),
-    ]);
-    run(command.current_dir(audit.path("")).env("TOKIO_WORKER_THREADS", "2").env("RAYON_NUM_THREADS", "2"))
-}
 
 fn good_files() -> Files {
     export::files(&cosigned(&new_log()), &["first"], false)
@@ -29,13 +14,13 @@ fn good_files() -> Files {
 
 #[track_caller]
 fn expect_unusable(audit: &Audit, bundle: Vec<u8>, cause: &str) {
-    verify_in_48_mib(audit, bundle).says(2, &["[FAIL] bundle readable", cause, "Integrity: UNUSABLE BUNDLE."]);
+    audit.verify_in_48_mib(bundle).says(2, &["[FAIL] bundle readable", cause, "Integrity: UNUSABLE BUNDLE."]);
 }
 
 #[test]
 fn each_wrong_entry_makes_the_bundle_unusable() {
     let (audit, good) = (Audit::new(), export::entries(&good_files()));
-    verify_in_48_mib(&audit, zip(&good)).says(0, &["Integrity: VERIFIED."]);
+    audit.verify_in_48_mib(zip(&good)).says(0, &["Integrity: VERIFIED."]);
     type Change = fn(&mut Entry);
     let changes: [(Change, &str); 18] = [
         (|entry| entry.flags = 1, "is encrypted"),
@@ -107,18 +92,18 @@ fn the_limits_hold_to_the_entry_and_the_byte() {
     let empty_files = 10_000 - 1 - files.len();
     files.extend((0..empty_files).map(|number| (format!("empty/{number}"), Vec::new())));
     let mut entries = export::entries(&files);
-    verify_in_48_mib(&audit, zip(&entries)).says(0, &[]);
+    audit.verify_in_48_mib(zip(&entries)).says(0, &[]);
     entries.push(Entry::stored("one-more", b""));
     expect_unusable(&audit, zip(&entries), "more than 10000 entries");
 
     let (good, largest) = (export::entries(&good_files()), Entry::deflated("largest", &vec![b'\n'; 64 * MIB]));
     let with = |added: &[Entry]| zip(&[&good[..], added].concat());
-    verify_in_48_mib(&audit, with(std::slice::from_ref(&largest))).says(1, &["largest (not listed)"]);
+    audit.verify_in_48_mib(with(std::slice::from_ref(&largest))).says(1, &["largest (not listed)"]);
     let eight: Vec<_> = (0..8).map(|number| Entry { name: format!("large/{number}"), ..largest.clone() }).collect();
     expect_unusable(&audit, with(&eight), "larger than 512 MiB in all");
     expect_unusable(&audit, with(&[Entry { size: 10, ..largest.clone() }]), "longer than its entry says");
     let blank_lines = Entry { name: "runs/a.jsonl".into(), ..largest };
-    verify_in_48_mib(&audit, with(&[blank_lines])).says(1, &["line shorter than a signed record"]);
+    audit.verify_in_48_mib(with(&[blank_lines])).says(1, &["line shorter than a signed record"]);
 }
 
 #[test]
@@ -131,7 +116,7 @@ fn a_line_holds_one_mib_and_no_more() {
     {
         let mut files = good.clone();
         files.insert(run_file("first"), [&vec![b' '; length - first_line][..], run].concat());
-        verify_in_48_mib(&audit, zip(&export::entries(&files))).says(code, &[text]);
+        audit.verify_in_48_mib(zip(&export::entries(&files))).says(code, &[text]);
     }
 }
 
@@ -145,5 +130,5 @@ fn a_run_larger_than_the_memory_verifies() {
     }
     log.finish(TENANT, "long");
     let bundle = zip(&export::entries(&export::files(&cosigned(&log), &["long"], false)));
-    verify_in_48_mib(&audit, bundle).says(0, &["6002 record(s)"]);
+    audit.verify_in_48_mib(bundle).says(0, &["6002 record(s)"]);
 }

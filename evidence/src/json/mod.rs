@@ -5,13 +5,18 @@
 //! form, and [`Json`] then reads either text in place, so a record needs no tree of values.
 
 mod scan;
+mod string;
 mod view;
 
 use serde_json::Value;
 
 pub use view::Json;
 
-pub const MAX_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 128;
+/// Of an object and those around it. The most in real use are the 200,000 runs of a statement.
+const MAX_MEMBERS: usize = 1 << 20;
+/// In a tree, an array or an object takes up to a hundred times the size of its text.
+const MAX_TREE_CONTAINERS: usize = 20_000;
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 /// Why a text is not strict JSON.
@@ -35,6 +40,10 @@ pub enum Fault {
     TooLong,
     #[error("too_long: writing its numbers out adds more than 2 MiB")]
     Expands,
+    #[error("too_long: an object has more than {MAX_MEMBERS} members")]
+    Members,
+    #[error("too_long: the text has more than {MAX_TREE_CONTAINERS} arrays and objects")]
+    Containers,
 }
 
 /// A fault and where it was found. It quotes nothing of the text, so it is safe to log.
@@ -73,14 +82,14 @@ impl Canonical {
     }
 }
 
-/// Checks that `text` is strict JSON, and reads it in place.
+/// Checks that `text` is strict JSON, and reads it in place, with no copy of its values.
 pub fn view(text: &[u8]) -> Result<Json<'_>, Error> {
-    Canonical::parse_with_source(text).map(|(_, source)| source)
+    scan::check(text, usize::MAX).map(|()| Json::new(text.trim_ascii()))
 }
 
-/// Parses strict JSON. An integer token stays an integer and any other number a float.
+/// Builds the tree of a small, strict text. An integer token stays an integer and any other number a float.
 pub fn parse(text: &[u8]) -> Result<Value, Error> {
-    view(text).map(Json::to_value)
+    scan::check(text, MAX_TREE_CONTAINERS).map(|()| Json::new(text.trim_ascii()).to_value())
 }
 
 /// The JCS bytes of a value. As in JCS, an integer past 2^53 is rounded to a double.

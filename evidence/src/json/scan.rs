@@ -1,11 +1,12 @@
 //! The strict scanner: JSON text in, JCS out, in one pass.
 //!
 //! Members are written in the order that they come, and an object that turns out unsorted is rewritten when it
-//! closes. Sorting also brings duplicate keys together.
+//! closes. Sorting also brings duplicate keys together. A scan that only checks keeps just the keys of open objects.
 
 use std::cmp::Ordering;
 
-use super::{Error, Fault, MAX_DEPTH, MAX_SAFE_INTEGER, write_char, write_number};
+use super::string::{plain_length, unescape};
+use super::{Error, Fault, MAX_DEPTH, MAX_MEMBERS, MAX_SAFE_INTEGER, write_char, write_number};
 
 /// Keeps the output's offsets within 32 bits.
 const MAX_TEXT: usize = 512 << 20;
@@ -13,16 +14,12 @@ const MAX_TEXT: usize = 512 << 20;
 const MAX_GROWTH: usize = 2 << 20;
 
 pub(super) fn canonicalize(text: &[u8]) -> Result<Vec<u8>, Error> {
-    if text.len() > MAX_TEXT {
-        return Err(Error { fault: Fault::TooLong, offset: MAX_TEXT });
-    }
-    str::from_utf8(text).map_err(|error| Error { fault: Fault::InvalidUtf8, offset: error.valid_up_to() })?;
-    let (out, members) = (Vec::with_capacity(text.len()), Vec::with_capacity(48));
-    let mut scanner = Scanner { rest: text, out, max_out: text.len() + MAX_GROWTH, members };
-    match scanner.document() {
-        Ok(()) => Ok(scanner.out),
-        Err(fault) => Err(Error { fault, offset: text.len() - scanner.rest.len() }),
-    }
+    Scanner::<true>::scan(text, usize::MAX)
+}
+
+/// `max_containers` limits the arrays and objects.
+pub(super) fn check(text: &[u8], max_containers: usize) -> Result<(), Error> {
+    Scanner::<false>::scan(text, max_containers).map(drop)
 }
 
 /// Where one `"key":value` lies in the output.
@@ -34,15 +31,29 @@ struct Member {
     end: u32,
 }
 
-struct Scanner<'a> {
+struct Scanner<'a, const WRITES: bool> {
     rest: &'a [u8],
     out: Vec<u8>,
     max_out: usize,
+    containers_left: usize,
     /// The members of every object that is still open.
     members: Vec<Member>,
 }
 
-impl<'a> Scanner<'a> {
+impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
+    fn scan(text: &'a [u8], containers_left: usize) -> Result<Vec<u8>, Error> {
+        if text.len() > MAX_TEXT {
+            return Err(Error { fault: Fault::TooLong, offset: MAX_TEXT });
+        }
+        str::from_utf8(text).map_err(|error| Error { fault: Fault::InvalidUtf8, offset: error.valid_up_to() })?;
+        let (out, members) = (Vec::with_capacity(if WRITES { text.len() } else { 256 }), Vec::with_capacity(48));
+        let mut scanner = Self { rest: text, out, max_out: text.len() + MAX_GROWTH, containers_left, members };
+        match scanner.document() {
+            Ok(()) => Ok(scanner.out),
+            Err(fault) => Err(Error { fault, offset: text.len() - scanner.rest.len() }),
+        }
+    }
+
     fn document(&mut self) -> Result<(), Fault> {
         self.value(0)?;
         self.peek().map_or(Ok(()), |_| Err(Fault::Syntax))
@@ -67,7 +78,10 @@ impl<'a> Scanner<'a> {
         let found = self.peek() == Some(token);
         if found {
             self.take(1);
-            self.out.push(token);
+            // A check needs only the quotes, which end its keys.
+            if WRITES || token == b'"' {
+                self.out.push(token);
+            }
         }
         found
     }
@@ -78,8 +92,22 @@ impl<'a> Scanner<'a> {
     }
 
     fn value(&mut self, depth: usize) -> Result<(), Fault> {
-        match self.peek().ok_or(Fault::Syntax)? {
-            b'"' => self.string(),
+        let start = self.out.len();
+        self.write_value(depth)?;
+        if !WRITES {
+            self.out.truncate(start);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_value(&mut self, depth: usize) -> Result<(), Fault> {
+        let first = self.peek().ok_or(Fault::Syntax)?;
+        if !WRITES && matches!(first, b'{' | b'[') {
+            self.containers_left = self.containers_left.checked_sub(1).ok_or(Fault::Containers)?;
+        }
+        match first {
+            b'"' => self.string::<WRITES>(),
             b'{' | b'[' if depth == MAX_DEPTH => Err(Fault::Depth),
             b'{' => self.object(depth + 1),
             b'[' => self.array(depth + 1),
@@ -118,10 +146,13 @@ impl<'a> Scanner<'a> {
         let (first_member, body) = (self.members.len(), self.out.len());
         loop {
             let start = self.out.len();
-            self.string()?;
+            self.string::<true>()?;
             let prefix = sort_prefix(&self.out[start + 1..self.out.len() - 1]);
             self.expect(b':')?;
             self.value(depth)?;
+            if self.members.len() == MAX_MEMBERS {
+                return Err(Fault::Members);
+            }
             self.members.push(Member { prefix, start: start as u32, end: self.out.len() as u32 });
             if !self.pass(b',') {
                 break;
@@ -142,23 +173,28 @@ impl<'a> Scanner<'a> {
         if !ascending(members, out) {
             return Err(Fault::DuplicateKey);
         }
-        let unsorted = out.split_off(body);
-        for member in members {
-            out.extend_from_slice(&unsorted[member.start as usize - body..member.end as usize - body]);
-            out.push(b',');
+        if WRITES {
+            let unsorted = out.split_off(body);
+            for member in members {
+                out.extend_from_slice(&unsorted[member.start as usize - body..member.end as usize - body]);
+                out.push(b',');
+            }
+            out.pop();
         }
-        out.pop();
         Ok(())
     }
 
-    fn string(&mut self) -> Result<(), Fault> {
+    fn string<const KEEPS: bool>(&mut self) -> Result<(), Fault> {
         self.expect(b'"')?;
         loop {
             let plain = self.take(plain_length(self.rest));
-            self.out.extend_from_slice(plain);
+            if KEEPS {
+                self.out.extend_from_slice(plain);
+            }
             match self.rest {
                 [b'"', ..] => return self.expect(b'"'),
-                [b'\\', ..] => write_char(unescape(&mut self.rest)?, &mut self.out),
+                [b'\\', ..] if KEEPS => write_char(unescape(&mut self.rest)?, &mut self.out),
+                [b'\\', ..] => _ = unescape(&mut self.rest)?,
                 _ => return Err(Fault::Syntax),
             }
         }
@@ -201,56 +237,6 @@ impl<'a> Scanner<'a> {
         }
         Ok(())
     }
-}
-
-/// How many bytes come before the first quote, backslash or control character. Looks at eight at a time.
-#[inline]
-pub(super) fn plain_length(text: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let (words, tail) = text.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-        let found = (equal(b'"') | equal(b'\\') | below(word, b' ')) & (ONES << 7);
-        if found != 0 {
-            return index * 8 + found.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8 + tail.iter().take_while(|&&byte| is_plain(byte)).count()
-}
-
-fn is_plain(byte: u8) -> bool {
-    byte >= b' ' && byte != b'"' && byte != b'\\'
-}
-
-/// Reads the escape at the start of `text`, or the two that make a surrogate pair.
-pub(super) fn unescape(text: &mut &[u8]) -> Result<char, Fault> {
-    let character = match text.get(1) {
-        Some(b'u') => {
-            let first = code_unit(text).ok_or(Fault::Syntax)?;
-            let second = (0xd800..0xdc00).contains(&first).then(|| code_unit(text)).flatten();
-            let decoded = char::decode_utf16([Some(first), second].into_iter().flatten()).next();
-            return decoded.and_then(Result::ok).ok_or(Fault::LoneSurrogate);
-        }
-        Some(&byte @ (b'"' | b'\\' | b'/')) => char::from(byte),
-        Some(b'b') => '\u{8}',
-        Some(b'f') => '\u{c}',
-        Some(b'n') => '\n',
-        Some(b'r') => '\r',
-        Some(b't') => '\t',
-        _ => return Err(Fault::Syntax),
-    };
-    *text = &text[2..];
-    Ok(character)
-}
-
-fn code_unit(text: &mut &[u8]) -> Option<u16> {
-    let (digits, rest) = text.strip_prefix(b"\\u")?.split_first_chunk::<4>()?;
-    let mut unit = [0; 2];
-    hex::decode_to_slice(digits, &mut unit).ok()?;
-    *text = rest;
-    Some(u16::from_be_bytes(unit))
 }
 
 fn sort_prefix(key: &[u8]) -> u64 {

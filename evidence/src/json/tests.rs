@@ -34,6 +34,7 @@ fn names_each_fault() {
         (deep(129).as_bytes(), Fault::Depth),
     ] {
         assert_eq!(parse(text).unwrap_err().fault, fault, "{}", text.escape_ascii());
+        assert_eq!(Canonical::parse(text).err(), parse(text).err());
     }
     for text in
         ["", "01", "1.", "-", "1e", "[1,]", "{\"a\"}", "{1:2}", "\"\t\"", "\"\\x\"", "1 2", "\u{feff}1", "tru", "\"a"]
@@ -82,6 +83,7 @@ fn agrees_with_serde_json_on_random_and_damaged_texts() {
 
         let at = rng.usize(..text.len());
         text[at] = rng.choice(*b"\"\\{}[],:0-e.u \x01\xff").unwrap();
+        assert_eq!(Canonical::parse(&text).err(), view(&text).err());
         match (parse(&text), serde_json::from_slice::<Value>(&text)) {
             (Ok(ours), theirs) => assert_eq!(canonical(&ours), canonical(&theirs.unwrap())),
             (Err(error), Ok(_)) => assert!(matches!(error.fault, Fault::DuplicateKey | Fault::IntRange), "{error}"),
@@ -95,4 +97,13 @@ fn numbers_cannot_blow_a_text_up() {
     let parsed = |count| Canonical::parse(format!("[{}0]", "1e20,".repeat(count)).as_bytes()).map(drop);
     assert_eq!(parsed(100_000), Ok(()));
     assert_eq!(parsed(200_000).unwrap_err().fault, Fault::Expands);
+}
+
+#[test]
+fn an_object_and_a_tree_have_their_limits() {
+    let object = format!("{{{}", r#""":0,"#.repeat(MAX_MEMBERS + 1));
+    assert_eq!(view(object.as_bytes()).unwrap_err().fault, Fault::Members);
+    let [fits, too_many] = [1, 0].map(|less| format!("[{}0]", "{},".repeat(MAX_TREE_CONTAINERS - less)));
+    assert!(parse(fits.as_bytes()).is_ok() && view(too_many.as_bytes()).is_ok());
+    assert_eq!(parse(too_many.as_bytes()).unwrap_err().fault, Fault::Containers);
 }

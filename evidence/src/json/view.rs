@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::{Number, Value};
 
-use super::scan::{plain_length, unescape};
+use super::string::{plain_length, unescape};
 
 /// One value inside a text that the scanner has accepted. Each look-up walks the text, so read a large object with
 /// [`Json::members`] or [`Json::pick`], not with many calls of [`Json::get`].
@@ -136,9 +136,9 @@ impl<'a> Json<'a> {
         (values.iter().all(|value| value.exists()) && self.members().count() == N).then_some(values)
     }
 
-    /// Builds the tree; what is absent becomes null. `serde_json`'s own parser is not used, since it reads an object
-    /// with one of its private keys as something else.
-    pub fn to_value(self) -> Value {
+    /// Builds the tree, of any size; what is absent becomes null. `serde_json`'s own parser is not used, since it reads
+    /// an object with one of its private keys as something else.
+    pub(crate) fn to_value(self) -> Value {
         if self.is_object() {
             let members = self.members();
             members.map(|(key, value)| (key.as_str().unwrap_or_default().into_owned(), value.to_value())).collect()

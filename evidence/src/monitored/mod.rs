@@ -246,7 +246,7 @@ impl Opinions {
         self.checks.iter().any(|check| check.status == Status::Fail)
     }
 
-    pub fn has_proof(&self) -> bool {
+    fn has_proof(&self) -> bool {
         !self.vouchers.is_empty()
     }
 

@@ -145,7 +145,7 @@ impl Revocation {
 /// An issuer signs the JCS form of the body with its purpose added as `t`.
 fn signer_of<'i>(body: Json<'_>, purpose: &str, signature: Json<'_>, issuers: &'i [Issuer]) -> Option<&'i Issuer> {
     let signature = spelling::bytes(signature).filter(|_| body.as_bytes().len() <= MAX_SIGNED_BYTES)?;
-    let mut tagged = body.to_value();
+    let mut tagged = json::parse(body.as_bytes()).ok()?;
     tagged.as_object_mut()?.insert("t".into(), purpose.into());
     let message = json::canonical(&tagged);
     issuers.iter().find(|issuer| issuer.vkey.ed25519().is_some_and(|key| key.verify(&message, &signature)))

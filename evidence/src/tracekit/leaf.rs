@@ -18,7 +18,7 @@ pub enum LeafType {
 }
 
 impl LeafType {
-    pub fn from_byte(byte: u8) -> Option<Self> {
+    fn from_byte(byte: u8) -> Option<Self> {
         let all = [Self::RunRegistered, Self::RunFinal, Self::LogClosed, Self::KeyRetire, Self::Gap, Self::Tamper];
         all.into_iter().find(|leaf_type| *leaf_type as u8 == byte)
     }

@@ -1,6 +1,5 @@
 //! What the records say happened, summed up as they stream by: the report's lines after the integrity checks.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::coverage::Coverage;
@@ -56,7 +55,7 @@ pub(super) struct Activity {
 }
 
 impl Activity {
-    /// For a key record, or one that a leaf points to.
+    /// For a key record, or one that a leaf points to. Never for a line that nothing vouches for.
     pub(super) fn observe_outside_runs(&mut self, checked: &Checked<'_>) {
         self.revoked.extend(&checked.revoked);
         self.ext.observe(&checked.entry, false);
@@ -176,7 +175,7 @@ impl Activity {
         runs: &Runs,
         reviewed: Reviewed,
         key_assurance: Check,
-        advised_version: Option<Cow<'_, str>>,
+        advised_version: Option<&str>,
         verdict: &mut Verdict,
     ) {
         let warning = |check, problems: &Problems, what: &str| {
@@ -208,7 +207,7 @@ impl Activity {
         verdict.push(key_assurance);
         let answered = "approval(s) answered under the break-glass role";
         verdict.checks.extend(warning("break-glass approvals", &self.break_glass, answered));
-        verdict.checks.extend(self.ext.checks(advised_version.as_deref()));
+        verdict.checks.extend(self.ext.checks(advised_version));
         verdict.findings = reviewed.summary;
         verdict.notes.push(format!(
             "each event's own fields and the bodies that these checks read were validated; other bodies ({}) were not \

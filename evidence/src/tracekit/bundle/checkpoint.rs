@@ -1,20 +1,22 @@
 //! The bundle's checkpoint: the proofs against it, and its anchor.
 
+use std::ops::Range;
+
 use onlooker_tlog::encoding::decimal;
 use onlooker_tlog::merkle::verify_inclusion;
-use onlooker_tlog::{KeyType, Note, note};
+use onlooker_tlog::{Hash, KeyType, Note, note};
 
 use super::{Basis, Source, Stop, malformed, view};
 use crate::anchor::rekor2;
 use crate::assurance::Anchor;
-use crate::json::{self, Json};
+use crate::json;
 use crate::report::utc;
 use crate::tracekit::{Record, spelling};
 use crate::trust::RekorPin;
-use crate::verdict::{Check, Status, Verdict};
+use crate::verdict::{Check, Verdict};
 use crate::zip::{Archive, ZipError};
 
-pub(super) const PROOFS: &str = "proofs/records.json";
+const PROOFS: &str = "proofs/records.json";
 /// A real entry has a few kilobytes.
 const MAX_ANCHOR_BYTES: usize = 1 << 20;
 
@@ -22,36 +24,46 @@ pub(super) fn is_note(name: &str) -> bool {
     name.starts_with("checkpoints/") && name.ends_with(".note")
 }
 
-/// Reads just enough of a note that is too large for it to be refused as such.
-pub(super) fn read_note<R: Source>(archive: &mut Archive<R>, name: &str) -> Result<Vec<u8>, ZipError> {
+/// Reads just enough of a file that is past `limit` for it to be refused as such.
+fn read_capped<R: Source>(archive: &mut Archive<R>, name: &str, limit: usize) -> Result<Vec<u8>, ZipError> {
     let mut text = Vec::new();
-    archive.reader(name)?.append_to(&mut text, note::MAX_BYTES + 1)?;
+    archive.reader(name)?.append_to(&mut text, limit + 1)?;
     Ok(text)
 }
 
-pub(super) struct Proofs<'a> {
-    pub note_name: String,
-    tree_size: Json<'a>,
-    /// By seq, in order.
-    inclusion: Vec<(u64, Json<'a>)>,
+pub(super) fn read_note<R: Source>(archive: &mut Archive<R>, name: &str) -> Result<Vec<u8>, ZipError> {
+    read_capped(archive, name, note::MAX_BYTES)
 }
 
-impl<'a> Proofs<'a> {
-    pub(super) fn parse(text: &'a [u8]) -> Result<Self, Stop> {
-        let [name, tree_size, paths] = view(PROOFS, text)?.pick(["checkpoint", "tree_size", "inclusion"]);
+/// The paths are decoded once, since any number of lines can ask for the same one.
+pub(super) struct Proofs {
+    pub note_name: String,
+    tree_size: Option<f64>,
+    /// By seq, in order: where its path is in `hashes`.
+    paths: Vec<(u64, Range<usize>)>,
+    hashes: Vec<Hash>,
+}
+
+impl Proofs {
+    pub(super) fn read<R: Source>(archive: &mut Archive<R>) -> Result<Self, Stop> {
+        let text = archive.read(PROOFS)?;
+        let [name, tree_size, inclusion] = view(PROOFS, &text)?.pick(["checkpoint", "tree_size", "inclusion"]);
         let name = name.as_str().filter(|name| is_note(name));
         let note_name = name.ok_or_else(|| malformed("proofs name no checkpoint note"))?.into_owned();
-        // Only the one record of a tree of one has an empty path. Dropping the others keeps this smaller than the file.
-        let plausible = |(seq, path): &(u64, Json<'_>)| *seq == 0 || path.as_bytes().len() > 44;
-        let paths = paths.members().filter_map(|(seq, path)| Some((decimal(&seq.as_str()?)?, path)));
-        let mut inclusion: Vec<_> = paths.filter(plausible).collect();
-        inclusion.sort_unstable_by_key(|(seq, _)| *seq);
-        Ok(Self { note_name, tree_size, inclusion })
+        let (mut paths, mut hashes) = (Vec::new(), Vec::new());
+        for (seq, path) in inclusion.members() {
+            if let Some((seq, path)) = seq.as_str().and_then(|seq| decimal(&seq)).zip(spelling::proof(path)) {
+                paths.push((seq, hashes.len()..hashes.len() + path.len()));
+                hashes.extend(path);
+            }
+        }
+        paths.sort_unstable_by_key(|(seq, _)| *seq);
+        Ok(Self { note_name, tree_size: tree_size.as_f64(), paths, hashes })
     }
 
-    fn path(&self, seq: u64) -> Option<Vec<onlooker_tlog::Hash>> {
-        let index = self.inclusion.binary_search_by_key(&seq, |(seq, _)| *seq).ok()?;
-        spelling::proof(self.inclusion.get(index)?.1)
+    fn path(&self, seq: u64) -> Option<&[Hash]> {
+        let index = self.paths.binary_search_by_key(&seq, |(seq, _)| *seq).ok()?;
+        self.hashes.get(self.paths.get(index)?.1.clone())
     }
 }
 
@@ -59,16 +71,17 @@ impl Basis<'_> {
     pub(super) fn checkpoint_check(&self) -> Check {
         let (origin, size) = (&self.checkpoint.origin, self.checkpoint.size);
         let stated = self.proofs.tree_size;
-        if stated.as_f64() == Some(size as f64) && size <= json::MAX_SAFE_INTEGER {
+        if stated == Some(size as f64) && size <= json::MAX_SAFE_INTEGER {
             Check::pass("checkpoint", format!("{origin} at tree size {size}, signed by its pinned log key"))
         } else {
-            Check::fail("checkpoint", format!("{origin} at tree size {size}, but the proofs are for size {stated:.40}"))
+            let stated = stated.map_or("no size".into(), |stated| format!("size {stated}"));
+            Check::fail("checkpoint", format!("{origin} at tree size {size}, but the proofs are for {stated}"))
         }
     }
 
     pub(super) fn includes(&self, record: &Record) -> bool {
         let Some((seq, path)) = record.seq.and_then(|seq| Some((seq, self.proofs.path(seq)?))) else { return false };
-        verify_inclusion(seq, &record.leaf_hash(), self.checkpoint.size, &self.checkpoint.root, &path).is_ok()
+        verify_inclusion(seq, &record.leaf_hash(), self.checkpoint.size, &self.checkpoint.root, path).is_ok()
     }
 
     /// An anchor is checked if the bundle has one and the trust config pins Rekor.
@@ -81,13 +94,13 @@ impl Basis<'_> {
         let [entry, token] = [("rekor", "json"), ("tsa", "tsr")]
             .map(|(folder, extension)| format!("{folder}/{}.{extension}", self.checkpoint.size));
         let Some(pin) = self.trust.rekor.as_ref().filter(|_| archive.contains(&entry)) else { return Ok(None) };
-        let token = if archive.contains(&token) { archive.read(&token)? } else { Vec::new() };
-        let anchor = self.verify_anchor(&archive.read(&entry)?, &token, note, pin);
+        let token = if archive.contains(&token) { read_capped(archive, &token, MAX_ANCHOR_BYTES)? } else { Vec::new() };
+        let anchor = self.verify_anchor(&read_capped(archive, &entry, MAX_ANCHOR_BYTES)?, &token, note, pin);
         verdict.push(match &anchor {
             Ok(Anchor { log, time, .. }) => {
                 Check::pass("rekor anchor", format!("checkpoint in {log}, timestamped {} by a pinned TSA", utc(*time)))
             }
-            Err(error) => Check::new(Status::Fail, "rekor anchor", error),
+            Err(error) => Check::fail("rekor anchor", error),
         });
         Ok(anchor.ok())
     }

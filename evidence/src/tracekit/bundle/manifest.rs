@@ -1,23 +1,46 @@
 //! The manifest is an index and is never trusted: the bundle must hold what it lists, and nothing else.
 
-use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use onlooker_tlog::Hash;
 
 use super::Source;
 use crate::json::{self, Json};
+use crate::tracekit::spelling::lower_hex;
 use crate::verdict::{Check, Status, Verdict};
 use crate::zip::{Archive, ZipError};
 
-pub(super) const NAME: &str = "manifest.json";
+const NAME: &str = "manifest.json";
 const FORMAT: &str = "tracekit.bundle.v2";
 /// The release of Tracekit whose format this verifier implements.
 const IMPLEMENTED: [u32; 3] = [1, 4, 2];
 const DIFFERENCES_SHOWN: usize = 5;
 
-pub(super) struct Manifest<'a> {
-    min_version: Json<'a>,
-    version: Json<'a>,
-    files: Json<'a>,
+pub(super) struct Manifest {
+    /// A later version than ours, without which the bundle cannot be verified.
+    pub needed_version: Option<String>,
+    /// A later version that, by the manifest's word, would interpret more of the bundle.
+    pub advised_version: Option<String>,
+    /// The hash given for each listed file that the zip has. `None` if there is no list.
+    listed: Option<BTreeMap<String, Option<Hash>>>,
+    differences: Differences,
+}
+
+#[derive(Default)]
+struct Differences {
+    /// The first few by name.
+    shown: BTreeSet<String>,
+    count: usize,
+}
+
+impl Differences {
+    fn add(&mut self, name: &str, how: &str) {
+        self.count += 1;
+        self.shown.insert(format!("{name:.200} ({how})"));
+        if self.shown.len() > DIFFERENCES_SHOWN {
+            self.shown.pop_last();
+        }
+    }
 }
 
 fn version_numbers(version: Json<'_>) -> Option<Vec<u32>> {
@@ -25,65 +48,52 @@ fn version_numbers(version: Json<'_>) -> Option<Vec<u32>> {
     version.as_str()?.splitn(3, '.').map(number).collect()
 }
 
-fn if_newer(version: Json<'_>) -> Option<Cow<'_, str>> {
-    version.as_str().filter(|_| version_numbers(version).is_some_and(|numbers| numbers[..] > IMPLEMENTED[..]))
+fn if_newer(version: Json<'_>) -> Option<String> {
+    (version_numbers(version)?[..] > IMPLEMENTED[..]).then(|| version.to_string())
 }
 
-impl<'a> Manifest<'a> {
-    pub(super) fn parse(text: &'a [u8]) -> Result<Self, ZipError> {
+impl Manifest {
+    pub(super) fn read<R: Source>(archive: &mut Archive<R>) -> Result<Self, ZipError> {
         let refuse = |problem: String| ZipError::Entry { name: NAME.into(), problem };
-        let manifest = json::view(text).map_err(|error| refuse(format!("is not strict JSON: {error}")))?;
+        let text = archive.read(NAME)?;
+        let manifest = json::view(&text).map_err(|error| refuse(format!("is not strict JSON: {error}")))?;
         let [format, min_version, version, files] =
             manifest.pick(["format", "verifier_min_version", "verifier_version", "files"]);
         if !format.is(FORMAT) {
             return Err(refuse(format!("has a format that is not {FORMAT}")));
         }
         version_numbers(min_version).ok_or_else(|| refuse("has no version number as verifier_min_version".into()))?;
-        Ok(Self { min_version, version, files })
-    }
-
-    pub(super) fn needs_newer_verifier(&self) -> Option<Cow<'a, str>> {
-        if_newer(self.min_version)
-    }
-
-    /// A later version that, by the manifest's word, would interpret more of the bundle.
-    pub(super) fn advised_version(&self) -> Option<Cow<'a, str>> {
-        if_newer(self.version)
+        let (mut listed, mut differences) = (BTreeMap::new(), Differences::default());
+        for (name, hash) in files.members() {
+            match name.as_str().unwrap_or_default() {
+                name if name == NAME || !archive.contains(&name) => differences.add(&name, "missing"),
+                name => {
+                    _ = listed.insert(name.into(), hash.as_str().and_then(|hex| lower_hex(hex.as_bytes())).map(Hash))
+                }
+            }
+        }
+        let listed = files.is_object().then_some(listed);
+        Ok(Self { needed_version: if_newer(min_version), advised_version: if_newer(version), listed, differences })
     }
 
     /// Reads whatever has not been read yet, so a damaged entry makes the bundle unusable even if nothing needs it.
-    pub(super) fn check<R: Source>(&self, archive: &mut Archive<R>) -> Result<Check, ZipError> {
-        let mut unlisted: BTreeSet<_> = archive.names().filter(|name| *name != NAME).map(str::to_owned).collect();
-        let (mut shown, mut count) = (BTreeSet::new(), 0);
-        let mut differs = |name: &str, how: &str| {
-            count += 1;
-            shown.insert(format!("{name:.200} ({how})"));
-            if shown.len() > DIFFERENCES_SHOWN {
-                shown.pop_last();
-            }
-        };
-        for (name, listed) in self.files.members() {
-            let name = name.as_str().unwrap_or_default();
-            if !unlisted.remove(&*name) {
-                differs(&name, "missing");
-            } else if !listed.is(&archive.digest(&name)?.to_hex()) {
-                differs(&name, "changed");
+    pub(super) fn check<R: Source>(mut self, archive: &mut Archive<R>) -> Result<Check, ZipError> {
+        for name in archive.names().filter(|name| *name != NAME).map(str::to_owned).collect::<Vec<_>>() {
+            let digest = archive.digest(&name)?;
+            match self.listed.as_ref().and_then(|listed| listed.get(&name)) {
+                None => self.differences.add(&name, "not listed"),
+                Some(listed) if *listed != Some(digest) => self.differences.add(&name, "changed"),
+                Some(_) => {}
             }
         }
-        for name in unlisted {
-            archive.digest(&name)?;
-            differs(&name, "not listed");
-        }
+        let Differences { shown, count } = self.differences;
         let more = if count > shown.len() { format!(" and {} more", count - shown.len()) } else { String::new() };
-        Ok(if !self.files.is_object() {
-            Check::fail("manifest", "the manifest lists no files")
-        } else if count > 0 {
-            Check::fail(
-                "manifest",
-                format!("files differ from the manifest: {}{more}", Vec::from_iter(shown).join(", ")),
-            )
-        } else {
-            Check::pass("manifest", "every file is listed with its SHA-256 and nothing else is in the bundle")
+        Ok(match (self.listed, Vec::from_iter(shown).join(", ")) {
+            (None, _) => Check::fail("manifest", "the manifest lists no files"),
+            (_, shown) if count > 0 => {
+                Check::fail("manifest", format!("files differ from the manifest: {shown}{more}"))
+            }
+            _ => Check::pass("manifest", "every file is listed with its SHA-256 and nothing else is in the bundle"),
         })
     }
 }

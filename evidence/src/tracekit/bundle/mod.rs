@@ -38,7 +38,7 @@ use crate::trust::Trust;
 use crate::verdict::{Check, Integrity, Problems, Status, Verdict};
 use crate::zip::{Archive, Limits, ZipError};
 
-pub const LIMITS: Limits = Limits { entries: 10_000, entry_bytes: 64 << 20, total_bytes: 512 << 20 };
+const LIMITS: Limits = Limits { entries: 10_000, entry_bytes: 64 << 20, total_bytes: 512 << 20 };
 /// A bundle needs three at most.
 const MAX_NOTES: usize = 16;
 
@@ -104,9 +104,8 @@ pub fn verify(source: impl Source, trust: &Trust, revocations: &Revocations) -> 
     let examine = || {
         let mut archive = Archive::open(source, LIMITS)?;
         archive.check_canonical_layout()?;
-        let text = archive.read(manifest::NAME)?;
-        let manifest = Manifest::parse(&text)?;
-        if let Some(version) = manifest.needs_newer_verifier() {
+        let manifest = Manifest::read(&mut archive)?;
+        if let Some(version) = &manifest.needed_version {
             let integrity = format!("UNVERIFIABLE (needs tracekit >= {version})");
             let advice = format!("check it with `tracekit verify` of version {version} or later");
             let line = Check::fail("bundle readable", &integrity).with_problem(advice);
@@ -146,19 +145,18 @@ pub fn notes(source: impl Source) -> Result<Vec<Vec<u8>>, ZipError> {
 struct Basis<'a> {
     trust: &'a Trust,
     checkpoint: &'a SignedCheckpoint,
-    proofs: &'a Proofs<'a>,
+    proofs: &'a Proofs,
 }
 
 fn check_contents<R: Source>(
     archive: &mut Archive<R>,
-    manifest: &Manifest<'_>,
+    manifest: &Manifest,
     trust: &Trust,
     revocations: &Revocations,
     examined: &mut Examined,
 ) -> Result<(), Stop> {
     let verdict = &mut examined.verdict;
-    let text = archive.read(checkpoint::PROOFS)?;
-    let proofs = Proofs::parse(&text)?;
+    let proofs = Proofs::read(archive)?;
     let note = checkpoint::read_note(archive, &proofs.note_name)?;
     let checkpoint = match open_note(&note, &trust.logs, &trust.witnesses) {
         Ok(checkpoint) => checkpoint,
@@ -200,7 +198,7 @@ fn check_contents<R: Source>(
     manifest::check_policy_names(archive, verdict)?;
 
     let reviews = activity.reviews.check(archive, &runs, &trust.analyzers)?;
-    activity.report(&runs, reviews, keyring.assurance_check(), manifest.advised_version(), verdict);
+    activity.report(&runs, reviews, keyring.assurance_check(), manifest.advised_version.as_deref(), verdict);
 
     let hybrid = trust.logs.iter().any(|key| key.kind() == KeyType::SlhDsa && key.name() == checkpoint.origin);
     let algorithms = if hybrid { "Ed25519 + SLH-DSA-SHA2-128s" } else { "Ed25519 only" };

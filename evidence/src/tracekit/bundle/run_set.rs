@@ -1,6 +1,6 @@
 //! A run-set: a range of a tenant's registry, which shows that no run of that window was left out.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use onlooker_tlog::merkle::{leaf_hash, verify_consistency, verify_inclusion};
 use onlooker_tlog::{Hash, SignedCheckpoint};
@@ -20,7 +20,7 @@ use crate::zip::{Archive, ZipError};
 
 const INDEX: &str = "registry/run-set.json";
 
-/// A record that a leaf may point to.
+/// A record that a leaf points to.
 struct Pointed {
     record: Record,
     tenant: String,
@@ -86,11 +86,18 @@ impl RunSet {
             set.problems
                 .push(format_args!("{expected} leaves in {from}..{to}, {found} in the bundle: a leaf is missing"));
         }
-        let pointed = read_pointed(archive, keyring, activity)?;
+        let mut proved = Vec::new();
         for (index, item) in (from..to).zip(leaves.items()) {
-            if let Err(problem) =
-                proved_leaf(item, index, to, &root).and_then(|leaf| set.take(&leaf, &pointed, &salt, basis))
-            {
+            match proved_leaf(item, index, to, &root) {
+                Ok(leaf) => proved.push((index, leaf)),
+                Err(problem) => set.problems.push(format_args!("leaf {index} {problem}")),
+            }
+        }
+        drop(text);
+        let wanted = proved.iter().map(|(_, leaf)| (leaf.seq, leaf.record_hash)).collect();
+        let pointed = read_pointed(archive, &wanted, keyring, activity)?;
+        for (index, leaf) in proved {
+            if let Err(problem) = set.take(&leaf, &pointed, &salt, basis) {
                 set.problems.push(format_args!("leaf {index} {problem}"));
             }
         }
@@ -218,18 +225,24 @@ fn proved_leaf(item: Json<'_>, index: u64, size: u64, root: &Hash) -> Result<Lea
     Leaf::parse(&leaf).ok_or_else(|| "is not a registry leaf".into())
 }
 
-/// By seq. Of two records with one seq the later counts, as in the reference.
+/// The `wanted` records, by seq. Of two with one seq the later counts, as in the reference. Anyone can add other lines
+/// to the file and they fail nothing, so they must leave no mark on the report either.
 fn read_pointed<R: Source>(
     archive: &mut Archive<R>,
+    wanted: &HashSet<(u64, Hash)>,
     keyring: &Keyring,
     activity: &mut Activity,
 ) -> Result<HashMap<u64, Pointed>, Stop> {
     let mut all = HashMap::new();
     for_each_batch(archive, "registry/records.jsonl", |lines| {
         for checked in keyring.check(lines)? {
+            let seq = checked.entry.record.seq.ok_or_else(|| malformed("a record has no seq"))?;
+            if !(checked.entry.record.hash_matches && wanted.contains(&(seq, checked.entry.record.hash))) {
+                all.remove(&seq);
+                continue;
+            }
             activity.observe_outside_runs(&checked);
             let (record, event) = (checked.entry.record, checked.entry.event);
-            let seq = record.seq.ok_or_else(|| malformed("a record has no seq"))?;
             let kind = event.data.get("kind");
             let gap_kind = kind.exists().then(|| format!("{kind:.64}"));
             let (tenant, run_id) = (format!("{:.128}", event.tenant), format!("{:.200}", event.run_id));
