@@ -88,6 +88,9 @@ pub struct Options {
     /// How many connections to the log may be open at once; a Tracekit signer allows 8
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=32))]
     pub connections: u8,
+    /// How long a poll may get nothing that it can check before it is given up; doubles with each such poll in a row
+    #[arg(long, value_name = "D", default_value = "2m", value_parser = parse_duration)]
+    pub progress_timeout: Duration,
 
     /// How long data that a signed note commits to may stay unreadable
     #[arg(long, value_name = "D", default_value = "24h", value_parser = parse_duration, help_heading = WINDOWS)]

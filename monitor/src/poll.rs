@@ -20,6 +20,7 @@ pub struct Poll<'a> {
     clock: Clock,
     pub progress: &'a Progress,
     answered: AtomicBool,
+    advanced: AtomicBool,
     problems: Mutex<Vec<String>>,
     retry_after: Mutex<Duration>,
 }
@@ -31,6 +32,7 @@ impl<'a> Poll<'a> {
             clock,
             progress,
             answered: false.into(),
+            advanced: false.into(),
             problems: Mutex::default(),
             retry_after: Mutex::default(),
         }
@@ -44,6 +46,15 @@ impl<'a> Poll<'a> {
     /// The log is up, so the time until the next poll counts toward windows.
     pub fn log_answered(&self) {
         self.answered.store(true, Ordering::Relaxed);
+    }
+
+    /// The poll got further, by something that the log cannot just make up or repeat. One that does not is given up.
+    pub fn advanced(&self) {
+        self.advanced.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn take_advance(&self) -> bool {
+        self.advanced.swap(false, Ordering::Relaxed)
     }
 
     /// Something could not be checked, so this poll gives no fresh clean report. `problem` is shown to the operator.

@@ -3,11 +3,12 @@
 use std::fs;
 
 use onlooker_evidence::statement::Standing::Conflict;
+use onlooker_monitor::status::Status;
 use serde_json::Value;
 
 use crate::support::monitor::*;
 use crate::support::server::{Answer, Host};
-use crate::support::wait_until;
+use crate::support::{Process, wait_until};
 
 pub fn webhook(watch: &mut Watch) -> Host {
     let host = Host::new();
@@ -89,14 +90,16 @@ fn heartbeats_go_on_while_the_log_has_the_monitor_wait() {
 fn a_conflict_is_published_and_alerted_while_its_poll_hangs() {
     let mut log = sample_log();
     log.register(ACME, RUN);
-    let mut watch = Watch::of(&log, &[]);
-    watch.host.serve_but(&log, |path| (path == "logs/v0").then(Answer::silence));
-    let host = webhook(&mut watch);
-    let monitor = watch.spawn();
-    let status = watch.wait_until("the conflict", |status| !status.statement.findings.is_empty());
-    wait_until("the alert", || !host.requests().is_empty());
-    assert_eq!((status.polls.polled_at, watch.report().conflicts.len()), (None, 1));
-    monitor.terminate().expect_code(0);
+    for (flags, code) in [(&["--once"][..], 1), (&[], 0)] {
+        let mut watch = Watch::of(&log, &[]);
+        watch.host.serve_but(&log, |path| (path == "logs/v0").then(Answer::silence));
+        let host = webhook(&mut watch);
+        let monitor = Process::spawn(&mut watch.command(flags));
+        watch.wait_until("the conflict", |status| !status.statement.findings.is_empty());
+        wait_until("the alert", || !host.requests().is_empty());
+        assert_eq!((Status::read(&watch.state).unwrap().polls.polled_at, watch.report().conflicts.len()), (None, 1));
+        monitor.terminate().expect_code(code);
+    }
 }
 
 #[test]

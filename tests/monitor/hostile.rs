@@ -4,10 +4,11 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onlooker_evidence::statement::Standing::Conflict;
+use onlooker_evidence::statement::Standing::{Conflict, Warning};
 use onlooker_tlog::{Checkpoint, Hash};
 use serde_json::json;
 
+use crate::alerts::{alerted, webhook};
 use crate::support::Process;
 use crate::support::monitor::*;
 use crate::support::server::{Answer, Host, gzip};
@@ -59,6 +60,25 @@ fn a_log_that_drips_or_hangs() {
     let drips = ["checkpoint", "tile/entries", "logs/v0"].map(|path| Attack::on(path, drip));
     Attack::on("tile/0", Answer::silence).expect_refusal(&["no answer within"]);
     drips.into_iter().for_each(|attack| attack.expect_refusal(&["slower than"]));
+}
+
+#[test]
+fn a_log_that_drips_fast_enough_for_the_client_is_given_up_and_everyone_is_told() {
+    let log = sample_log();
+    let drips = ["checkpoint", "tile/entries", "logs/v0", "registry/"].map(|prefix| {
+        let mut watch = Watch::started(&log, &NO_WINDOWS);
+        let (report, alerts) = (watch.report(), webhook(&mut watch));
+        let drip = || endless("200 OK", [b' '; 1000].into(), Duration::from_millis(50));
+        watch.host.serve_but(&grown(&log, 3), move |path| path.starts_with(prefix).then(drip));
+        (Process::spawn(&mut watch.command(&["--once", "--progress-timeout", "2s"])), watch, report, alerts)
+    });
+    for (monitor, watch, report, alerts) in drips {
+        monitor.wait().expect_error("nothing that could be checked");
+        assert_eq!(watch.finding(AVAILABILITY, Warning).conflict_at, None);
+        assert_eq!((watch.report(), alerted(&alerts, "kind")), (report, vec![AVAILABILITY.into()]));
+        watch.see(&grown(&log, 3), 0);
+        watch.has_no_finding();
+    }
 }
 
 #[test]

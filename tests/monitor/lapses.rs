@@ -138,6 +138,34 @@ fn retry_after_is_honoured_and_the_monitor_catches_up() {
     assert_eq!(watch.host.requests()[2].path, "tile/0/000.p/10");
 }
 
+/// A log of `size` entries, each bundle of which takes `delay`.
+fn behind_a_slow_link(size: u64, delay: Duration, progress_timeout: &str) -> Watch {
+    let tree = plain_log("first", size);
+    let watch = Watch::of_tiles(&tree, &["--connections", "1", "--progress-timeout", progress_timeout]);
+    watch.host.serve_but(&tree, move |path| {
+        if path.starts_with("tile/entries") {
+            std::thread::sleep(delay);
+        }
+        None
+    });
+    watch
+}
+
+#[test]
+fn a_catch_up_may_take_any_time_while_it_advances() {
+    let watch = behind_a_slow_link(256 * 40, Duration::from_millis(200), "5s");
+    watch.poll(0);
+    watch.has_no_finding();
+}
+
+#[test]
+fn a_reply_that_takes_longer_than_a_poll_may_wait_gets_through_in_the_end() {
+    let watch = behind_a_slow_link(5, Duration::from_millis(4500), "1s");
+    let _monitor = watch.spawn();
+    let status = watch.wait_until("a finished poll", |status| status.polls.finished > 0);
+    assert!(status.polls.unfinished > 0 && status.statement.findings.is_empty(), "{status:?}");
+}
+
 #[test]
 fn an_acknowledgement_covers_one_spell_of_a_problem() {
     let log = sample_log();

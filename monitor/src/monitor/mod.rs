@@ -2,6 +2,7 @@
 
 mod copying;
 mod orders;
+mod patience;
 mod polling;
 mod publish;
 mod schedule;

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use onlooker_host::time::now;
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::patience::Patience;
 use super::{Monitor, POLLS, TICK};
 use crate::alerts::STALL_TIME;
 use crate::clock::Clock;
@@ -28,14 +29,17 @@ impl Monitor {
             ledger.set_fact(CLOCK, &clock).map(|()| clock)
         })?;
         let poll = Poll::new(&self.state.store, clock, &self.progress);
+        let mut patience = poll.write(|ledger| Patience::load(ledger, self.options.progress_timeout))?;
         self.progress.begin();
-        let outcome = self.attend(self.source.poll(&poll)).await;
+        let outcome = self.attend(patience.allow(&poll, self.source.poll(&poll))).await;
         self.progress.end();
         outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
         if self.source.waits_on_others() {
             self.conclude(&poll, false)?;
         }
-        self.attend(self.source.consult(&poll)).await.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
+        let outcome = self.attend(patience.allow(&poll, self.source.consult(&poll))).await;
+        outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
+        poll.write(|ledger| patience.settle(ledger))?;
         self.conclude(&poll, true)?;
         self.state.store.rest()?;
         self.alive.notify_one();

@@ -1,9 +1,11 @@
 //! When a monitor polls: once, or again and again until it is stopped.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use futures_util::future::join;
 use onlooker_evidence::statement::Standing;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -11,10 +13,21 @@ use tokio_util::sync::CancellationToken;
 use super::{Monitor, Outcome, Published, TICK, turns};
 use crate::status::Status;
 
+/// How often the alerts of a single poll are delivered while it lasts.
+const DELIVER_EVERY: Duration = Duration::from_secs(5);
+
 impl Monitor {
     /// Polls once, copies the result, and tries to deliver the alerts that wait. `stop` leaves the poll unfinished.
     pub async fn once(&self, stop: &CancellationToken) -> Result<Outcome> {
-        let polled = stop.run_until_cancelled(self.poll()).await.transpose();
+        let (alerter, is_over) = (&self.state.store.alerts.alerter, CancellationToken::new());
+        let polling = self.poll().inspect(|_| is_over.cancel());
+        let delivering = async {
+            // A delivery is not cut off by the poll's end, as it would then be made twice.
+            while is_over.run_until_cancelled(tokio::time::sleep(DELIVER_EVERY)).await.is_some() {
+                alerter.flush(&self.state.store).await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            }
+        };
+        let polled = stop.run_until_cancelled(join(polling, delivering)).await.map(|(polled, ())| polled).transpose();
         let polled = match polled.and_then(|polled| self.publish_news().map(|()| polled)) {
             Ok(polled) => polled,
             Err(error) => {
@@ -23,7 +36,6 @@ impl Monitor {
             }
         };
         let copied = stop.run_until_cancelled(self.copy_once()).await == Some(true);
-        let alerter = &self.state.store.alerts.alerter;
         if polled.is_some() {
             self.log_result(None);
             let (delivered, ()) = tokio::join!(alerter.flush(&self.state.store), alerter.heartbeat());

@@ -82,6 +82,7 @@ impl Tree {
                 Ok(applied)
             })?;
             show(stored.read);
+            poll.advanced();
             if applied < bound {
                 return Ok(());
             }

@@ -82,6 +82,7 @@ impl Tree {
             poll.write(|ledger| sightings::add(ledger, &checkpoint, "the log"))?;
         }
         let mut stored = proved?;
+        poll.advanced();
         let has_grown = checkpoint.size > stored.head.size;
         poll.write(|ledger| {
             let earlier = self.open(stored.note.as_bytes()).ok().filter(|_| self.is_main());

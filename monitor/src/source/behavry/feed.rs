@@ -94,6 +94,7 @@ impl Behavry {
                 judged.iter().try_for_each(|head| head.take(ledger))?;
                 held::count(ledger)
             })?;
+            let met_before = met.len();
             for digest in known.into_iter().chain(judged.iter().filter_map(Judged::digest)) {
                 met.insert(digest);
                 served.insert(digest);
@@ -101,6 +102,9 @@ impl Behavry {
 
             // A key can be declared compromised for months back, and its heads stay in the feed.
             met.extend(judged.iter().filter_map(Judged::signed_but_refused));
+            if met.len() > met_before {
+                poll.advanced();
+            }
             walked += heads.len();
             if walked - met.len() > MAX_USELESS {
                 return Err(

@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 use self::history::History;
 use super::Source;
-use crate::finding::{Fault, WITNESSING};
+use crate::finding::{AVAILABILITY, Fault, WITNESSING};
 use crate::ledger::Ledger;
 use crate::options::Options;
 use crate::poll::Poll;
@@ -177,7 +177,7 @@ impl Source for Behavry {
         let (stamps, logs) = (!self.receipts.tsa_roots.is_empty(), !self.receipts.logs.is_empty());
         let optional = [(TIMESTAMPS, stamps), (RECEIPTS, logs), (WITNESSING, stamps || logs)];
         let optional = optional.into_iter().filter_map(|(rule, is_on)| is_on.then_some(rule));
-        [SIGNATURES, KEY_HISTORY, CHAIN, RETENTION, ACTIVITY].into_iter().chain(optional).collect()
+        [SIGNATURES, KEY_HISTORY, CHAIN, RETENTION, AVAILABILITY, ACTIVITY].into_iter().chain(optional).collect()
     }
 
     fn has_tree(&self) -> bool {

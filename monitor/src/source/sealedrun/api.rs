@@ -65,8 +65,8 @@ impl Api {
         self.0.get("api/identity", MAX_OBJECT_BYTES).await
     }
 
-    /// New runs shift the pages, so a run can be listed twice, or not at all.
-    pub async fn runs(&self) -> Result<HashMap<String, Summary>, Unreadable> {
+    /// New runs shift the pages, so a run can be listed twice, or not at all. `read` is told how many are listed so far.
+    pub async fn runs(&self, read: impl Fn(usize)) -> Result<HashMap<String, Summary>, Unreadable> {
         const WHAT: &str = "the list of runs";
         let (mut runs, mut offset) = (HashMap::new(), 0);
         loop {
@@ -76,6 +76,9 @@ impl Api {
                 runs.extend([Summary::read(*summary)?]);
             }
             offset += page.len();
+            if page.len() == RUNS_PER_PAGE {
+                read(offset);
+            }
             if runs.len() > MAX_RUNS {
                 return Err(wrong(WHAT, format_args!("is longer than the limit of {MAX_RUNS}")));
             } else if page.len() < RUNS_PER_PAGE && runs.len() == known {

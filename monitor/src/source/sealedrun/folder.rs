@@ -72,6 +72,7 @@ impl SealedRun {
         let later = loop {
             let (mut later, tried) = (Vec::new(), files.len());
             for file in files {
+                poll.advanced();
                 match self.read_bundle(poll, &file).await? {
                     Read::Later(why) => later.push((file, why)),
                     read => {
@@ -135,6 +136,7 @@ impl SealedRun {
     ) -> Result<Read> {
         let (mut tip, mut taken) = (entry.tip(), Ok(Taken::All));
         while let Some(batch) = batches.recv().await.context("a bundle was not read to its end")? {
+            poll.advanced();
             taken = match (taken, batch) {
                 (Ok(Taken::All), Ok(offered)) => {
                     Ok(poll.write(|ledger| self.history.take(ledger, &mut tip, &offered))?)

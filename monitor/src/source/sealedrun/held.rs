@@ -32,6 +32,10 @@ impl HeldRun {
         })
     }
 
+    pub fn count(ledger: &Ledger<'_>) -> Result<usize> {
+        Ok(ledger.row("SELECT id FROM runs ORDER BY 1 DESC", [], |row| row.get(0))?.unwrap_or(0))
+    }
+
     /// Keeps `record`, which fits the run as `held` has it.
     pub fn keep(ledger: &Ledger<'_>, held: Option<Self>, record: &SignedRecord) -> Result<Self> {
         let sql = "INSERT INTO runs (run_id, first_seq, last_seq, last_hash, complete, last_ms, seen_at)

@@ -53,7 +53,9 @@ impl SealedRun {
         };
         poll.log_answered();
         self.take_identity(poll, &identity)?;
-        let listed = match api.runs().await {
+        // Nothing signs the list, so it gets time only for as many runs as we hold.
+        let held = poll.write(HeldRun::count)?;
+        let listed = match api.runs(|listed| _ = (listed <= held).then(|| poll.advanced())).await {
             Ok(listed) => listed,
             Err(problem) => return self.withheld(poll, "the list of runs", &problem),
         };
@@ -106,6 +108,9 @@ impl SealedRun {
     async fn read(&self, poll: &Poll<'_>, api: &Api, delegations: &Arc<Delegations>, task: &Task) -> Result<()> {
         let Task { run_id, summary, whole_at } = task.clone();
         let held = poll.write(|ledger| HeldRun::find(ledger, &run_id))?;
+        if held.is_some() {
+            poll.advanced();
+        }
         let summary = match summary {
             Some(summary) => Some(summary),
             None if held.is_none() => return poll.write(|ledger| Reading::forget(ledger, &run_id)),

@@ -122,7 +122,8 @@ impl RunReader<'_> {
         let delegation = first.map(|first| first.delegation().clone());
         loop {
             match self.poll.write(|ledger| self.source.history.take(ledger, &mut tip, &page.offered))? {
-                Taken::All => {}
+                Taken::All if page.offered.is_empty() => {}
+                Taken::All => self.poll.advanced(),
                 Taken::Faulty => return Ok(Served::Faulty),
                 Taken::Detached => return Ok(Served::Unchecked),
             }

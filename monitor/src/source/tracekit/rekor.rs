@@ -1,6 +1,7 @@
 //! `rekor anchors`: each anchor that the signer serves verifies and is of our history, and Rekor holds no other entry
 //! under the signer's publishing key.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,13 +64,17 @@ impl Rekor {
             }
             ledger.lapse(fault, log.availability_window)
         };
-        let (mut number, mut bad) = (0, 0);
+        let (mut number, mut bad, mut met) = (0, 0, HashSet::new());
         let checked = log.remote.for_each_line(PATH, MAX_LIST_BYTES, MAX_ANCHOR_BYTES, |line| {
             number += 1;
-            if let Some(problem) = poll.write(|ledger| self.check_anchor(ledger, log, line))? {
-                bad += 1;
-                let problem = format!("anchor {number} of the list {problem}");
-                poll.write(|ledger| lapse(ledger, &number.to_string(), problem))?;
+            match poll.write(|ledger| self.check_anchor(ledger, log, line))? {
+                Ok(digest) if met.insert(digest) => poll.advanced(),
+                Ok(_) => {}
+                Err(problem) => {
+                    bad += 1;
+                    let problem = format!("anchor {number} of the list {problem}");
+                    poll.write(|ledger| lapse(ledger, &number.to_string(), problem))?;
+                }
             }
             let excess = match (number, bad) {
                 (MAX_ANCHORS.., _) => format!("it serves {MAX_ANCHORS} or more"),
@@ -88,16 +93,16 @@ impl Rekor {
         }
     }
 
-    /// Gives what is wrong with one line of the list, unless that is reported as proof.
-    fn check_anchor(&self, ledger: &Ledger<'_>, log: &Tree, line: &[u8]) -> Result<Option<&'static str>> {
+    /// Gives the digest that one line of the list anchors, or what is wrong with the line.
+    fn check_anchor(&self, ledger: &Ledger<'_>, log: &Tree, line: &[u8]) -> Result<Result<Hash, &'static str>> {
         let line_hash = Hash::of(line).0;
-        if ledger.row("SELECT 1 FROM anchors WHERE line = ?", [line_hash], |_| Ok(()))?.is_some() {
-            return Ok(None);
+        if let Some(digest) = ledger.row("SELECT digest FROM anchors WHERE line = ?", [line_hash], |row| row.get(0))? {
+            return Ok(Ok(Hash(digest)));
         }
         let anchor = json::parse(line).unwrap_or_default();
         let open = |note: &str| SignedCheckpoint::open(note.as_bytes(), &log.origin, log.keys.first(), []).ok();
         let Some(checkpoint) = anchor["note"].as_str().and_then(open) else {
-            return Ok(Some("holds no note of this log"));
+            return Ok(Err("holds no note of this log"));
         };
         let (note, response) =
             (checkpoint.log_note(), anchor["tsa"].as_str().and_then(from_base64).unwrap_or_default());
@@ -112,13 +117,14 @@ impl Rekor {
             ledger.proof(Fault::new(ANCHORS, format!("anchored fork/{}", checkpoint.size), detail))?;
         }
         let Ok(anchored) = rekor2::verify(&anchor["rekor"], &response, note.as_bytes(), &self.pins.0) else {
-            return Ok(Some("does not verify under the trusted root and the publishing key"));
+            return Ok(Err("does not verify under the trusted root and the publishing key"));
         };
-        ledger.execute("INSERT INTO anchors VALUES (?, ?)", [line_hash, Hash::of(note).0])?;
+        let digest = Hash::of(note);
+        ledger.execute("INSERT INTO anchors VALUES (?, ?)", [line_hash, digest.0])?;
         let sql =
             "INSERT INTO shards VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET first_anchor = min(first_anchor, ?3)";
         ledger.execute(sql, params![anchored.shard.origin, anchored.shard.id().0, anchored.index])?;
-        Ok(None)
+        Ok(Ok(digest))
     }
 
     /// All that this finds is a warning. Rekor sees only a digest, and anyone can make an ECDSA signature that verifies
