@@ -40,6 +40,13 @@ impl Envelope {
         format!("{document:#}\n").into_bytes()
     }
 
+    /// For a body too large for a tree of values. `parts` make up its canonical form, which is also how it is written.
+    pub(crate) fn sign_parts(&self, parts: &[&[u8]], signer: &Signer) -> Vec<u8> {
+        let signature = to_base64(signer.sign(&[&[self.context.as_bytes()], parts].concat().concat()));
+        let start = format!(r#"{{"sig":"{signature}","{}":"#, self.name);
+        [&[start.as_bytes()], parts, &[b"}\n"]].concat().concat()
+    }
+
     /// The body, if `key` signed it. No tree is built for a document that it did not sign.
     pub fn open(&self, document: &[u8], key: &VerifierKey) -> Result<Value, OpenError> {
         self.read(document, key, |body| body.to_value())
@@ -67,7 +74,7 @@ impl Envelope {
 }
 
 /// A log can put a huge number into a finding. Written as an integer, it would make the whole document unreadable.
-fn round_large_integers(value: &mut Value) {
+pub(crate) fn round_large_integers(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(round_large_integers),
         Value::Object(members) => members.values_mut().for_each(round_large_integers),

@@ -5,7 +5,8 @@ use onlooker_tlog::{Fork, Hash, Signer, VerifierKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::envelope::{Envelope, OpenError};
+use crate::envelope::{Envelope, OpenError, round_large_integers};
+use crate::json::{self, Canonical};
 
 pub const FORMAT: &str = "onlooker.monitor.statement.v1";
 /// Its name in a monitor's public folder.
@@ -108,6 +109,17 @@ pub struct End {
 impl Statement {
     pub fn sign(&self, signer: &Signer) -> Vec<u8> {
         ENVELOPE.sign(serde_json::json!(self), signer)
+    }
+
+    /// As [`sign`](Self::sign), with `details` in place of its own. Those may run to tens of megabytes.
+    pub fn sign_with_details(&self, details: &Canonical, signer: &Signer) -> Vec<u8> {
+        let mut members = serde_json::json!(self);
+        members["details"] = Value::Null;
+        round_large_integers(&mut members);
+        let text = String::from_utf8_lossy(&json::canonical(&members)).into_owned();
+        // The members that sort before it are numbers.
+        let (before, after) = text.split_once(r#""details":null"#).unwrap_or_default();
+        ENVELOPE.sign_parts(&[before.as_bytes(), br#""details":"#, details.as_bytes(), after.as_bytes()], signer)
     }
 
     pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {

@@ -66,6 +66,11 @@ impl Ledger<'_> {
         Ok(self.db.prepare_cached(sql)?.query_map(params, read)?.collect::<Result<_, _>>()?)
     }
 
+    /// For more rows than should be held at once.
+    pub fn for_each(&self, sql: &str, params: impl Params, take: impl FnMut(&Row<'_>) -> Result<()>) -> Result<()> {
+        self.db.prepare_cached(sql)?.query_and_then(params, take)?.collect()
+    }
+
     pub fn fact<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let text: Option<String> = self.row("SELECT value FROM facts WHERE name = ?", [name], |row| row.get(0))?;
         Ok(text.map(|text| serde_json::from_str(&text)).transpose()?)

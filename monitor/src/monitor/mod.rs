@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use onlooker_evidence::report;
 use onlooker_evidence::statement::Statement;
 use onlooker_host::alert::Alerter;
 use onlooker_host::client::Client;
@@ -74,8 +75,10 @@ impl Monitor {
             let polls = ledger.fact(POLLS)?.unwrap_or_else(|| Polls { watched_since: now(), ..Polls::default() });
             ledger.set_fact(POLLS, &polls)
         })?;
+        let last_report = public::read(&options.state.join(public::FOLDER), report::FILE_NAME)?.map(Into::into);
         // A crash may have come between a finding and its publication.
-        let published = watch::Sender::new(publish::publish(&options, source.as_ref(), &state, false)?.into());
+        let published =
+            watch::Sender::new(publish::publish(&options, source.as_ref(), &state, false, last_report)?.into());
         Ok(Self {
             options,
             source,
@@ -143,7 +146,8 @@ impl Monitor {
 
     /// `finished` says that a poll has just read everything.
     fn publish(&self, finished: bool) -> Result<()> {
-        let published = publish::publish(&self.options, self.source.as_ref(), &self.state, finished)?;
+        let last_report = self.latest().report_json.clone();
+        let published = publish::publish(&self.options, self.source.as_ref(), &self.state, finished, last_report)?;
         self.published.send_replace(published.into());
         Ok(())
     }

@@ -32,38 +32,44 @@ pub(crate) struct Published {
     pub report_json: Option<Bytes>,
 }
 
-/// `finished` says that a poll has just read everything. Without that or a conflict, `report.json` stays as it was.
-pub(super) fn publish(options: &Options, source: &dyn Source, state: &State, finished: bool) -> Result<Published> {
+/// `finished` says that a poll has just read everything. Without that or a conflict, `report.json` stays as it was,
+/// which is `last_report`.
+pub(super) fn publish(
+    options: &Options,
+    source: &dyn Source,
+    state: &State,
+    finished: bool,
+    last_report: Option<Bytes>,
+) -> Result<Published> {
     let State { store, signer, .. } = state;
     let (dir, folder) = (&options.state, options.state.join(public::FOLDER));
     store.take_news();
-    let (mut statement, status) = store.write(Clock::default(), |ledger| describe(ledger, options, source, state))?;
+    let ((statement, status), details) = store
+        .write(Clock::default(), |ledger| Ok((describe(ledger, options, source, state)?, source.details(ledger)?)))?;
     store.sync()?;
 
     let emptied = !folder.join(VKEY_FILE).exists();
     files::create_dir(&folder)?;
     store.write(Clock::default(), |ledger| public::write_trees(ledger, &folder, emptied))?;
     block_in_place(|| {
-        let was_ever_in_conflict = statement.findings.iter().any(|finding| finding.standing != Standing::Warning);
-        let statement_json = Bytes::from(statement.sign(signer));
-        statement.details.take();
+        let statement_json = Bytes::from(match &details {
+            Some(details) => statement.sign_with_details(details, signer),
+            None => statement.sign(signer),
+        });
         files::write_atomic(&folder.join(statement::FILE_NAME), &statement_json)?;
-        if finished || was_ever_in_conflict {
-            let signed = if source.has_tree() {
-                reports::latest(&statement).sign(signer).into()
-            } else {
-                statement_json.clone()
-            };
-            [&folder, dir]
-                .into_iter()
-                .try_for_each(|place| files::write_atomic(&place.join(report::FILE_NAME), &signed))?;
+        let was_ever_in_conflict = statement.findings.iter().any(|finding| finding.standing != Standing::Warning);
+        let report = (finished || was_ever_in_conflict).then(|| match details {
+            Some(_) => statement_json.clone(),
+            None => reports::latest(&statement).sign(signer).into(),
+        });
+        if let Some(report) = &report {
+            [&folder, dir].iter().try_for_each(|place| files::write_atomic(&place.join(report::FILE_NAME), report))?;
         }
         if emptied {
             files::write_atomic(&folder.join(VKEY_FILE), format!("{}\n", signer.vkey()).as_bytes())?;
         }
         status.write(dir)?;
-        let report_json = public::read(&folder, report::FILE_NAME)?.map(Bytes::from);
-        Ok(Published { statement: statement.into(), status, statement_json, report_json })
+        Ok(Published { statement: statement.into(), status, statement_json, report_json: report.or(last_report) })
     })
 }
 
@@ -98,7 +104,7 @@ fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: 
     };
     source.describe(ledger, &mut statement)?;
 
-    let (trees, details) = (std::mem::take(&mut statement.trees), statement.details.take());
+    let trees = std::mem::take(&mut statement.trees);
     let main = StoredTree::find(ledger, source.origin())?;
     let size = source.size(ledger)?;
     let status = Status {
@@ -112,5 +118,5 @@ fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: 
         publish_failure: ledger.fact(PUBLISH_FAILURE)?.flatten().filter(|_| options.copy.publish.is_some()),
         witnesses: witnessing::statuses(ledger)?,
     };
-    Ok((Statement { trees, details, ..statement }, status))
+    Ok((Statement { trees, ..statement }, status))
 }

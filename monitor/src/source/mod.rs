@@ -8,6 +8,7 @@ mod tracekit;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
+use onlooker_evidence::json::Canonical;
 use onlooker_evidence::statement::Statement;
 
 use crate::ledger::Ledger;
@@ -25,9 +26,9 @@ pub(crate) trait Source: Send + Sync {
     /// Every rule in force.
     fn rules(&self) -> Vec<&'static str>;
 
-    /// Whether the log is a Merkle tree, so that `report.json` can be in Tracekit's format. If not, it is the statement.
-    fn has_tree(&self) -> bool {
-        true
+    /// What a log with no Merkle tree vouches for. Its `report.json` is then the statement, not in Tracekit's format.
+    fn details(&self, _ledger: &Ledger<'_>) -> Result<Option<Canonical>> {
+        Ok(None)
     }
 
     /// How many entries of a log with no tree are held.
@@ -63,7 +64,7 @@ pub(crate) trait Source: Send + Sync {
         anyhow::bail!("this kind of log has no checkpoint notes")
     }
 
-    /// Fills in what only this kind knows.
+    /// Fills in the trees, and what else only this kind knows.
     fn describe(&self, _ledger: &Ledger<'_>, _statement: &mut Statement) -> Result<()> {
         Ok(())
     }

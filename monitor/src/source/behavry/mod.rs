@@ -16,7 +16,7 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use onlooker_evidence::anchor::{Certificate, Log, PublicKey, TrustedRoot, Validity};
 use onlooker_evidence::behavry::{Keys, Receipts};
-use onlooker_evidence::statement::Statement;
+use onlooker_evidence::json::Canonical;
 use onlooker_evidence::trust;
 use onlooker_host::files;
 use onlooker_tlog::Hash;
@@ -180,10 +180,6 @@ impl Source for Behavry {
         [SIGNATURES, KEY_HISTORY, CHAIN, RETENTION, AVAILABILITY, ACTIVITY].into_iter().chain(optional).collect()
     }
 
-    fn has_tree(&self) -> bool {
-        false
-    }
-
     fn size(&self, ledger: &Ledger<'_>) -> Result<u64> {
         held::count(ledger)
     }
@@ -196,9 +192,9 @@ impl Source for Behavry {
         Box::pin(self.read_all(poll))
     }
 
-    fn describe(&self, ledger: &Ledger<'_>, statement: &mut Statement) -> Result<()> {
-        statement.details = held::describe(ledger)?;
-        statement.details["key_history"] = history::describe(ledger)?.into();
-        Ok(())
+    fn details(&self, ledger: &Ledger<'_>) -> Result<Option<Canonical>> {
+        let mut details = held::describe(ledger)?;
+        details["key_history"] = history::describe(ledger)?.into();
+        Ok(Some(Canonical::parse(&serde_json::to_vec(&details)?)?))
     }
 }

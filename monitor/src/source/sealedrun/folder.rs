@@ -63,9 +63,10 @@ impl SealedRun {
         let mut files = list(folder).with_context(|| format!("cannot list {}", folder.display()))?;
         poll.log_answered();
         poll.write(|ledger| {
-            let mut readings: HashMap<_, _> = Reading::all(ledger)?.into_iter().collect();
-            files.retain(|file| readings.remove(&file.id).is_none_or(|reading| reading.hint != file.hint));
-            readings.keys().try_for_each(|removed| Reading::forget(ledger, removed))
+            let mut hints = HashMap::new();
+            Reading::for_each(ledger, |id, reading| _ = hints.insert(id, reading.hint))?;
+            files.retain(|file| hints.remove(&file.id).is_none_or(|hint| hint != file.hint));
+            hints.keys().try_for_each(|removed| Reading::forget(ledger, removed))
         })?;
 
         // The parts of a run can come in any order, so those that do not fit yet are tried until none more does.

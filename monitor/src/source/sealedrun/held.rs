@@ -7,6 +7,7 @@ use onlooker_evidence::sealedrun::report::SeenRun;
 use onlooker_evidence::sealedrun::{Delegation, Kind, SignedRecord};
 use onlooker_host::time::now;
 use rusqlite::params;
+use serde::ser::{SerializeMap, Serializer};
 
 use crate::ledger::Ledger;
 
@@ -71,11 +72,16 @@ impl HeldRun {
     }
 }
 
-pub(super) fn seen_runs(ledger: &Ledger<'_>) -> Result<Vec<(String, SeenRun)>> {
-    ledger.rows("SELECT run_id, last_seq, last_hash, complete, last_ms, seen_at FROM runs", [], |row| {
+/// As a JSON object, by run ID.
+pub(super) fn write_seen_runs(ledger: &Ledger<'_>, text: &mut Vec<u8>) -> Result<()> {
+    let mut serializer = serde_json::Serializer::new(text);
+    let mut runs = serializer.serialize_map(None)?;
+    let sql = "SELECT run_id, last_seq, last_hash, complete, last_ms, seen_at FROM runs ORDER BY run_id";
+    ledger.for_each(sql, [], |row| {
         let (run_id, seq, hash, complete, occurred_ms, seen_at) = row.try_into()?;
-        Ok((run_id, SeenRun { seq, hash, complete, occurred_ms, seen_at }))
-    })
+        Ok(runs.serialize_entry::<String, _>(&run_id, &SeenRun { seq, hash, complete, occurred_ms, seen_at })?)
+    })?;
+    Ok(runs.end()?)
 }
 
 /// How a run of the recorder's list, or a file of the folder, looked when it was last read.
@@ -91,10 +97,12 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    pub fn all(ledger: &Ledger<'_>) -> Result<Vec<(String, Self)>> {
-        ledger.rows("SELECT * FROM readings", [], |row| {
+    /// With its name, the longest unread first.
+    pub fn for_each(ledger: &Ledger<'_>, mut take: impl FnMut(String, Self)) -> Result<()> {
+        ledger.for_each("SELECT * FROM readings ORDER BY poll", [], |row| {
             let (name, hint, checked, poll, whole_at) = row.try_into()?;
-            Ok((name, Self { hint, checked, poll, whole_at }))
+            take(name, Self { hint, checked, poll, whole_at });
+            Ok(())
         })
     }
 

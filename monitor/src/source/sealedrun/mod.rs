@@ -12,6 +12,7 @@ mod recorder;
 mod run;
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,9 +20,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
-use onlooker_evidence::sealedrun::report::Details;
+use onlooker_evidence::json::Canonical;
 use onlooker_evidence::sealedrun::{Delegation, Trust};
-use onlooker_evidence::statement::Statement;
 use onlooker_evidence::trust;
 use onlooker_host::files;
 use onlooker_tlog::Hash;
@@ -170,10 +170,6 @@ impl Source for SealedRun {
             .collect()
     }
 
-    fn has_tree(&self) -> bool {
-        false
-    }
-
     fn size(&self, ledger: &Ledger<'_>) -> Result<u64> {
         Ok(ledger.row("SELECT rowid FROM records ORDER BY 1 DESC", [], |row| row.get(0))?.unwrap_or(0))
     }
@@ -196,10 +192,16 @@ impl Source for SealedRun {
         Box::pin(self.read_all(poll))
     }
 
-    fn describe(&self, ledger: &Ledger<'_>, statement: &mut Statement) -> Result<()> {
-        let forks = if self.publishes_evidence { published_forks(ledger)? } else { BTreeMap::new() };
-        statement.details =
-            serde_json::to_value(Details { runs: held::seen_runs(ledger)?.into_iter().collect(), forks })?;
-        Ok(())
+    /// Those of [`Details`](onlooker_evidence::sealedrun::report::Details), written straight from the store: as values,
+    /// the runs would take ten times the memory.
+    fn details(&self, ledger: &Ledger<'_>) -> Result<Option<Canonical>> {
+        let mut text = b"{".to_vec();
+        if self.publishes_evidence {
+            write!(text, r#""forks":{},"#, serde_json::to_string(&published_forks(ledger)?)?)?;
+        }
+        text.extend(br#""runs":"#);
+        held::write_seen_runs(ledger, &mut text)?;
+        text.push(b'}');
+        Ok(Some(Canonical::parse(&text)?))
     }
 }

@@ -17,6 +17,7 @@ use super::history::{self, RETENTION};
 use super::run::RunReader;
 use super::{SealedRun, identity};
 use crate::finding::Fault;
+use crate::ledger::Ledger;
 use crate::poll::Poll;
 
 /// A summary can lie, so each poll also asks for the last record of this many runs that seem unchanged, in turn.
@@ -59,13 +60,12 @@ impl SealedRun {
             Ok(listed) => listed,
             Err(problem) => return self.withheld(poll, "the list of runs", &problem),
         };
-        let (readings, delegations) = poll.write(|ledger| {
+        let total = listed.values().map(|summary| summary.record_count).fold(0, u64::saturating_add);
+        let (tasks, delegations) = poll.write(|ledger| {
             // A run that was taken only in part must be missed too.
             ledger.execute("INSERT OR IGNORE INTO readings SELECT run_id, '', 1, 0, 0 FROM runs", [])?;
-            Ok((Reading::all(ledger)?, identity::delegations(ledger)?))
+            Ok((plan(ledger, listed, self.reread_every)?, identity::delegations(ledger)?))
         })?;
-        let total = listed.values().map(|summary| summary.record_count).fold(0, u64::saturating_add);
-        let tasks = plan(listed, readings, poll.clock().started(), self.reread_every);
 
         let (mut left, mut failed) = (tasks.iter().map(Task::size).fold(0, u64::saturating_add), 0);
         let delegations = &Arc::new(delegations);
@@ -138,30 +138,24 @@ impl SealedRun {
 }
 
 /// Runs that are gone or changed come first, so that a long catch-up does not hold their findings back.
-fn plan(
-    mut listed: HashMap<String, Summary>,
-    readings: Vec<(String, Reading)>,
-    now: u64,
-    period: Duration,
-) -> Vec<Task> {
-    let (mut tasks, mut unchanged) = (Vec::new(), Vec::new());
-    for (run_id, reading) in readings {
+fn plan(ledger: &Ledger<'_>, mut listed: HashMap<String, Summary>, period: Duration) -> Result<Vec<Task>> {
+    let (mut tasks, mut spot_checks, now) = (Vec::new(), Vec::new(), ledger.clock.started());
+    Reading::for_each(ledger, |run_id, reading| {
         let summary = listed.remove(&run_id);
         let is_due = is_due(&run_id, reading.whole_at, now, period);
         let has_changed = summary.as_ref().map_or(GONE, |summary| &summary.hint) != reading.hint;
-        let is_spot_checked = summary.is_some() && reading.checked;
+        let is_spot_checked = summary.is_some() && reading.checked && spot_checks.len() < SPOT_CHECKS;
         let task = Task { run_id, summary, whole_at: (!is_due).then_some(reading.whole_at) };
         if has_changed || is_due {
             tasks.push(task);
         } else if is_spot_checked {
-            unchanged.push((reading.poll, task));
+            spot_checks.push(task);
         }
-    }
+    })?;
     tasks.sort_by_key(|task| task.whole_at.is_none());
-    unchanged.sort_by_key(|(poll, _)| *poll);
-    tasks.extend(unchanged.into_iter().take(SPOT_CHECKS).map(|(_, task)| task));
+    tasks.extend(spot_checks);
     tasks.extend(listed.into_iter().map(|(run_id, summary)| Task { run_id, summary: Some(summary), whole_at: None }));
-    tasks
+    Ok(tasks)
 }
 
 /// Each run has its own moment in the period, so that the re-reading is spread over it.
