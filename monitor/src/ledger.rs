@@ -166,8 +166,9 @@ impl Ledger<'_> {
         finding.lasting = standing == Standing::Warning && renewed.is_none();
         let earlier = self.finding(&finding.id)?;
         if let Some(earlier) = &earlier {
-            // Only proof outranks a conflict or its acknowledgement.
-            if earlier.standing != Standing::Warning && (earlier.proof || !proof) {
+            // Only proof outranks a conflict or its acknowledgement, and only what others can check outranks that.
+            let outranks = (proof, finding.fork.is_some()) > (earlier.proof, earlier.fork.is_some());
+            if earlier.standing != Standing::Warning && !outranks {
                 return Ok(());
             }
             finding.first_seen = earlier.first_seen;

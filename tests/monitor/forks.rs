@@ -107,3 +107,20 @@ fn a_log_cannot_spoil_the_evidence_by_padding_its_note() {
     watch.see(&plain_log("second", 10), 1);
     assert!(watch.finding(CONSISTENCY, Conflict).fork.is_some());
 }
+
+#[test]
+fn a_fork_gets_its_proof_once_the_log_serves_the_tiles_for_it() {
+    let (ours, other) = (plain_log("first", 600), plain_log("second", 5));
+    let watch = Watch::of_tiles(&plain_log("first", 10), &[]);
+    watch.poll(0);
+    watch.host.withhold(&ours, "tile/entries", 404);
+    watch.poll(2);
+    watch.host.withhold(&other, "tile/", 404);
+    watch.poll(1);
+    let fork = || watch.statement().findings_that_are(Conflict).next().unwrap().clone();
+    let unproved = fork();
+    assert!(unproved.proof && unproved.fork.is_none());
+
+    watch.see(&ours, 1);
+    assert!(fork().fork.is_some() && fork().id == unproved.id);
+}

@@ -7,7 +7,7 @@ use onlooker_tlog::{Checkpoint, Fork, Hash, SignedCheckpoint};
 use serde_json::json;
 
 use super::stored::StoredTree;
-use super::{Stop, Tree};
+use super::{Stop, Tree, sightings};
 use crate::finding::{CONSISTENCY, Fault};
 use crate::ledger::Ledger;
 use crate::poll::Poll;
@@ -15,8 +15,10 @@ use crate::rules::witnessing;
 
 pub(crate) enum Relation {
     Prefix,
-    /// Already reported.
-    Fork,
+    /// Already reported, with or without the proof that others need.
+    Fork {
+        is_proved: bool,
+    },
 }
 
 impl Tree {
@@ -32,17 +34,21 @@ impl Tree {
             return Ok(Relation::Prefix);
         }
         let notes = [other.note(), self.trimmed(&stored.note)];
-        match self.consistency_proof(poll, stored, other.size, stored.head.size).await {
+        let proof = self.consistency_proof(poll, stored, other.size, stored.head.size).await;
+        let is_proved = proof.is_ok();
+        match proof {
             Ok(proof) => poll.write(|ledger| self.report_fork(ledger, Fork { notes, prefix_root, proof }))?,
             // Our own tiles show the fork, though the log now keeps back what would show it to others.
             Err(Stop::Unreadable(_)) => {
                 let fault = self.fork_fault(other, &stored.head).with_evidence(json!({ "notes": notes }));
-                poll.write(|ledger| self.accuse(ledger, fault))?;
+                poll.write(|ledger| {
+                    self.accuse(ledger, fault).and_then(|()| sightings::add(ledger, other, "the log"))
+                })?;
             }
             Err(stop) => return Err(stop),
         }
         self.name_double_signers(poll, stored, other, prefix_root).await?;
-        Ok(Relation::Fork)
+        Ok(Relation::Fork { is_proved })
     }
 
     async fn root_at(&self, poll: &Poll<'_>, stored: &StoredTree, size: u64) -> Result<Hash, Stop> {

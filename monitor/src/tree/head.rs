@@ -146,7 +146,7 @@ impl Tree {
         checkpoint: &SignedCheckpoint,
     ) -> Result<StoredTree, Stop> {
         match self.compare(poll, &stored, checkpoint).await? {
-            Relation::Fork => Err(forked()),
+            Relation::Fork { .. } => Err(forked()),
             Relation::Prefix if checkpoint.size == stored.head.size => Ok(stored),
             Relation::Prefix => {
                 let (size, ours) = (checkpoint.size, stored.head.size);

@@ -86,10 +86,10 @@ impl Tree {
         Ok(waiting)
     }
 
-    /// Says whether `checkpoint`, which is no larger than the head, could be compared with it.
+    /// Says whether `checkpoint`, which is no larger than the head, is done with. A fork is only once it has its proof.
     async fn place(&self, poll: &Poll<'_>, mut stored: StoredTree, checkpoint: &SignedCheckpoint) -> Result<bool> {
         match self.compare(poll, &stored, checkpoint).await {
-            Ok(Relation::Fork) => {}
+            Ok(Relation::Fork { is_proved }) => return Ok(is_proved),
             Ok(Relation::Prefix) => poll.write(|ledger| {
                 stored.set_head(ledger, &stored.head.clone(), with_cosignatures(stored.note.clone(), checkpoint))?;
                 self.credit_witnesses(ledger, checkpoint, false)
