@@ -11,7 +11,7 @@ use onlooker_tlog::VerifierKey;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Finished, onlooker, repository, run};
+use crate::support::{Finished, Process, free_address, get, onlooker, repository, run};
 
 pub const TOKEN: &str = "secret-token";
 const TOKENS: [(&str, &str); 2] = [("SEALEDRUN_API_TOKEN", TOKEN), ("BEHAVRY_TOKEN", TOKEN)];
@@ -106,6 +106,24 @@ impl Watch {
         }
         copy(&fixture, &watch.state());
         watch
+    }
+
+    /// Polls with a listener. Expects `verdict`, and `texts` both on the page, which it gives, and in `onlooker status`.
+    #[track_caller]
+    pub fn expect_status(&self, verdict: &str, texts: &[&str]) -> String {
+        let address = free_address();
+        let mut monitor = Process::listening(self.command().arg(format!("--listen={address}")), address);
+        monitor.wait_for_stderr("is checked");
+        let page = get(address, "/").text().to_owned();
+        assert!(page.contains(&format!(r#"data-verdict="{verdict}""#)) && !page.contains("?size="), "{page}");
+        assert_eq!(get(address, "/report.json").body, fs::read(self.state().join("report.json")).unwrap());
+        assert_eq!(get(address, "/report.json?size=0").status, 404);
+        let terminal = run(onlooker(["status"]).arg(self.state())).stdout;
+        for text in texts {
+            assert!(page.contains(text) && terminal.contains(text), "no {text:?} in\n{page}\n{terminal}");
+        }
+        monitor.terminate().expect_code(0);
+        page
     }
 
     pub fn acknowledge(&self, finding: &Finding) -> Finished {

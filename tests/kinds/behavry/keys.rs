@@ -70,6 +70,22 @@ fn a_compromised_pinned_key_cannot_declare_another_one_compromised() {
 }
 
 #[test]
+fn a_compromise_that_is_declared_during_a_poll_counts_in_that_poll() {
+    let [deployment, first, second] = keys();
+    let heads = first.extend(&deployment.extend(&[], 1), 2);
+    let rotation = deployment.hand_over(&first, 2, None);
+    let (feed, watch) = Feed::watched(&deployment, &heads);
+    feed.served().history = Some((StatusCode::OK, deployment.history(std::slice::from_ref(&rotation))));
+    watch.expect(0, &[]);
+
+    feed.served().heads = second.extend(&heads, 1);
+    // The head of hour 1 is on an earlier page than the one that the new key signed.
+    let compromise = first.hand_over(&second, 4, Some((&deployment, 2)));
+    feed.served().next_history = Some(deployment.history(&[rotation, compromise]));
+    watch.expect(1, &["compromised_key", "compromised_key", "gap"]);
+}
+
+#[test]
 fn a_token_from_after_the_key_was_retired_is_a_warning() {
     let ([deployment, first, _], authority) = (keys(), Authority::new());
     let mut head = deployment.head(0, None);

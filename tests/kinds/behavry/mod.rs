@@ -20,6 +20,8 @@ struct Served {
     heads: Vec<Value>,
     /// The status and body of the key history; a 404 if there is none.
     history: Option<(StatusCode, Value)>,
+    /// Takes the place of `history` once that has been asked for.
+    next_history: Option<Value>,
     heads_sent: usize,
     /// Takes the place of `heads` once a walk has come to their end.
     next_heads: Option<Vec<Value>>,
@@ -35,7 +37,11 @@ impl Served {
         match (request.uri().path(), &self.history) {
             _ if !is_allowed(request) => http::text(StatusCode::UNAUTHORIZED, "no"),
             ("/api/v1/audit/anchors/heads", _) => http::json(StatusCode::OK, self.page(request).to_string()),
-            (path, Some((status, body))) if path.ends_with("/signing-keys") => http::json(*status, body.to_string()),
+            (path, Some((status, body))) if path.ends_with("/signing-keys") => {
+                let response = http::json(*status, body.to_string());
+                self.history = self.next_history.take().map(|next| (StatusCode::OK, next)).or(self.history.take());
+                response
+            }
             _ => http::not_found(),
         }
     }

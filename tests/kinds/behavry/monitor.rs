@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Feed;
 use super::sign::{Key, TENANT, hour, token};
-use crate::support::anchors::{Authority, Rekor};
+use crate::support::anchors::{Authority, Rekor, merged};
 use crate::watch::{Guide, Watch, read_json};
 
 fn files(watch: &Watch) -> usize {
@@ -54,8 +54,7 @@ fn each_bad_head_is_named_for_what_it_is() {
     let key = Key::ed25519("deployment");
     let heads = key.extend(&[], 2);
     let next = |members| key.head_with(2, heads.last(), members);
-    let edited =
-        |member: &str, value: Value| crate::support::anchors::merged(next(json!({})), json!({ member: value }));
+    let edited = |member: &str, value: Value| merged(next(json!({})), json!({ member: value }));
     for (kind, head) in [
         ("fork", next(json!({ "period_start": "2026-01-05T01:30:00+00:00" }))),
         ("gap", key.head(3, Some(&next(json!({}))))),
@@ -112,6 +111,7 @@ fn tokens_and_receipts_must_be_genuine_and_in_time() {
         ("witness", Key::ed25519("stranger").receipt(&head, &rekor, hour(1)), &["bad_receipt"]),
     ] {
         let (feed, watch) = Feed::watched(&key, std::slice::from_ref(&head));
+        feed.served().heads[0]["tsa"] = token(&head, &authority, hour(1));
         feed.served().heads[0][member] = value;
         let watch = watch.with_file("--tsa-roots", &authority.root_pem).with_file("--rekor-key", rekor.key_pem());
         watch.expect(i32::from(!kinds.is_empty()), kinds);
@@ -135,6 +135,58 @@ fn receipts_that_stop_are_a_warning_unless_they_are_required() {
     watch.expect(0, &[]);
     let missing = watch.with("--witness-since", "2026-01-05").expect(1, &["missing_receipt"]);
     assert_eq!(missing[0].evidence["heads"][0]["anchor_id"], heads[0]["anchor_id"]);
+}
+
+#[test]
+fn heads_that_no_token_covers_are_a_warning() {
+    let (key, authority) = (Key::ed25519("deployment"), Authority::new());
+    let (feed, watch) = Feed::watched(&key, &key.extend(&[], 3));
+    let watch = watch.with_file("--tsa-roots", &authority.root_pem);
+    let stamp = |index: usize| {
+        let head = &mut feed.served().heads[index];
+        head["tsa"] = token(head, &authority, hour(index as i64 + 1));
+    };
+    assert!(watch.expect(0, &["missing_timestamp"])[0].detail.contains("2 later"));
+    stamp(1);
+    assert!(watch.expect(0, &["missing_timestamp"])[0].detail.contains("0 later"));
+    let watch = watch.with("--witness-window", "36500d");
+    watch.expect(0, &[]);
+    stamp(2);
+    watch.with("--witness-window", "2h").expect(0, &[]);
+}
+
+#[test]
+fn the_best_copy_of_a_head_is_the_one_that_is_kept() {
+    let (key, authority, rekor) = (Key::ed25519("deployment"), Authority::new(), Rekor::new());
+    let head = key.head(0, None);
+    let (good, bad) = (token(&head, &authority, hour(1)), token(&head, &Authority::new(), hour(1)));
+    let (feed, watch) = Feed::watched(&key, std::slice::from_ref(&head));
+    let watch = watch.with_file("--tsa-roots", &authority.root_pem).with_file("--rekor-key", rekor.key_pem());
+    for (tsa, receipt, kept) in [
+        (&bad, Value::Null, "failed"),
+        (&good, Value::Null, "passed"),
+        (&bad, key.receipt(&head, &rekor, hour(1)), "passed"),
+    ] {
+        feed.served().heads[0] = merged(head.clone(), json!({ "tsa": tsa, "witness": receipt }));
+        watch.expect(1, &["bad_timestamp"]);
+        assert_eq!(watch.report().details["heads"][0]["timestamp"], kept);
+    }
+    assert_eq!(files(&watch), 1);
+}
+
+#[test]
+fn the_status_shows_the_heads_and_a_fork_with_their_ids_as_text() {
+    let key = Key::ed25519("deployment");
+    let heads = key.extend(&[], 3);
+    let (feed, watch) = Feed::watched(&key, &heads);
+    watch.expect_status("clean", &[TENANT, "behavry", "Entries read", "head chain"]);
+    let other = key.head_with(2, Some(&heads[1]), json!({ "event_count": 2 }));
+    feed.served().heads.push(merged(other, json!({ "anchor_id": "00000000<script>" })));
+    let page = watch.expect_status("conflict", &["Misbehaviour caught", "both seal"]);
+    assert!(
+        page.contains("merkle_root") && page.contains("00000000&#60;script") && !page.contains("<script"),
+        "{page}"
+    );
 }
 
 #[test]

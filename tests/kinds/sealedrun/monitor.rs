@@ -100,6 +100,16 @@ fn record_content_is_published_only_when_asked() {
 }
 
 #[test]
+fn the_status_shows_the_runs_and_a_fork_without_their_content() {
+    let agent = Agent::new();
+    let backup = Run::start(&agent);
+    let (recorder, watch) = Recorder::watched(&agent, &[&backup.clone().steps(2)]);
+    watch.expect_status("clean", &[&agent.principal.id(), "sealedrun", "Entries read", "none behind"]);
+    recorder.serve(&[&backup.clone().steps(1)]);
+    assert!(!watch.expect_status("conflict", &["Misbehaviour caught", &backup.id, "forks at seq 1"]).contains(TOOL));
+}
+
+#[test]
 fn a_run_that_is_cut_at_either_end_or_gone_is_a_conflict_on_our_word() {
     let agent = Agent::new();
     let runs = [(); 3].map(|()| Run::start(&agent).steps(3));

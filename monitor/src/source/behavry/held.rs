@@ -1,13 +1,10 @@
-//! The heads that the store holds, and their files for `behavry-verify`.
+//! The heads that the store holds.
 
 use std::collections::HashSet;
-use std::fs;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use onlooker_evidence::behavry::{Head, Link, Outcome};
-use onlooker_host::files;
+use onlooker_evidence::behavry::{Link, Outcome};
 use onlooker_host::time::now;
 use onlooker_tlog::Hash;
 use rusqlite::{Params, params};
@@ -16,12 +13,10 @@ use serde_json::{Map, Value, json};
 use super::feed::Cursor;
 use super::judge::Checked;
 use crate::ledger::Ledger;
-use crate::poll::Poll;
 
 /// The fact that the verified heads are not those whose chain was last judged.
 pub(super) const CHANGED: &str = "heads changed";
 const LISTED_HEADS: u64 = 1000;
-const FILES_AT_ONCE: usize = 100;
 const ABSENT: &str = "absent";
 
 fn label(outcome: &Outcome) -> String {
@@ -34,11 +29,22 @@ fn label(outcome: &Outcome) -> String {
     }
 }
 
+/// How much the outcome with this label shows.
+fn worth(label: &str) -> u8 {
+    match label {
+        ABSENT => 0,
+        "failed" => 1,
+        "late" => 3,
+        "passed" => 4,
+        _skipped => 2,
+    }
+}
+
 fn hash(hex: &str) -> Result<Hash> {
     Hash::from_hex(hex).context("a digest in the store is damaged")
 }
 
-/// A later copy replaces the one held only if it has a token or a receipt more, and none less.
+/// A later copy replaces the one held only if its token or its receipt is better, and neither is worse.
 pub(super) fn keep(ledger: &Ledger<'_>, checked: &Checked, text: &[u8]) -> Result<()> {
     let Checked { head, timestamp, receipt } = checked;
     let (digest, served, labels) =
@@ -46,9 +52,8 @@ pub(super) fn keep(ledger: &Ledger<'_>, checked: &Checked, text: &[u8]) -> Resul
     let sql = "UPDATE heads SET served = ?, gone = 0 WHERE digest = ? RETURNING timestamp, receipt, verified";
     let held = ledger.row(sql, [&served, &digest], |row| <(String, String, bool)>::try_from(row))?;
     if let Some((held_timestamp, held_receipt, verified)) = held {
-        let has = |labels: [&String; 2]| labels.map(|label| label != ABSENT);
-        let (had, has) = (has([&held_timestamp, &held_receipt]), has(labels.each_ref()));
-        if verified && (had == has || had.iter().zip(has).any(|(had, has)| *had && !has)) {
+        let [had, has] = [[held_timestamp, held_receipt], labels].map(|labels| labels.map(|label| worth(&label)));
+        if verified && (had == has || had.into_iter().zip(has).any(|(had, has)| has < had)) {
             return Ok(());
         }
     } else {
@@ -94,7 +99,7 @@ pub(super) fn anchor_id(ledger: &Ledger<'_>, digest: &Hash) -> Result<String> {
 }
 
 /// The anchor IDs and digests of the heads that meet `condition`, oldest first.
-fn named(ledger: &Ledger<'_>, condition: &str, params: impl Params) -> Result<Vec<(String, Hash)>> {
+pub(super) fn named(ledger: &Ledger<'_>, condition: &str, params: impl Params) -> Result<Vec<(String, Hash)>> {
     let sql = format!("SELECT anchor_id, digest FROM heads WHERE {condition} ORDER BY start_us");
     let rows = ledger.rows(&sql, params, |row| <(String, String)>::try_from(row))?;
     rows.into_iter().map(|(id, digest)| Ok((id, hash(&digest)?))).collect()
@@ -118,6 +123,13 @@ pub(super) fn without_receipt(ledger: &Ledger<'_>, from_us: i64, ended_by_us: i6
     named(ledger, "start_us >= ? AND end_us < ? AND receipt = ?", params![from_us, ended_by_us, ABSENT])
 }
 
+/// The heads after the last one whose token chains to a root, but for those whose token is reported as bad.
+pub(super) fn not_stamped(ledger: &Ledger<'_>, ended_by_us: i64) -> Result<Vec<(String, Hash)>> {
+    let condition = "verified AND timestamp != 'failed' AND end_us < ? AND start_us > coalesce(
+        (SELECT start_us FROM heads WHERE timestamp IN ('passed', 'late') ORDER BY 1 DESC LIMIT 1), ?)";
+    named(ledger, condition, [ended_by_us, i64::MIN])
+}
+
 pub(super) fn first_receipt_us(ledger: &Ledger<'_>) -> Result<Option<i64>> {
     ledger.row("SELECT start_us FROM heads WHERE receipt IN ('passed', 'late') ORDER BY 1", [], |row| row.get(0))
 }
@@ -138,41 +150,6 @@ pub(super) fn links(ledger: &Ledger<'_>) -> Result<Vec<Link>> {
         Ok(Link { digest: hash(&digest)?, start, end, previous: previous.as_deref().map(hash).transpose()?, chained })
     };
     rows.into_iter().map(link).collect()
-}
-
-/// Writes the heads that have no file yet, but for those that Behavry's collector would refuse. With `all`, it also
-/// brings back files that were deleted.
-pub(super) fn write_files(poll: &Poll<'_>, folder: &Path, all: bool) -> Result<()> {
-    if all || !folder.exists() {
-        poll.write(|ledger| ledger.execute("UPDATE heads SET filed = 0", []))?;
-        files::create_dir(folder)?;
-    }
-    let unfiled = poll.write(|ledger| named(ledger, "NOT filed AND verified AND timestamp != 'failed'", []))?;
-    for batch in unfiled.chunks(FILES_AT_ONCE) {
-        poll.write(|ledger| {
-            for (_, digest) in batch {
-                write_file(folder, &text(ledger, digest)?)?;
-                ledger.execute("UPDATE heads SET filed = 1 WHERE digest = ?", [digest.to_hex()])?;
-            }
-            Ok(())
-        })?;
-    }
-    Ok(())
-}
-
-/// No file is ever replaced. A head whose name another one has taken gets its digest added.
-fn write_file(folder: &Path, text: &str) -> Result<()> {
-    let head = Head::parse(text.as_bytes())?;
-    let name = head.file_name();
-    for name in [name.clone(), name.replace(".json", &format!("-{}.json", head.link.digest.to_hex()))] {
-        let path = folder.join(name);
-        if !path.try_exists()? {
-            return files::write_atomic(&path, text.as_bytes());
-        } else if Head::parse(&fs::read(&path)?).is_ok_and(|filed| filed.link.digest == head.link.digest) {
-            break;
-        }
-    }
-    Ok(())
 }
 
 /// The newest heads, and how many of all had each outcome.

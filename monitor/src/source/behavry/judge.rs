@@ -1,7 +1,6 @@
 //! The rules on one head: its signature, its token and its receipt.
 
 use anyhow::Result;
-use jiff::Timestamp;
 use onlooker_evidence::behavry::{Head, Keys, Outcome, Rejection, SignedHead};
 use onlooker_tlog::Hash;
 
@@ -11,6 +10,7 @@ use crate::finding::{Fault, WITNESSING};
 use crate::ledger::Ledger;
 
 const RECEIPTS_STOPPED: &str = "receipts stopped";
+const TIMESTAMPS_STOPPED: &str = "timestamps stopped";
 
 pub(super) struct Judged<'a> {
     text: &'a [u8],
@@ -46,9 +46,27 @@ impl Behavry {
         held::revise(ledger, digest, judged.verdict.as_ref().ok())
     }
 
-    /// Behavry's W4. `after` is where this poll began to read: a receipt may be added to a head that was served before.
-    pub(super) fn report_missing_receipts(&self, ledger: &Ledger<'_>, after: Option<&Cursor>) -> Result<()> {
-        let due_us = Timestamp::now().checked_sub(self.receipts.window)?.as_microsecond();
+    /// A head may lack a token, as Behavry has it, and a later head's token covers it through the chain. Those that
+    /// ended before `due_us` and that no token covers rest on the signer's word alone.
+    pub(super) fn report_missing_timestamps(&self, ledger: &Ledger<'_>, due_us: i64) -> Result<()> {
+        if !self.receipts.tsa_roots.is_empty()
+            && let [(id, digest), rest @ ..] = &held::not_stamped(ledger, due_us)?[..]
+        {
+            let detail = format!("head {id} and {} later one(s) have no timestamp that can be checked", rest.len());
+            let fault = fault(WITNESSING, "missing_timestamp", &[(id, *digest)], detail);
+            ledger.warn(Fault { key: TIMESTAMPS_STOPPED.into(), ..fault }, None)?;
+        }
+        ledger.sweep(TIMESTAMPS_STOPPED)
+    }
+
+    /// Behavry's W4, for the heads that ended before `due_us`. `after` is where this poll began to read: a receipt may
+    /// be added to a head that was served before.
+    pub(super) fn report_missing_receipts(
+        &self,
+        ledger: &Ledger<'_>,
+        after: Option<&Cursor>,
+        due_us: i64,
+    ) -> Result<()> {
         if let Some(since) = self.witness_since {
             let from_us = after.map_or(i64::MIN, |after| after.time.as_microsecond() + 1).max(since.as_microsecond());
             for (id, digest) in held::without_receipt(ledger, from_us, due_us)? {

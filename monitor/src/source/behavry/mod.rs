@@ -2,6 +2,7 @@
 
 mod chain;
 mod feed;
+mod filing;
 mod held;
 mod history;
 mod judge;
@@ -138,32 +139,39 @@ impl Behavry {
             anyhow::Ok(())
         };
         let walked = walked.await;
+        // The walk may have learnt of a compromise.
+        let has_new_keys = self.judge_held_again(poll, &keys.keys)?;
         poll.write(|ledger| chain::report_breaks(ledger, walked.is_ok()))?;
-        held::write_files(poll, &self.heads_dir, is_whole)?;
+        filing::write_files(poll, &self.heads_dir, is_whole).await?;
         if let Err(error) = walked {
             poll.lacks(&error.downcast()?);
             return Ok(());
         }
         poll.write(|ledger| {
             chain::report_lost(ledger, &lost)?;
-            self.report_missing_receipts(ledger, after.as_ref())?;
+            let due_us =
+                Timestamp::from_second(started.try_into()?)?.checked_sub(self.receipts.window)?.as_microsecond();
+            self.report_missing_receipts(ledger, after.as_ref(), due_us)?;
+            self.report_missing_timestamps(ledger, due_us)?;
             chain::report_quiet(ledger, self.quiet_window)?;
-            if is_whole { ledger.set_fact(READ_WHOLE_AT, &started) } else { Ok(()) }
+            if is_whole && !has_new_keys { ledger.set_fact(READ_WHOLE_AT, &started) } else { Ok(()) }
         })
     }
 
     /// If the keys or the pins have changed, what we hold is judged again, and the feed is read from its start.
-    fn judge_held_again(&self, poll: &Poll<'_>, keys: &Keys) -> Result<()> {
+    /// Says whether they have.
+    fn judge_held_again(&self, poll: &Poll<'_>, keys: &Keys) -> Result<bool> {
         let rules = Hash::of_parts(&[&keys.fingerprint().0, &self.receipt_rules.0]);
         poll.write(|ledger| {
-            if ledger.fact(JUDGED_BY)? != Some(rules) {
+            let have_changed = ledger.fact(JUDGED_BY)? != Some(rules);
+            if have_changed {
                 for digest in held::digests(ledger)? {
                     self.judge_held(ledger, keys, &digest)?;
                 }
                 ledger.set_fact(READ_WHOLE_AT, &None::<u64>)?;
                 ledger.set_fact(JUDGED_BY, &rules)?;
             }
-            Ok(())
+            Ok(have_changed)
         })
     }
 }

@@ -75,7 +75,8 @@ impl Anchors {
     pub fn report_missing(&self, ledger: &Ledger<'_>) -> Result<()> {
         let sql = "SELECT id, run_id, min(seq), max(seq) FROM unanchored JOIN runs ON id = run
                    WHERE occurred_ms < iif(complete OR whole_ms IS NULL, ?1, whole_ms) - ?2 GROUP BY run";
-        let times = [Timestamp::now().as_millisecond(), self.window_ms()];
+        // A run that was read early in a long poll may have been anchored since.
+        let times = (ledger.clock.started() * 1000, self.window_ms());
         for (run, run_id, first, last) in ledger.rows(sql, times, |row| <(i64, String, u64, u64)>::try_from(row))? {
             let detail = format!("no listed witness saw the step within {} s", self.window.as_secs());
             let fault = fault(WITNESSING, MISSING, &run_id, first, detail);
