@@ -2,11 +2,13 @@
 
 use std::fs;
 
+use onlooker_monitor::status::Status;
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::sign::{Agent, Run};
-use super::{verify, watch};
+use super::{verify, verify_against, watch};
+use crate::support::Process;
 use crate::watch::Watch;
 
 pub struct Folder {
@@ -96,4 +98,21 @@ fn a_bundle_of_another_principal_or_with_a_forged_manifest_is_a_conflict() {
     folder.add("1.zip", Run::start(&other).bundle()).add("2.zip", forged.zip());
     folder.watch.expect(1, &["manifest", "other_principal"]);
     assert_eq!(folder.watch.report().details["runs"], json!({}));
+}
+
+#[test]
+fn many_runs_are_published_in_little_memory_and_verify_reads_them() {
+    let agent = Agent::new();
+    let (bundle, folder) = (Run::start(&agent).bundle(), Folder::new(&agent.principal.id()));
+    let watch = &folder.add("run.zip", &bundle).watch;
+    watch.expect(0, &[]);
+    // Signing as many would take minutes.
+    let copies = "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT 50000)
+        INSERT INTO runs (run_id, first_seq, last_seq, last_hash, complete, last_ms, seen_at)
+        SELECT format('%08x-0000-4000-8000-000000000000', i), 0, 0, last_hash, 0, last_ms, seen_at FROM n, runs";
+    rusqlite::Connection::open(watch.state().join("monitor.db")).unwrap().execute(copies, []).unwrap();
+    let mut monitor = Process::spawn(&mut watch.command());
+    monitor.wait_until("a poll", || Status::read(&watch.state()).unwrap().polls.finished > 1);
+    assert!(monitor.peak_mib() <= 96, "{} MiB", monitor.peak_mib());
+    verify_against(watch, "", &bundle, json!({})).expect(0, "+monitored");
 }
