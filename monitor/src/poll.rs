@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use onlooker_host::client::FetchError;
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
@@ -66,16 +65,16 @@ impl<'a> Poll<'a> {
     }
 
     /// Holds the next poll back if the server asked for that.
-    pub fn heed(&self, error: &FetchError) {
-        let mut retry_after = self.retry_after.lock();
-        *retry_after = error.retry_after().unwrap_or_default().max(*retry_after);
+    pub(crate) fn heed(&self, problem: &Unreadable) {
+        if let Unreadable::Fetch { error, .. } = problem {
+            let mut retry_after = self.retry_after.lock();
+            *retry_after = error.retry_after().unwrap_or_default().max(*retry_after);
+        }
     }
 
     /// Leaves the poll unfinished for want of something that the log did not serve.
     pub(crate) fn lacks(&self, problem: &Unreadable) {
-        if let Unreadable::Fetch { error, .. } = problem {
-            self.heed(error);
-        }
+        self.heed(problem);
         self.unfinished(problem);
     }
 

@@ -91,7 +91,6 @@ pub(crate) fn write_trees(ledger: &Ledger<'_>, folder: &Path, emptied: bool) -> 
     writer.flush()?;
     notes.into_iter().try_for_each(|(name, note)| writer.add(&name, note.into()))?;
     writer.finish()?;
-    // Readers fall back on the full tile, as c2sp.org/tlog-tiles has them do.
     for partial in outgrown {
         let _ = fs::remove_dir_all(files::parent(&partial));
     }

@@ -103,9 +103,7 @@ impl Tree {
             Stop::Failed(error) => return Err(error),
             Stop::Reported(problem) => poll.unfinished(format!("{}: {problem}", self.origin)),
             Stop::Unreadable(problem) => {
-                if let Unreadable::Fetch { error, .. } = &problem {
-                    poll.heed(error);
-                }
+                poll.heed(&problem);
                 poll.unfinished(format!("{}: {problem}", self.origin));
                 if withheld {
                     poll.write(|ledger| self.withheld(ledger, &problem))?;
