@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::alerts::{alerted, webhook};
 use crate::records::write_wrongly;
+use crate::support::disk::Disk;
 use crate::support::monitor::*;
 use crate::support::server::Answer;
 use crate::support::{Process, wait_until};
@@ -49,12 +50,28 @@ fn add_faults(log: &mut Log, random: &mut fastrand::Rng) {
 
 #[test]
 fn killing_it_at_random_points_gives_the_findings_of_an_unbroken_run() {
+    interrupt(|_| None);
+}
+
+#[test]
+#[ignore = "needs root, a loop device and xfs_io"]
+fn power_cuts_at_random_points_give_the_findings_of_an_unbroken_run() {
+    interrupt(|watch| {
+        let disk = Disk::ext4(&watch.state);
+        watch.state.push("new/folder");
+        Some(disk)
+    });
+}
+
+fn interrupt(mount: impl FnOnce(&mut Watch) -> Option<Disk>) {
     let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
     let (mut log, mut random) = (sample_log(), fastrand::Rng::with_seed(seed));
     log.register(ACME, RUN);
+    // So many files are synced together, not one by one.
+    (0..20).for_each(|tenant| log.run(&format!("tenant {tenant}"), RUN, 1));
     let [unbroken, mut killed] = [(); 2].map(|()| Watch::of(&log, &[]));
-    let host = webhook(&mut killed);
-    for _ in 0..6 {
+    let (host, disk) = (webhook(&mut killed), mount(&mut killed));
+    for round in 0..6 {
         add_faults(&mut log, &mut random);
         killed.host.serve(&log);
         let started = Instant::now();
@@ -64,8 +81,20 @@ fn killing_it_at_random_points_gives_the_findings_of_an_unbroken_run() {
         lifetimes.sort_by(f64::total_cmp);
         let whole = started.elapsed();
         for share in lifetimes {
-            let _monitor = Process::spawn(&mut killed.command(&["--once"]));
+            let monitor = Process::spawn(&mut killed.command(&["--once"]));
             sleep(whole.mul_f64(share * 0.7));
+            drop(monitor);
+            disk.iter().for_each(|disk| disk.cut_power(&killed.state, &mut random));
+            if killed.public().join("statement.json").exists() {
+                killed.check_published(&killed.statement());
+            }
+        }
+        // What a finished poll has published must all be there after a cut.
+        if let Some(disk) = disk.as_ref().filter(|_| round % 2 == 0) {
+            killed.poll(1);
+            disk.cut_power(&killed.state, &mut random);
+            killed.vouches_for(&log.records);
+            killed.check_published(&killed.statement());
         }
     }
     killed.poll(1);

@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "this is test code")]
 
 pub mod anchors;
+pub mod disk;
 pub mod guide;
 pub mod http;
 pub mod monitor;

@@ -210,9 +210,10 @@ impl Watch {
 
     /// The tiles give each root, and each fork can be confirmed with the log's key alone.
     #[track_caller]
-    fn check_published(&self, statement: &Statement) {
+    pub fn check_published(&self, statement: &Statement) {
         for tree in &statement.trees {
-            let read = |tile: Tile| anyhow::Ok(fs::read(self.public().join(&tree.path).join(tile.path()))?);
+            let stored = |tile: Tile| anyhow::Ok(fs::read(self.public().join(&tree.path).join(tile.path()))?);
+            let read = |tile: Tile| tile.read(stored);
             let leaves: Vec<_> = (tree.from..tree.size).step_by(255).map(|index| index..index + 1).collect();
             ProvedTiles::new(tree.size, tree.root).load(&leaves, read).unwrap();
         }

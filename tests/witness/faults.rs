@@ -6,6 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::support::disk::Disk;
 use crate::support::witness::{Log, NAME, Site, metric};
 use crate::support::{self, Process};
 
@@ -80,28 +81,11 @@ fn a_cosignature_leaves_after_its_fsync_and_a_replay_costs_none() {
     assert!(events.starts_with("synced "));
 }
 
-/// A small file system of the test's own.
-struct Disk(String);
-
-impl Disk {
-    fn mount(at: &Path) -> Self {
-        fs::create_dir(at).unwrap();
-        system("mount", &["-t", "tmpfs", "-o", "size=2m", "tmpfs", at.to_str().unwrap()]);
-        Self(at.to_str().unwrap().into())
-    }
-}
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        support::run(Command::new("umount").args(["--lazy", &self.0]));
-    }
-}
-
 #[test]
 #[ignore = "needs root, to mount a tmpfs"]
 fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
     let (site, log) = (Site::sqlite(), Log::new("a.example"));
-    let disk = Disk::mount(&site.state);
+    let disk = Disk::tiny(&site.state);
     let mut witness = site.start_with(&[&log], &[]);
     site.cosign(&log, 0, 3);
     let filler = site.state.join("filler");
@@ -112,9 +96,9 @@ fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
     expect_recovery(&site, &mut witness, &log);
     drop(witness);
 
-    system("mount", &["-o", "remount,ro", &disk.0]);
+    disk.remount("ro");
     support::run(&mut site.server(&[])).expect_error("witness.db");
-    system("mount", &["-o", "remount,rw", &disk.0]);
+    disk.remount("rw");
     let _witness = site.start(&[]);
     assert_eq!(site.held(&log), 9);
 }

@@ -8,6 +8,7 @@ use std::thread;
 use fastrand::Rng;
 
 use crate::support;
+use crate::support::disk::Disk;
 use crate::support::witness::{Log, Site};
 
 const LOGS: usize = 4;
@@ -18,13 +19,23 @@ const KILLS_PER_GENERATION: u64 = 10;
 on_each_store!(holds_through_ten_kills);
 
 fn holds_through_ten_kills(site: Site) {
-    run(&site, 10);
+    run(&site, 10, |_| ());
 }
 
 #[test]
 #[ignore = "needs a few minutes"]
 fn holds_through_many_kills() {
-    run(&Site::sqlite(), setting("KILLS").unwrap_or(100));
+    run(&Site::sqlite(), setting("KILLS").unwrap_or(100), |_| ());
+}
+
+/// `kill -9` leaves the page cache, and so hides a missing fsync.
+#[test]
+#[ignore = "needs root, a loop device and xfs_io"]
+fn holds_through_power_cuts() {
+    let mut site = Site::sqlite();
+    let disk = Disk::ext4(&site.state);
+    site.state.push("new/folder");
+    run(&site, setting("KILLS").unwrap_or(30), |rng| disk.cut_power(&site.state, rng));
 }
 
 fn setting(name: &str) -> Option<u64> {
@@ -64,7 +75,7 @@ impl Model {
     }
 }
 
-fn run(site: &Site, kills: u64) {
+fn run(site: &Site, kills: u64, after_kill: impl Fn(&mut Rng)) {
     let seed = setting("SEED").unwrap_or(1);
     let mut rng = Rng::with_seed(seed);
     for generation in 0..kills.div_ceil(KILLS_PER_GENERATION) {
@@ -96,6 +107,7 @@ fn run(site: &Site, kills: u64) {
             });
             assert!(cosigned.into_inner() >= enough, "the witness stopped cosigning");
             drop(witness);
+            after_kill(&mut rng);
             witness = site.start(&[]);
             for (log, model) in logs.iter().zip(&models) {
                 let (held, model) = (site.held(log), model.lock().unwrap());
