@@ -96,6 +96,7 @@ fn a_bad_order_names_its_cause_and_changes_nothing() {
         ("add", json!({"vkey": log.vkey(), "contact": "x".repeat(20_000)}), 413, "larger than the limit"),
         ("add-key", json!({"vkey": site.vkey(), "origin": log.origin}), 400, "a witness's key"),
         ("remove-key", json!({"vkey": log.rekeyed().vkey()}), 409, "does not have that key"),
+        ("reset-times", json!({"origin": log.origin}), 400, "takes no fields"),
         ("forget", json!({"origin": log.origin}), 404, "not found"),
     ] {
         let reply = admin.order(command, body);

@@ -77,7 +77,7 @@ fn a_stranger_can_neither_wake_the_operator_nor_frame_an_origins_owner(site: Sit
     let (pinned, owner, ops) = (Log::new("pinned.example"), Log::new("taken.example"), support::free_address());
     let squatter = owner.rekeyed().fork(0, 1);
     let flags = ["--open-registration", "--log", &pinned.vkey(), "--metrics-listen", &ops.to_string()];
-    let mut witness = site.start(&flags);
+    let _witness = site.start(&flags);
     let kept = || ["warning", "critical"].map(|it| metric(ops, &format!("forks_total{{severity=\"{it}\"}}")));
     for (log, expected) in
         [(&squatter, [1.0, 0.0]), (&squatter.registry(1), [2.0, 0.0]), (&pinned.registry(1), [2.0, 1.0])]
@@ -87,14 +87,25 @@ fn a_stranger_can_neither_wake_the_operator_nor_frame_an_origins_owner(site: Sit
         assert_eq!((site.add(&log.fork(0, 2), 3, 3).status, kept()), (422, expected));
     }
 
-    site.admin(&["logs", "add", &owner.vkey()]).expect_code(0);
-    assert_eq!((site.add(&owner, 3, 5).status, kept()), (422, [2.0, 1.0]));
-    witness.wait_for_stderr("warning: origin clash at taken.example");
+    assert!(site.admin(&["logs", "add", &owner.vkey()]).expect_code(0).stderr.contains("must extend it"));
+    for log in [&owner, &owner.registry(1).fork(0, 3)] {
+        assert_eq!((site.add(log, 3, 5).status, site.get(log, "checkpoint").status, kept()), (422, 404, [2.0, 1.0]));
+    }
 
     // Once the head is the owner's own word, a fork is the owner's too.
     let owner = owner.fork(0, 1);
     site.cosign(&owner, 3, 5);
     assert_eq!((site.add(&owner.fork(4, 2), 5, 5).status, kept()), (422, [2.0, 2.0]));
+
+    // So is one across a change of key.
+    let next = owner.rekeyed().rekeyed();
+    site.cosign(&owner.registry(1), 3, 5);
+    site.admin(&["logs", "add-key", &next.vkey()]).expect_code(0);
+    site.admin(&["logs", "remove-key", &owner.vkey()]).expect_code(0);
+    for log in [&next, &next.registry(1)] {
+        assert_eq!(site.add(&log.fork(4, 3), 5, 5).status, 422);
+    }
+    assert_eq!(kept(), [2.0, 4.0]);
 }
 
 fn an_alert_outlasts_a_crash_and_is_sent_once_on_each_channel(site: Site) {

@@ -163,10 +163,14 @@ fn a_logs_times_never_go_back_with_the_clock() {
     drop(witness);
 
     set_clock(0);
-    let _witness = start();
+    let witness = start();
     times.extend([site.cosign(&log, 3, 3), site.cosign(&log, 3, 4), site.cosign(&log, 4, 5)]);
     assert!(times.is_sorted() && times[1] >= times[0] + 30 && times[5] >= times[0] + 86_400, "{times:?}");
     assert!(site.cosign(&other, 0, 1) < times[0] + 3600);
+    drop(witness);
+
+    let _witness = start();
+    assert_eq!(Some(&site.cosign(&log, 5, 5)), times.last(), "a restart moved the time further ahead");
 
     assert_eq!(site.admin(&["logs", "reset-times"]).expect_code(0).stdout, "reset the times of 1 logs\n");
     assert!(site.cosign(&log, 5, 5).max(site.cosign(&log, 5, 6)) < times[0] + 3600);

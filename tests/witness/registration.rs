@@ -12,6 +12,7 @@ on_each_store!(
     each_network_has_a_limit_and_so_has_the_witness,
     an_unused_registration_is_dropped,
     a_registry_follows_its_log_whenever_it_came,
+    pinning_a_registered_log_loses_no_key_of_its_own,
     an_origin_named_after_a_key_is_that_keys_alone,
 );
 
@@ -125,8 +126,26 @@ fn a_registry_follows_its_log_whenever_it_came(site: Site) {
     assert_eq!(site.register(&between), 200);
     site.cosign(&new.registry(1), 0, 1);
     site.cosign(&new.registry(3), 0, 1);
+    site.admin(&["logs", "add-key", &new.rekeyed().registry(1).vkey()]).expect_error("has its log's keys");
     site.admin(&["logs", "pause", &old.origin]).expect_code(0);
     assert_eq!([site.add(&early, 1, 2).status, site.add(&between, 1, 2).status], [403, 403]);
+}
+
+fn pinning_a_registered_log_loses_no_key_of_its_own(site: Site) {
+    let [rotated, overlapping] = ["rotated.example", "overlapping.example"].map(Log::new);
+    let witness = site.start(&["--open-registration"]);
+    assert_eq!([site.register(&rotated), site.register(&overlapping)], [200, 200]);
+    site.admin(&["logs", "add-key", &rotated.rekeyed().vkey()]).expect_code(0);
+    site.admin(&["logs", "remove-key", &rotated.vkey()]).expect_code(0);
+    site.admin(&["logs", "add", &rotated.vkey()]).expect_error("was removed");
+    site.cosign(&rotated.rekeyed(), 0, 1);
+    site.cosign(&overlapping, 0, 1);
+    drop(witness);
+
+    let _witness = site.start(&["--log", &overlapping.rekeyed().vkey(), "--log", &overlapping.vkey()]);
+    assert_eq!(site.get(&overlapping, "checkpoint").status, 200);
+    site.cosign(&overlapping, 1, 2);
+    site.cosign(&overlapping.rekeyed(), 2, 3);
 }
 
 fn an_origin_named_after_a_key_is_that_keys_alone(site: Site) {

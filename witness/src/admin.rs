@@ -103,7 +103,7 @@ pub async fn handle(witness: &Arc<Witness>, token: &TokenFile, request: Request)
     outcome.map_err(anyhow::Error::from).flatten().unwrap_or_else(|error| {
         let status = match error.downcast_ref() {
             Some(Mistake::UnknownLog(_)) => StatusCode::NOT_FOUND,
-            Some(Mistake::NoSuchKey(_) | Mistake::RemovedKey) => StatusCode::CONFLICT,
+            Some(Mistake::NoSuchKey(_) | Mistake::RemovedKey | Mistake::FollowsParent(_)) => StatusCode::CONFLICT,
             Some(Mistake::Origin(_) | Mistake::WitnessKey) => StatusCode::BAD_REQUEST,
             None if error.is::<Malformed>() => StatusCode::BAD_REQUEST,
             None => StatusCode::SERVICE_UNAVAILABLE,
@@ -157,6 +157,7 @@ async fn change(witness: &Witness, command: &str, body: &[u8]) -> Result<Option<
             catalog::remove_key(store, origin.as_deref().unwrap_or(vkey.name()), &vkey).await?
         }
         "reset-times" => {
+            ensure!(matches!(body.trim_ascii(), b"" | b"{}"), Malformed("reset-times takes no fields".into()));
             let count = catalog::reset_times(store, &witness.options.identity.state.state, time::now()).await?;
             return Ok(Some(json!({"reset": count})));
         }

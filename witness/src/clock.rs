@@ -13,6 +13,7 @@ use onlooker_host::time::since_epoch;
 use parking_lot::Mutex;
 
 use crate::decide::REPLAY_STORE_SECONDS;
+use crate::log::Head;
 use crate::store::LogId;
 
 /// Replicas' clocks may differ by this much without either having stepped back.
@@ -20,7 +21,7 @@ const SKEW_SECONDS: u64 = 10;
 const SMALLEST_STEP: Duration = Duration::from_millis(500);
 const REMEMBERED_SECONDS: u64 = 86_400;
 
-/// The times that the stored heads do not account for: those of replays, and those ahead of the system clock.
+/// The times that the stored heads do not account for: those of the replays that were not stored.
 pub struct Clock {
     memory: Mutex<Memory>,
     mark: Mark,
@@ -43,14 +44,16 @@ impl Clock {
         })
     }
 
-    /// The time for a log whose stored cosignature has the time `stored`.
-    pub fn time(&self, log: &LogId, stored: u64, now: Duration) -> u64 {
+    /// The time for the next cosignature of a log with this `head`.
+    pub fn time(&self, log: &LogId, head: Option<&Head>, now: Duration) -> u64 {
+        let (stored, is_exact) = head.map_or((0, true), |head| (head.time, head.ahead));
         let mut memory = self.memory.lock();
         memory.notice_step(now);
         let now = now.as_secs().max(1);
         // A replay with a later time than this would have been stored.
         let latest = stored.saturating_add(REPLAY_STORE_SECONDS - 1);
         let floor = match memory.given.get(log) {
+            _ if is_exact => stored,
             Some(&given) if given <= latest => given,
             // The operator has reset the stored time.
             Some(_) => stored,
@@ -64,7 +67,7 @@ impl Clock {
     /// Call it before a cosignature with this `time` leaves.
     pub fn record(&self, log: LogId, time: u64, is_replay: bool, now: Duration) -> Result<()> {
         let mut memory = self.memory.lock();
-        if is_replay || time.max(memory.unseen) > now.as_secs() {
+        if is_replay || memory.unseen > now.as_secs() {
             memory.given.insert(log, time);
         }
         if is_replay && memory.marked_for != time {
@@ -145,7 +148,8 @@ mod tests {
     }
 
     fn time(clock: &Clock, stored: u64, now: u64) -> u64 {
-        clock.time(&LOG, stored, Duration::from_secs(now))
+        let head = Head::bare(1, Default::default()).map(|head| Head { time: stored, ..head });
+        clock.time(&LOG, head.as_ref(), Duration::from_secs(now))
     }
 
     #[test]

@@ -79,14 +79,14 @@ impl Witness {
         consistent: &Consistent<'_>,
         now: Duration,
     ) -> Result<Option<Committed>, Refusal> {
-        let time = self.clock.time(&id, view.known.log.head.as_ref().map_or(0, |head| head.time), now);
+        let time = self.clock.time(&id, view.known.log.head.as_ref(), now);
         let is_replay = consistent.is_stored(time, now);
         if is_replay && !self.is_current(id, view).await? {
             return Ok(None);
         }
         let lines = self.keyring.cosign(consistent.checkpoint(), time).await?;
         if !is_replay {
-            let log = consistent.advanced(time, &lines);
+            let log = consistent.advanced(time, now, &lines);
             let row = Row::of(&log).map_err(anyhow::Error::from)?;
             let known = Known::new(log, &row);
             if !self.store.swap(view.known.digest, row).await? {

@@ -49,19 +49,22 @@ impl Consistent<'_> {
         self.checkpoint
     }
 
-    /// Whether this is a replay of a tree that is stored already, with a recent cosignature. A new time that is ahead of
-    /// the clock is stored all the same, since no other replica would think of it.
+    /// Whether this is a replay of a tree that is stored already, with a cosignature recent enough to stand for one
+    /// at `time`. A new time that is ahead of the clock, or follows one that was, needs storing.
     pub fn is_stored(&self, time: u64, now: Duration) -> bool {
-        let recent =
-            |head: &Head| time < head.time.saturating_add(REPLAY_STORE_SECONDS) && time <= head.time.max(now.as_secs());
-        self.log.head.as_ref().is_some_and(|head| head.size == self.checkpoint.size && recent(head))
+        let is_recent = |head: &Head| time < head.time.saturating_add(REPLAY_STORE_SECONDS);
+        self.log.head.as_ref().is_some_and(|head| {
+            head.size == self.checkpoint.size
+                && head.note.is_some()
+                && (time == head.time || is_recent(head) && !head.ahead && time <= now.as_secs())
+        })
     }
 
     /// The log with this checkpoint as its head.
-    pub fn advanced(&self, time: u64, cosignatures: &str) -> Log {
-        let (size, root) = (self.checkpoint.size, self.checkpoint.root);
+    pub fn advanced(&self, time: u64, now: Duration, cosignatures: &str) -> Log {
+        let (size, root, note) = (self.checkpoint.size, self.checkpoint.root, self.checkpoint.log_note());
         Log {
-            head: Some(Head { size, root, time, note: Some(self.checkpoint.log_note() + cosignatures) }),
+            head: Some(Head { size, root, time, ahead: time > now.as_secs(), note: Some(note + cosignatures) }),
             expires: self.log.expires.filter(|_| size == 0),
             quota: self.quota,
             ..self.log.clone()

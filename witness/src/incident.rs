@@ -43,27 +43,16 @@ pub async fn each_fork(store: &dyn Store, which: Incidents, mut visit: impl FnMu
 impl Witness {
     pub(crate) async fn keep_fork(&self, log: &Log, refused: &Checkpoint, fork: Fork) -> Result<()> {
         let (size, held) = (refused.size, log.size());
-        // Whoever registered the origin before the operator gave it to another key did not speak for this log.
-        let was_taken_over = log.sponsor.is_some() && log.source == Source::Operator;
-        if was_taken_over && fork.verify(&log.origin, &log.keys, &[]).is_err() {
-            let summary = format!(
-                "the log's tree of size {size} does not extend the one of size {held} that was cosigned under a \
-                 removed key. A head is never forgotten, so if that key was a stranger's, the log needs another origin"
-            );
-            let alert =
-                alert("origin clash", Severity::Warning, &log.origin, &format!("{}\nhead", log.origin), summary);
-            return self.keep(Incident { alert, fork: Some(fork) }, u64::MAX).await.map(drop);
-        }
         let summary = format!(
             "the log signed a tree of size {size} that contradicts the one of size {held} that was cosigned. \
              `onlooker witness forks` exports the proof"
         );
         // Anyone can register a log and fork it, which must not wake the operator.
-        let (severity, most) = match self.is_stranger(log).await? {
-            true => (Severity::Warning, MOST_PER_STRANGER),
-            false => (Severity::Critical, MOST_PER_LOG),
+        let (severity, most, subject) = match self.is_stranger(log).await? {
+            true => (Severity::Warning, MOST_PER_STRANGER, refused.text() + "by a stranger"),
+            false => (Severity::Critical, MOST_PER_LOG, refused.text()),
         };
-        let alert = alert("fork", severity, &log.origin, &refused.text(), summary);
+        let alert = alert("fork", severity, &log.origin, &subject, summary);
         if self.keep(Incident { alert, fork: Some(fork) }, most).await? {
             self.metrics.count_fork(severity);
         }
@@ -85,7 +74,7 @@ impl Witness {
              `onlooker witness logs add` gives the origin to the listed key"
         );
         let alert = alert("origin clash", Severity::Warning, origin, origin, summary);
-        // An origin has only one of these, and whoever took it must not be able to crowd that out with forks.
+        // An origin has only one such alert, and whoever took it must not be able to crowd that out with forks.
         self.keep(Incident { alert, fork: None }, u64::MAX).await.map(drop)
     }
 

@@ -128,7 +128,7 @@ impl Witness {
         if let Some(key) = listed.keys.iter().find(|key| !known.keys.contains(key) && !known.removed_keys.contains(key))
         {
             self.keep_clash(&known.origin, key, &list.to_string()).await?;
-        } else if known.keys == listed.keys && known.sponsor == Some(Hash(known.id())) {
+        } else if known.keys == listed.keys && !known.follows_parent() {
             // It is no stranger, though it registered first. A registry goes on following its log.
             let vouch = |log: &mut Log| {
                 if log.source == Source::Registration && log.keys == listed.keys {

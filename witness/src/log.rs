@@ -52,6 +52,9 @@ pub struct Head {
     pub root: Hash,
     /// The time of the stored cosignatures. It is 0 for a head that was taken over from another store.
     pub time: u64,
+    /// That time was ahead of the clock. No replay has had a later one, since that would have been stored.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ahead: bool,
     /// With the log's verified lines and the cosignatures. Some witnesses that we import from keep none.
     pub note: Option<String>,
 }
@@ -59,7 +62,7 @@ pub struct Head {
 impl Head {
     /// The head of a witness that keeps only a size and a root, and starts every log at size 0.
     pub(crate) fn bare(size: u64, root: Hash) -> Option<Self> {
-        (size > 0).then_some(Self { size, root, time: 0, note: None })
+        (size > 0).then_some(Self { size, root, time: 0, ahead: false, note: None })
     }
 }
 
@@ -92,6 +95,24 @@ impl Log {
         self.head.as_ref().map_or(0, |head| head.size)
     }
 
+    /// Drops the keys of whoever registered the origin without being its owner. The head stays, as it was cosigned, but
+    /// its note is not the log's word: it must not be served as that, or be used to accuse the log.
+    pub(crate) fn displace_keys(&mut self) {
+        self.keys.clear();
+        if let (origin, size @ 1..) = (&self.origin, self.size()) {
+            tracing::warn!(
+                ?origin,
+                "a tree of size {size} was cosigned under the replaced key, and the log must extend it"
+            );
+        }
+        self.head.iter_mut().for_each(|head| head.note = None);
+    }
+
+    /// Whether this is a registry that takes its keys, pause and quota from its log.
+    pub(crate) fn follows_parent(&self) -> bool {
+        self.source == Source::Registration && self.sponsor != Some(Hash(self.id()))
+    }
+
     pub(crate) fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
         // A registration that lapsed would take its pause with it.
@@ -105,6 +126,15 @@ impl Log {
 
     /// Whether the log has the public key of `key`, under any name.
     pub fn has_public_key(&self, key: &VerifierKey) -> bool {
-        self.keys.iter().any(|own| (own.kind(), own.public()) == (key.kind(), key.public()))
+        self.keys.iter().any(|own| is_same_public_key(own, key))
     }
+
+    /// The same, among the keys that were removed too.
+    pub(crate) fn ever_had_public_key(&self, key: &VerifierKey) -> bool {
+        self.keys.iter().chain(&self.removed_keys).any(|own| is_same_public_key(own, key))
+    }
+}
+
+fn is_same_public_key(one: &VerifierKey, other: &VerifierKey) -> bool {
+    (one.kind(), one.public()) == (other.kind(), other.public())
 }

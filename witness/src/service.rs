@@ -19,6 +19,7 @@ use crate::admin::TokenFile;
 use crate::clock::Clock;
 use crate::keys::FirstUse;
 use crate::lists::List;
+use crate::log::log_id;
 use crate::metrics::Metrics;
 use crate::ops::Ops;
 use crate::store::{Damaged, Logs};
@@ -146,7 +147,14 @@ impl Witness {
 
     async fn pin_logs(&self) -> Result<()> {
         let pinned = &self.options.pinned;
+        // First the keys that their logs have, or another would replace one that came by registration.
+        let mut ordered = Vec::new();
         for key in pinned {
+            let known = self.read(log_id(key.name())).await?;
+            ordered.push((known.is_none_or(|known| !known.log.keys.contains(key)), key));
+        }
+        ordered.sort_by_key(|&(is_new, _)| is_new);
+        for (_, key) in ordered {
             let log = catalog::pin(&*self.store, key.name(), key).await?;
             if !log.keys.contains(key) {
                 tracing::warn!(

@@ -33,6 +33,8 @@ pub enum Mistake {
     NoSuchKey(String),
     #[error("that key was removed; `add-key` restores it")]
     RemovedKey,
+    #[error("{0:?} is a registry, and has its log's keys: give the key to that log, or pin the registry with `add`")]
+    FollowsParent(String),
 }
 
 /// What an operator is shown of a log.
@@ -90,7 +92,8 @@ pub(crate) fn check_log_key(key: &VerifierKey) -> Result<(), Mistake> {
     if key.kind() == KeyType::Cosignature { Err(Mistake::WitnessKey) } else { Ok(()) }
 }
 
-/// Adds a log on the operator's word, or vouches for a known one. It gives the log as it then is.
+/// Adds a log on the operator's word, or vouches for a known one, unless the key was removed. It gives the log as it
+/// then is.
 pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
     ensure!(!origin.is_empty() && !origin.contains(|c| c < ' '), Mistake::Origin(origin.into()));
     check_log_key(key)?;
@@ -100,11 +103,14 @@ pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> R
         None => store.insert(vec![new]).await?.pop(),
     };
     let log = amend(store, origin, |log| {
-        // The operator's word counts for more than that of whoever registered first.
-        if log.source == Source::Registration && !log.keys.contains(key) {
-            log.removed_keys.append(&mut log.keys);
+        if log.removed_keys.contains(key) {
+            return Ok(());
         }
-        if !log.keys.contains(key) && !log.removed_keys.contains(key) {
+        if !log.keys.contains(key) {
+            // The operator's word counts for more than that of whoever registered first.
+            if log.source == Source::Registration {
+                log.displace_keys();
+            }
             log.keys.push(key.clone());
         }
         (log.source, log.expires) = (Source::Operator, None);
@@ -156,6 +162,7 @@ async fn amend_with_registries(store: &dyn Store, origin: &str, change: impl Fn(
 pub async fn add_key(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
     check_log_key(key)?;
     amend_keys(store, origin, |log| {
+        ensure!(!log.follows_parent() || log.removed_keys.contains(key), Mistake::FollowsParent(origin.into()));
         log.removed_keys.retain(|removed| removed != key);
         if !log.keys.contains(key) {
             log.keys.push(key.clone());
@@ -194,7 +201,7 @@ pub async fn reset_times(store: &dyn Store, dir: &Path, now: u64) -> Result<usiz
     };
     each_log(store, Logs::All, find).await?;
     let reset = |log: &mut Log| {
-        log.head.iter_mut().for_each(|head| head.time = head.time.min(now));
+        log.head.iter_mut().for_each(|head| (head.time, head.ahead) = (head.time.min(now), true));
         Ok(())
     };
     amend_all(store, &ahead, reset).await?;

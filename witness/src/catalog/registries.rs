@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use super::{amend_all, each_log};
-use crate::log::{Log, Source};
+use crate::log::Log;
 use crate::store::{Logs, Store};
 
 /// The log whose registry `origin` is.
@@ -18,6 +18,9 @@ pub fn is_hex(text: &str) -> bool {
 
 /// Gives `registry` its parent's keys, under its own name.
 pub fn take_keys(registry: &mut Log, parent: &Log) -> Result<()> {
+    if !registry.keys.is_empty() && !registry.keys.iter().any(|key| parent.ever_had_public_key(key)) {
+        registry.displace_keys();
+    }
     registry.keys = parent.keys.iter().map(|key| key.renamed(&registry.origin)).collect::<Result<_, _>>()?;
     registry.keys.retain(|key| !registry.removed_keys.contains(key));
     Ok(())
@@ -34,7 +37,7 @@ pub(super) async fn amend_each(
 ) -> Result<()> {
     let mut origins = Vec::new();
     let keep = |log: Log| {
-        origins.extend((log.origin != parent.origin && log.source == Source::Registration).then_some(log.origin));
+        origins.extend(log.follows_parent().then_some(log.origin));
         Ok(())
     };
     each_log(store, Logs::SponsoredBy(parent.id()), keep).await?;

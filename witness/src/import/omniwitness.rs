@@ -59,5 +59,5 @@ fn head(note: &str, our_keys: &[VerifierKey]) -> Result<(String, Head)> {
             kept += line;
         }
     }
-    Ok((tree.origin, Head { size: tree.size, root: tree.root, time: latest, note: Some(kept) }))
+    Ok((tree.origin, Head { size: tree.size, root: tree.root, time: latest, ahead: false, note: Some(kept) }))
 }
