@@ -136,6 +136,10 @@ impl Writer<'_> {
 
 /// Atomic for readers, but not yet durable.
 fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
+    // After a crash the store may not know of a tile that a statement already rests on. A power cut could empty a copy.
+    if fs::read(path).is_ok_and(|held| held == content) {
+        return Ok(());
+    }
     let staged = path.with_extension("staged");
     fs::create_dir_all(files::parent(path))?;
     fs::write(&staged, content)?;
