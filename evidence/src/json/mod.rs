@@ -82,7 +82,7 @@ impl Canonical {
     }
 }
 
-/// Checks that `text` is strict JSON, and reads it in place, with no copy of its values.
+/// Checks that `text` is strict JSON, and reads it in place, with no copy.
 pub fn view(text: &[u8]) -> Result<Json<'_>, Error> {
     scan::check(text, usize::MAX).map(|()| Json::new(text.trim_ascii()))
 }

@@ -1,7 +1,8 @@
 //! The strict scanner: JSON text in, JCS out, in one pass.
 //!
 //! Members are written in the order that they come, and an object that turns out unsorted is rewritten when it
-//! closes. Sorting also brings duplicate keys together. A scan that only checks keeps just the keys of open objects.
+//! closes. Sorting also brings duplicate keys together. A scan that only checks writes nothing, and compares
+//! the keys where they lie.
 
 use std::cmp::Ordering;
 
@@ -22,7 +23,7 @@ pub(super) fn check(text: &[u8], max_containers: usize) -> Result<(), Error> {
     Scanner::<false>::scan(text, max_containers).map(drop)
 }
 
-/// Where one `"key":value` lies in the output.
+/// Where one `"key":value` lies in the output or, if there is none, in the text.
 #[derive(Clone, Copy)]
 struct Member {
     /// The key's first bytes as a number that sorts like the key, or 0 if they are not all plain ASCII.
@@ -32,9 +33,9 @@ struct Member {
 }
 
 struct Scanner<'a, const WRITES: bool> {
+    text: &'a [u8],
     rest: &'a [u8],
     out: Vec<u8>,
-    max_out: usize,
     containers_left: usize,
     /// The members of every object that is still open.
     members: Vec<Member>,
@@ -46,8 +47,8 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
             return Err(Error { fault: Fault::TooLong, offset: MAX_TEXT });
         }
         str::from_utf8(text).map_err(|error| Error { fault: Fault::InvalidUtf8, offset: error.valid_up_to() })?;
-        let (out, members) = (Vec::with_capacity(if WRITES { text.len() } else { 256 }), Vec::with_capacity(48));
-        let mut scanner = Self { rest: text, out, max_out: text.len() + MAX_GROWTH, containers_left, members };
+        let (out, members) = (Vec::with_capacity(if WRITES { text.len() } else { 0 }), Vec::with_capacity(48));
+        let mut scanner = Self { text, rest: text, out, containers_left, members };
         match scanner.document() {
             Ok(()) => Ok(scanner.out),
             Err(fault) => Err(Error { fault, offset: text.len() - scanner.rest.len() }),
@@ -57,6 +58,19 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
     fn document(&mut self) -> Result<(), Fault> {
         self.value(0)?;
         self.peek().map_or(Ok(()), |_| Err(Fault::Syntax))
+    }
+
+    /// What the members point into.
+    #[inline]
+    fn scanned(&self) -> &[u8] {
+        if WRITES { &self.out } else { &self.text[..self.text.len() - self.rest.len()] }
+    }
+
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        if WRITES {
+            self.out.extend_from_slice(bytes);
+        }
     }
 
     fn peek(&mut self) -> Option<u8> {
@@ -78,10 +92,7 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
         let found = self.peek() == Some(token);
         if found {
             self.take(1);
-            // A check needs only the quotes, which end its keys.
-            if WRITES || token == b'"' {
-                self.out.push(token);
-            }
+            self.write(&[token]);
         }
         found
     }
@@ -92,36 +103,26 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
     }
 
     fn value(&mut self, depth: usize) -> Result<(), Fault> {
-        let start = self.out.len();
-        self.write_value(depth)?;
-        if !WRITES {
-            self.out.truncate(start);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn write_value(&mut self, depth: usize) -> Result<(), Fault> {
         let first = self.peek().ok_or(Fault::Syntax)?;
         if !WRITES && matches!(first, b'{' | b'[') {
             self.containers_left = self.containers_left.checked_sub(1).ok_or(Fault::Containers)?;
         }
         match first {
-            b'"' => self.string::<WRITES>(),
+            b'"' => self.string(),
             b'{' | b'[' if depth == MAX_DEPTH => Err(Fault::Depth),
             b'{' => self.object(depth + 1),
             b'[' => self.array(depth + 1),
             b't' => self.word(b"true"),
             b'f' => self.word(b"false"),
             b'n' => self.word(b"null"),
-            _ if self.out.len() + self.rest.len() > self.max_out => Err(Fault::Expands),
+            _ if self.out.len() + self.rest.len() > self.text.len() + MAX_GROWTH => Err(Fault::Expands),
             _ => self.number(),
         }
     }
 
     fn word(&mut self, word: &[u8]) -> Result<(), Fault> {
         self.rest = self.rest.strip_prefix(word).ok_or(Fault::Syntax)?;
-        self.out.extend_from_slice(word);
+        self.write(word);
         Ok(())
     }
 
@@ -145,15 +146,16 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
         }
         let (first_member, body) = (self.members.len(), self.out.len());
         loop {
-            let start = self.out.len();
-            self.string::<true>()?;
-            let prefix = sort_prefix(&self.out[start + 1..self.out.len() - 1]);
+            self.peek();
+            let start = self.scanned().len();
+            self.string()?;
+            let prefix = sort_prefix(&self.scanned()[start + 1..self.scanned().len() - 1]);
             self.expect(b':')?;
             self.value(depth)?;
             if self.members.len() == MAX_MEMBERS {
                 return Err(Fault::Members);
             }
-            self.members.push(Member { prefix, start: start as u32, end: self.out.len() as u32 });
+            self.members.push(Member { prefix, start: start as u32, end: self.scanned().len() as u32 });
             if !self.pass(b',') {
                 break;
             }
@@ -165,12 +167,13 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
 
     fn sort_members(&mut self, first_member: usize, body: usize) -> Result<(), Fault> {
         let (out, members) = (&mut self.out, &mut self.members[first_member..]);
-        let ascending = |members: &[Member], out: &[u8]| members.is_sorted_by(|a, b| compare(a, b, out).is_lt());
-        if ascending(members, out) {
+        let text = if WRITES { &out[..] } else { self.text };
+        let ascending = |members: &[Member]| members.is_sorted_by(|a, b| compare(a, b, text).is_lt());
+        if ascending(members) {
             return Ok(());
         }
-        members.sort_unstable_by(|a, b| compare(a, b, out));
-        if !ascending(members, out) {
+        members.sort_unstable_by(|a, b| compare(a, b, text));
+        if !ascending(members) {
             return Err(Fault::DuplicateKey);
         }
         if WRITES {
@@ -184,16 +187,14 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
         Ok(())
     }
 
-    fn string<const KEEPS: bool>(&mut self) -> Result<(), Fault> {
+    fn string(&mut self) -> Result<(), Fault> {
         self.expect(b'"')?;
         loop {
             let plain = self.take(plain_length(self.rest));
-            if KEEPS {
-                self.out.extend_from_slice(plain);
-            }
+            self.write(plain);
             match self.rest {
                 [b'"', ..] => return self.expect(b'"'),
-                [b'\\', ..] if KEEPS => write_char(unescape(&mut self.rest)?, &mut self.out),
+                [b'\\', ..] if WRITES => write_char(unescape(&mut self.rest)?, &mut self.out),
                 [b'\\', ..] => _ = unescape(&mut self.rest)?,
                 _ => return Err(Fault::Syntax),
             }
@@ -230,10 +231,13 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
             if whole.len() > 16 || magnitude() > MAX_SAFE_INTEGER {
                 return Err(Fault::IntRange);
             }
-            self.out.extend_from_slice(if whole == b"0" { whole } else { token });
+            self.write(if whole == b"0" { whole } else { token });
         } else {
             let number = str::from_utf8(token).ok().and_then(|token| token.parse::<f64>().ok());
-            write_number(number.filter(|number| number.is_finite()).ok_or(Fault::NonFinite)?, &mut self.out);
+            let number = number.filter(|number| number.is_finite()).ok_or(Fault::NonFinite)?;
+            if WRITES {
+                write_number(number, &mut self.out);
+            }
         }
         Ok(())
     }
@@ -251,23 +255,21 @@ fn sort_prefix(key: &[u8]) -> u64 {
 }
 
 #[inline]
-fn compare(a: &Member, b: &Member, out: &[u8]) -> Ordering {
+fn compare(a: &Member, b: &Member, text: &[u8]) -> Ordering {
     if a.prefix != b.prefix && a.prefix != 0 && b.prefix != 0 {
         return a.prefix.cmp(&b.prefix);
     }
-    sort_key(&out[a.start as usize + 1..]).cmp(sort_key(&out[b.start as usize + 1..]))
+    sort_key(&text[a.start as usize + 1..]).cmp(sort_key(&text[b.start as usize + 1..]))
 }
 
-/// The bytes of a canonical key up to its closing quote, changed so that they sort as its UTF-16 form does.
-fn sort_key(mut key: &[u8]) -> impl Iterator<Item = u8> {
-    std::iter::from_fn(move || match *key.first()? {
+/// The characters of a key up to its closing quote, as numbers that sort as its UTF-16 form does.
+fn sort_key(mut key: &[u8]) -> impl Iterator<Item = u32> {
+    let characters = std::iter::from_fn(move || match *key.first()? {
         b'"' => None,
-        // JCS escapes ASCII only.
-        b'\\' => unescape(&mut key).ok().map(|character| character as u8),
-        byte => {
-            key = &key[1..];
-            // U+E000 to U+FFFF sort after the surrogate pairs, whose UTF-8 starts with 0xf0 to 0xf4.
-            Some(if matches!(byte, 0xee | 0xef) { byte + 0x10 } else { byte })
-        }
-    })
+        b'\\' => unescape(&mut key).ok(),
+        ..0x80 => key.split_off_first().map(|&byte| byte.into()),
+        lead => str::from_utf8(key.split_off(..lead.leading_ones() as usize)?).ok()?.chars().next(),
+    });
+    // U+E000 to U+FFFF sort after the surrogate pairs.
+    characters.map(|own| u32::from(own) + if matches!(own, '\u{e000}'..='\u{ffff}') { 0x11_0000 } else { 0 })
 }

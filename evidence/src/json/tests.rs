@@ -26,6 +26,8 @@ fn names_each_fault() {
     for (text, fault) in [
         (&b"\"\xff\""[..], Fault::InvalidUtf8),
         (br#"{"a":1,"b":2,"\u0061":3}"#, Fault::DuplicateKey),
+        (r#"{ "é😀":1, "b":2, "\u00e9\ud83d\ude00":3}"#.as_bytes(), Fault::DuplicateKey),
+        (br#"{"long key/":1,"long key\/":2}"#, Fault::DuplicateKey),
         (b"[-Infinity]", Fault::NonFinite),
         (b"1e400", Fault::NonFinite),
         (b"9007199254740992", Fault::IntRange),
