@@ -109,7 +109,8 @@ impl<'a> Monitors<'a> {
             for (source, number) in self.sources.iter().take(named).zip(1..) {
                 source.save(&saved_copy(folder, number)).context("cannot save what the monitors gave")?;
             }
-            eprintln!("To get this result offline, use: --monitors {} --as-of {}", folder.display(), utc(now));
+            let quoted = folder.to_string_lossy().replace('\'', r"'\''");
+            eprintln!("To get this result offline, use: --monitors '{quoted}' --as-of {}", utc(now));
         }
         Ok(verdict)
     }

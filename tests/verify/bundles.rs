@@ -145,7 +145,8 @@ fn a_policy_gives_the_witnesses_and_the_quorum() {
 fn inputs_that_cannot_be_used_are_named() {
     let audit = Audit::new();
     audit.export("run.tkb", &new_log(), "first");
-    audit.verify("absent.tkb").says(2, &["cannot read absent.tkb"]);
+    let absent = audit.verify("absent.tkb --monitors monitor").says(2, &["cannot read absent.tkb"]);
+    assert!(!absent.stdout.contains("monitor"), "{}", absent.stdout);
     audit.verify("run.tkb --revocations absent").says(1, &["[FAIL] revocations — cannot read absent"]);
     audit.write("revocations", "\u{feff}{}\r\n\r\n{]\r\n");
     audit.verify("run.tkb --revocations revocations").says(1, &["revocations: line 3: syntax"]);

@@ -223,7 +223,7 @@ fn what_was_saved_gives_the_same_report_offline() {
     fs::remove_dir_all(audit.path("monitor")).unwrap();
     for (name, code, online) in online {
         let replay = format!("--monitors {name} --as-of {now}");
-        assert!(online.stderr.contains(&replay), "{}", online.stderr);
+        assert!(online.stderr.contains(&format!("--monitors '{name}' --as-of {now}")), "{}", online.stderr);
         assert_eq!(audit.verify(&format!("{name}.tkb {replay}")).expect_code(code).stdout, online.stdout);
     }
     audit.verify("honest.tkb --monitors honest --save-monitors honest").expect_error("new or empty folder");

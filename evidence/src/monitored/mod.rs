@@ -15,7 +15,7 @@ use crate::envelope::OpenError;
 use crate::report::{Report, utc};
 use crate::statement::{Finding, Standing, Statement};
 use crate::trust::{Class, MonitorPin};
-use crate::verdict::{Check, Problems, Status, Verdict};
+use crate::verdict::{Check, Integrity, Problems, Status, Verdict};
 
 const CHECK: &str = "monitor";
 
@@ -264,7 +264,9 @@ impl Opinions {
     /// Puts the lines into `verdict` before its line number `at`, and withholds `VERIFIED` if proof is lacking.
     fn enter(&self, verdict: &mut Verdict, at: usize, subject: &str) {
         let mut checks = self.checks.clone();
-        if self.proof_required && !self.has_proof() && !self.has_conflict() {
+        // Otherwise the evidence itself is at fault, and advice on monitors would mislead.
+        let was_examined = matches!(verdict.integrity, Integrity::Verified(_) | Integrity::Unverifiable(_));
+        if self.proof_required && was_examined && !self.has_proof() && !self.has_conflict() {
             let advice = [
                 "if a monitor is behind or stale, run this again after its next poll; if it stays behind, the log may \
                  be showing it another history, so hand its operator this evidence",

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 Files = dict[str, bytes]
+POINTED = "registry/records.jsonl"
 ODD_VALUES: list[Any] = [None, True, False, 0, 1, -1, 1.5, "", "x", "AAAA", "x" * 5000, [], [[]], {}, {"x": 1}]
 
 
@@ -79,6 +80,14 @@ def split_run(rng: random.Random, files: Files) -> None:
         files[name.replace(".jsonl", f".part-{number}.jsonl")] = b"".join(part)
 
 
+def add_unsigned_record(rng: random.Random, files: Files) -> None:
+    """A changed copy of a run's record, where no leaf need point to it."""
+    lines = [line for name in files if name.startswith("runs/") for line in files[name].splitlines()]
+    record = json.loads(rng.choice(lines))
+    record["event"]["ext"] = {}
+    files[POINTED] = json.dumps(record).encode() + b"\n" + files[POINTED]
+
+
 def change_files(rng: random.Random, files: Files) -> None:
     name, way = rng.choice(list(files)), rng.randrange(12)
     if way == 0:
@@ -87,6 +96,8 @@ def change_files(rng: random.Random, files: Files) -> None:
         files[rng.choice(["runs/copy.jsonl", "policies/a.json", "notes.txt", "a/../b", ".hidden"])] = files[name]
     elif way == 2 and any(name.startswith("runs/") for name in files):
         split_run(rng, files)
+    elif way == 4 and POINTED in files and any(name.startswith("runs/") for name in files):
+        add_unsigned_record(rng, files)
     elif way == 3 or name.endswith(".tsr"):
         files[name] = flip(rng, files[name] or b" ")
     elif name.endswith(".json"):
