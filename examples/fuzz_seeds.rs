@@ -40,6 +40,7 @@ fn joined(files: impl IntoIterator<Item = (String, impl Into<Vec<u8>>)>) -> Vec<
 
 fn main() {
     c2sp();
+    settings();
     tracekit();
     anchored();
 }
@@ -73,12 +74,26 @@ fn c2sp() {
     seed("tile", &LOG.registries["acme"].entries[0]);
     seed("witness_request", tree.add_checkpoint(3).unwrap());
     seed("witness_request", format!("subtree 2 3\n{}\n{lines}\n{}", tree.hashes.leaves[2], tree.note()));
+    seed("witness_request", json!({ "origin": LOG.origin(), "vkey": log, "checkpoint": tree.note() }).to_string());
+}
 
-    let pkcs8 = KeyPair::generate_for(&PKCS_ED25519).unwrap();
+fn settings() {
+    let (witness, pkcs8) = (WITNESS.cosignature_vkey(), KeyPair::generate_for(&PKCS_ED25519).unwrap());
     seed("key_file", pkcs8.serialize_pem());
     seed("key_file", pkcs8.serialize_der());
     seed("key_file", format!("PRIVATE+KEY+{}+{}+{}\n", witness.name(), hex::encode(witness.id()), to_base64([1; 33])));
     seed("key_file", "token=a%20b;id=%01?module-path=/module.so&pin-source=file:/pin");
+    seed("key_file", b"\0\0\0\x01\0\0\0\x03key\0\0\0\x07comment");
+    seed("key_file", [&b"\0\0\0\x53\0\0\0\x0bssh-ed25519\0\0\0\x40"[..], &[1; 64]].concat());
+
+    seed("database", "postgresql://w:p%40ss@a.example:1,[::1]/w?sslmode=prefer&sslrootcert=system&connect_timeout=2");
+    seed("database", "postgres:///w?host=/run,localhost&hostaddr=127.0.0.1,::1&port=1,2&sslmode=disable");
+    seed("config", "1h 30m");
+    seed(
+        "config",
+        "state = 'a'\nalert_command = 'b'\nlisten = '[::]:1'\n[witness]\nlog = ['c', 1]\nlisten = '127.0.0.1:2'\n\
+         [monitor-defaults]\nkind = 'tracekit'\n[monitor.d]\nevery = 0.5\n[monitor.e]\nonce = true\nlog = 'f'\n",
+    );
 }
 
 fn tracekit() {

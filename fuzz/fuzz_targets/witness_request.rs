@@ -27,6 +27,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert!(note.text.starts_with(&tree.text()));
         let _ = onlooker_tlog::merkle::verify_subtree(range, &hash, tree.size, &tree.root, &proof);
     }
+    if let Ok(registration) = request::Registration::open(input) {
+        assert_eq!(registration.vkey.name(), registration.origin);
+    }
     if let Ok(request) = request::AddCheckpoint::parse(input) {
         let proof: String = request.proof.iter().map(|hash| format!("{hash}\n")).collect();
         assert!(input.starts_with(format!("old {}\n{proof}\n{}\n", request.old_size, request.origin()).as_bytes()));

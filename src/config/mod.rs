@@ -128,7 +128,7 @@ impl Config {
     }
 
     /// An error starts with its line number.
-    fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let reader = Reader { line_ends: text.match_indices('\n').map(|(at, _)| at).collect() };
         let config = DeTable::parse(text)
             .map_err(|error| syntax_mistake(text, &error))

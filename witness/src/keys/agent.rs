@@ -6,9 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
-use sha2::{Digest, Sha256};
+use onlooker_tlog::Hash;
 use ssh_key::encoding::{Decode, Decoder, Encode};
 use ssh_key::{PublicKey, Signature};
 
@@ -41,13 +39,9 @@ impl Backend for Agent {
             .with_context(|| format!("cannot reach ssh-agent at {}", self.socket.display()))?;
         stream.set_read_timeout(Some(self.timeout))?;
         stream.set_write_timeout(Some(self.timeout))?;
-        let answer = call(&mut stream, &[REQUEST_IDENTITIES], IDENTITIES_ANSWER)?;
-        let mut identities = Decoder::from_bytes(&answer)?;
         let mut others = Vec::new();
-        for _ in 0..u32::decode(&mut identities)? {
-            let key_blob = Vec::<u8>::decode(&mut identities)?;
-            let _comment = Vec::<u8>::decode(&mut identities)?;
-            let fingerprint = format!("SHA256:{}", STANDARD_NO_PAD.encode(Sha256::digest(&key_blob)));
+        for key_blob in key_blobs(&call(&mut stream, &[REQUEST_IDENTITIES], IDENTITIES_ANSWER)?)? {
+            let fingerprint = format!("SHA256:{}", Hash::of(&key_blob).to_string().trim_end_matches('='));
             if fingerprint == self.fingerprint {
                 let key = PublicKey::from_bytes(&key_blob).ok().and_then(|key| key.key_data().ed25519().copied());
                 let public_key = key.context("it is not an Ed25519 key")?.0;
@@ -63,9 +57,21 @@ impl Backend for Agent {
         connection.key_blob.encode(&mut request)?;
         message.encode(&mut request)?;
         0_u32.encode(&mut request)?;
-        let answer = call(&mut connection.stream, &request, SIGN_RESPONSE)?;
-        Ok(Decoder::from_bytes(&answer)?.read_prefixed(Signature::decode)?.as_bytes().to_vec())
+        signature(&call(&mut connection.stream, &request, SIGN_RESPONSE)?)
     }
+}
+
+pub(super) fn key_blobs(identities_answer: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let (mut answer, mut blobs) = (Decoder::from_bytes(identities_answer)?, Vec::new());
+    for _ in 0..u32::decode(&mut answer)? {
+        blobs.push(Vec::<u8>::decode(&mut answer)?);
+        let _comment = Vec::<u8>::decode(&mut answer)?;
+    }
+    Ok(blobs)
+}
+
+pub(super) fn signature(sign_response: &[u8]) -> Result<Vec<u8>> {
+    Ok(Decoder::from_bytes(sign_response)?.read_prefixed(Signature::decode)?.as_bytes().to_vec())
 }
 
 /// Sends one message, and returns the contents of an answer of the expected type.

@@ -119,8 +119,7 @@ impl Backend for Token {
         let label = self.uri.object.clone().map(Attribute::Label);
         let wanted = label.into_iter().chain(self.uri.id.clone().map(Attribute::Id));
         let key = only(find_keys(&session, ObjectClass::PRIVATE_KEY, wanted)?, "Ed25519 private keys")?;
-        let uses = session.get_attributes(key, &[AttributeType::AlwaysAuthenticate, AttributeType::Sign])?;
-        ensure!(!uses.contains(&Attribute::Sign(false)), "the key may not sign: it lacks CKA_SIGN");
+        let uses = session.get_attributes(key, &[AttributeType::AlwaysAuthenticate])?;
         ensure!(
             !uses.contains(&Attribute::AlwaysAuthenticate(true)),
             "the key wants the PIN for every signature: use one without CKA_ALWAYS_AUTHENTICATE"

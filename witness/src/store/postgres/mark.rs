@@ -44,7 +44,7 @@ impl Mark {
         anyhow::bail!("{} is damaged: replace it with the one of another replica", path.display())
     }
 
-    fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = str::from_utf8(bytes).ok()?.split(' ');
         let mut next = || fields.next()?.parse().ok();
         let mark = Self { store: next()?, writer: next()?, commits: next()?, total: next()? };

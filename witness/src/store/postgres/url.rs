@@ -135,7 +135,7 @@ fn hosts(names: &[&str], addresses: &[&str], ports: &[&str]) -> Result<Vec<Host>
 }
 
 impl Host {
-    fn is_local(&self) -> bool {
+    pub(super) fn is_local(&self) -> bool {
         match self.address.or_else(|| self.name.parse().ok()) {
             Some(address) => address.is_loopback(),
             None => self.name.eq_ignore_ascii_case("localhost") || self.name.starts_with('/'),
