@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::envelope::{Envelope, OpenError, round_large_integers};
-use crate::json::{self, Canonical};
+use crate::json::{self, Canonical, Json};
 
 pub const FORMAT: &str = "onlooker.monitor.statement.v1";
 /// Its name in a monitor's public folder.
@@ -123,7 +123,25 @@ impl Statement {
     }
 
     pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
-        Ok(serde_json::from_value(ENVELOPE.open(document, key)?)?)
+        let (statement, details) = Self::open_apart(document, key, |details| details.to_value())?;
+        Ok(Self { details, ..statement })
+    }
+
+    /// Leaves `details` null, and gives what `read` takes from them. As a tree they can take hundreds of megabytes.
+    pub fn open_apart<T>(
+        document: &[u8],
+        key: &VerifierKey,
+        read: impl FnOnce(Json<'_>) -> T,
+    ) -> Result<(Self, T), OpenError> {
+        ENVELOPE.read(document, key, |body| {
+            let others = body.members().filter(|(name, _)| !name.is("details"));
+            let others: Value = others.map(|(name, value)| (name.to_string(), value.to_value())).collect();
+            Ok((serde_json::from_value(others)?, read(body.get("details"))))
+        })?
+    }
+
+    pub fn open_without_details(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
+        Self::open_apart(document, key, |_| ()).map(|(statement, ())| statement)
     }
 
     pub fn tree(&self, origin: &str) -> Option<&Tree> {

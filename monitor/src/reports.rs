@@ -63,7 +63,7 @@ pub(crate) fn sized(statement: &Statement, folder: &Path, signer: &Signer, size:
 pub fn sized_offline(dir: &Path, key: Option<&Path>, size: Option<u64>) -> Result<Vec<u8>, SizedError> {
     let (signer, folder) = (state::read_signer(dir, key)?, dir.join(public::FOLDER));
     let path = folder.join(statement::FILE_NAME);
-    let statement = Statement::open(&files::read(&path, statement::MAX_BYTES as u64)?, signer.vkey());
+    let statement = Statement::open_without_details(&files::read(&path, statement::MAX_BYTES as u64)?, signer.vkey());
     let statement = statement.with_context(|| format!("{} is damaged", path.display()))?;
     sized(&statement, &folder, &signer, size.or(fully_read(&statement).map(|tree| tree.size)).unwrap_or(0))
 }

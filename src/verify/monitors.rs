@@ -176,7 +176,7 @@ impl Asking<'_> {
     }
 
     fn statement(&mut self, document: &[u8], opinions: &mut Opinions) -> Result<(), OpenError> {
-        let opened = open_pinned(self.pins, |key| Statement::open(document, key));
+        let opened = open_pinned(self.pins, |key| Statement::open_without_details(document, key));
         if !matches!(opened, Err(OpenError::Shape(_))) {
             self.source.keep_document(statement::FILE_NAME, document);
         }

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use onlooker_evidence::monitored::{Opinions, open_pinned};
+use onlooker_evidence::monitored::Opinions;
 use onlooker_evidence::sealedrun::{self, Runs, Trust};
-use onlooker_evidence::statement::{self, Statement};
+use onlooker_evidence::statement;
 use onlooker_evidence::trust::{self, MonitorPin};
 use onlooker_evidence::verdict::Verdict;
 use onlooker_host::files;
@@ -47,7 +47,5 @@ fn ask(source: &mut Published, runs: &Runs, pins: &[MonitorPin], now: u64, opini
         source.document(statement::FILE_NAME).or_else(|_| source.document(onlooker_evidence::report::FILE_NAME))
     })?;
     source.keep_document(statement::FILE_NAME, &document);
-    let (pin, statement) = open_pinned(pins, |key| Statement::open(&document, key)).map_err(unusable)?;
-    runs.judge(pin, &statement, now, opinions);
-    Ok(())
+    runs.judge(&document, pins, now, opinions).map_err(unusable)
 }

@@ -3,12 +3,12 @@
 use std::io::{Read, Seek};
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
-use super::report::{Details, KIND};
+use super::report::{KIND, Seen};
 use super::{Bundle, RunEntry, Trust, VerifiedRun, Violation};
 use crate::assurance::{Assurance, Level};
-use crate::monitored::{Comparison, Examined, Opinions};
+use crate::envelope::OpenError;
+use crate::monitored::{Comparison, Examined, Opinions, open_pinned};
 use crate::statement::Statement;
 use crate::trust::MonitorPin;
 use crate::verdict::{Check, Integrity, Status, Verdict};
@@ -101,17 +101,25 @@ impl Runs {
         }
     }
 
-    /// Adds what the statement of the monitor `pin` says of these runs.
-    pub fn judge(&self, pin: &MonitorPin, statement: &Statement, now: u64, opinions: &mut Opinions) {
-        if statement.kind != KIND || statement.origin != self.principal_id {
+    /// Adds what a statement says of these runs, if one of `pins` signed it.
+    pub fn judge(
+        &self,
+        document: &[u8],
+        pins: &[MonitorPin],
+        now: u64,
+        opinions: &mut Opinions,
+    ) -> Result<(), OpenError> {
+        let (pin, (statement, seen)) =
+            open_pinned(pins, |key| Statement::open_apart(document, key, |details| Seen::read(details, &self.runs)))?;
+        if statement.kind == KIND && statement.origin == self.principal_id {
+            let extent = format!("and saw the same {} run(s), of {} in all,", self.runs.len(), seen.total);
+            let mut comparison = Comparison { extent, ..Comparison::default() };
+            self.runs.iter().for_each(|run| seen.compare(run, self.whole_at, &mut comparison));
+            opinions.weigh(pin, &statement, now, comparison, None);
+        } else {
             let why = format!("a statement for '{:.200}', not the principal {}", statement.origin, self.principal_id);
-            return opinions.ignore(pin.vkey.name(), why);
+            opinions.ignore(pin.vkey.name(), why);
         }
-        // With details that cannot be read, its conflicts still count.
-        let details = Details::deserialize(&statement.details).unwrap_or_default();
-        let extent = format!("and saw the same {} run(s), of {} in all,", self.runs.len(), details.runs.len());
-        let mut comparison = Comparison { extent, ..Comparison::default() };
-        self.runs.iter().for_each(|run| details.compare(run, self.whole_at, &mut comparison));
-        opinions.weigh(pin, statement, now, comparison, None);
+        Ok(())
     }
 }

@@ -1,26 +1,25 @@
 //! What a monitor of a recorder vouches for, in its statement's `details`, and what that means for a bundle.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Fork, VerifiedRun};
+use super::VerifiedRun;
+use crate::json::Json;
 use crate::monitored::Comparison;
 
 /// The statement's `kind`. Its `origin` is the principal's ID.
 pub const KIND: &str = "sealedrun";
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Details {
-    /// By run ID.
-    pub runs: BTreeMap<String, SeenRun>,
-    /// By finding ID. Only if the operator asked, as they hold record content.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub forks: BTreeMap<String, Fork>,
+/// What the monitor saw of one bundle's runs.
+pub(super) struct Seen {
+    runs: HashMap<String, SeenRun>,
+    /// Of all that it holds.
+    pub total: usize,
 }
 
-/// The last record of a run that the monitor holds.
+/// The last record of a run that the monitor holds. `details.runs` has them by run ID.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SeenRun {
     pub seq: u64,
@@ -32,7 +31,20 @@ pub struct SeenRun {
     pub seen_at: u64,
 }
 
-impl Details {
+impl Seen {
+    /// A run whose entry cannot be read counts as not seen, so that the statement's conflicts still count.
+    pub(super) fn read(details: Json<'_>, runs: &[VerifiedRun]) -> Self {
+        let wanted: HashSet<_> = runs.iter().map(|run| run.entry.run_id.as_bytes()).collect();
+        let mut seen = Self { runs: HashMap::new(), total: 0 };
+        for (id, run) in details.get("runs").members() {
+            seen.total += 1;
+            if id.unquoted().is_some_and(|id| wanted.contains(id)) {
+                seen.runs.extend(serde_json::from_slice(run.as_bytes()).map(|run| (id.to_string(), run)));
+            }
+        }
+        seen
+    }
+
     /// Only the very run that the monitor saw is proved. `whole_at` is [`Bundle::whole_at`](super::Bundle::whole_at).
     pub(super) fn compare(&self, run: &VerifiedRun, whole_at: Timestamp, comparison: &mut Comparison) {
         let (id, last) = (&run.entry.run_id, run.entry.last_seq);

@@ -63,7 +63,7 @@ impl Copier {
         // In this order, a rival's report can never be overwritten without its statement having been seen.
         let (_, report_unchanged) = target.read(report::FILE_NAME).await?;
         let (theirs, statement_unchanged) = target.read(statement::FILE_NAME).await?;
-        let theirs = block_in_place(|| theirs.map(|signed| Statement::open(&signed, key)).transpose())
+        let theirs = block_in_place(|| theirs.map(|signed| Statement::open_without_details(&signed, key)).transpose())
             .context("the statement that is there is not this monitor's")?;
         theirs.as_ref().map_or(Ok(()), |theirs| succession::check(theirs, ours))?;
         let plan = block_in_place(|| self.plan(theirs.as_ref(), ours))?;

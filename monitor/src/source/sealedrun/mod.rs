@@ -192,8 +192,7 @@ impl Source for SealedRun {
         Box::pin(self.read_all(poll))
     }
 
-    /// Those of [`Details`](onlooker_evidence::sealedrun::report::Details), written straight from the store: as values,
-    /// the runs would take ten times the memory.
+    /// The runs and the forks, written straight from the store: as values they would take ten times the memory.
     fn details(&self, ledger: &Ledger<'_>) -> Result<Option<Canonical>> {
         let mut text = b"{".to_vec();
         if self.publishes_evidence {
