@@ -82,7 +82,7 @@ fn judge(args: &Args) -> Result<Verdict> {
     ensure!(args.run.is_empty(), "--run is for a SealedRun bundle, which this file is not");
     let trust = match read_trust(args.trust.as_deref(), args.policy.as_deref()) {
         Ok(trust) => trust,
-        Err(error) => return Ok(Verdict::unusable("trust config", format!("{error:#}"))),
+        Err(error) => return Ok(Verdict::unusable("trust config", crate::secrets::describe(&error))),
     };
     let examined = if is_proof {
         ensure!(args.policy.is_some(), "a tlog-proof needs --policy, which names its log and witnesses");

@@ -23,7 +23,7 @@ pub fn recognise(path: &Path) -> Result<()> {
 pub fn judge(path: &Path, trust: &Path, required_runs: &[String], monitors: Monitors<'_>) -> Result<Verdict> {
     let trust = match read_trust(trust) {
         Ok(trust) => trust,
-        Err(error) => return Ok(Verdict::unusable("trust config", format!("{error:#}"))),
+        Err(error) => return Ok(Verdict::unusable("trust config", crate::secrets::describe(&error))),
     };
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (examined, runs) = sealedrun::examine(file, &trust, required_runs);
