@@ -120,10 +120,6 @@ impl Client {
         Self { is_direct: true, ..self.clone() }
     }
 
-    pub fn with_token(&self, token: &str) -> Result<Self> {
-        Ok(Self { token: Some(Token::fixed(token)?), ..self.clone() })
-    }
-
     /// This client, with the token in the environment variable `name` if it has none and that is set.
     pub fn or_token_from_env(&self, name: &str) -> Result<Self> {
         if self.has_token() || std::env::var_os(name).is_none_or(|value| value.is_empty()) {

@@ -17,13 +17,9 @@ pub(super) enum Token {
 }
 
 impl Token {
-    pub fn fixed(token: &str) -> Result<Self> {
-        bearer(token).map(Self::Fixed)
-    }
-
     pub fn from_env(name: &str) -> Result<Self> {
         let token = std::env::var(name).ok().with_context(|| format!("the environment variable {name} is not set"))?;
-        Self::fixed(&token).with_context(|| format!("cannot use the environment variable {name}"))
+        bearer(&token).map(Self::Fixed).with_context(|| format!("cannot use the environment variable {name}"))
     }
 
     pub fn from_file(path: &Path) -> Result<Self> {

@@ -32,7 +32,7 @@ async fn webhook(accepts: impl Fn(&Value) -> bool + Send + Sync + 'static) -> (A
 }
 
 fn alerter(options: &AlertOptions) -> Alerter {
-    Alerter::new(options, &client().with_token("for-the-log").unwrap()).unwrap()
+    Alerter::new(options, &client_with("for-the-log", Default::default()).unwrap()).unwrap()
 }
 
 struct Store(Mutex<Database>);

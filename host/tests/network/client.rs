@@ -81,7 +81,7 @@ async fn a_redirect_is_not_followed() {
         echo(request)
     });
     let url = canned(format!("HTTP/1.0 307 Go\r\nLocation: http://{}/\r\n\r\n", elsewhere.await)).await;
-    let client = client().with_token("secret").unwrap();
+    let client = client_with("secret", Default::default()).unwrap();
     let error = client.get(&url, 100).await.unwrap_err();
     assert_eq!(error.to_string(), "the server answered 307 Temporary Redirect, and redirects are not followed");
     assert_eq!(client.post(&url, "", 100).await.unwrap().0, 307);
@@ -109,8 +109,8 @@ async fn a_token_follows_its_file_and_is_never_shown() {
     assert!(client.anonymous().get(&url, 100).await.unwrap().ends_with(b" -"));
     std::fs::write(&file, "second").unwrap();
     eventually("the new token", async || client.get(&url, 100).await.unwrap().ends_with(b" Bearer second")).await;
-    assert!(!format!("{client:?} {:?}", client.with_token("second")).contains("second"));
-    assert!(!format!("{:?}", client.with_token("second\nline").unwrap_err()).contains("second"));
+    assert!(!format!("{client:?}").contains("second"));
+    assert!(!format!("{:?}", client_with("second\nline", Default::default()).unwrap_err()).contains("second"));
 }
 
 #[tokio::test]
@@ -119,14 +119,18 @@ async fn plain_http_goes_through_the_proxy_but_credentials_do_not() {
         stream.write_all(format!("HTTP/1.0 200 OK\r\n\r\n{head}").as_bytes()).await
     });
     let proxy = Some(format!("http://{}", proxy.await).into());
-    let client = Client::new(&ClientOptions { proxy, ..Default::default() }).unwrap();
+    let options = ClientOptions { proxy, ..Default::default() };
+    let client = Client::new(&options).unwrap();
     let remote = "http://log.invalid/checkpoint".parse().unwrap();
     assert!(client.get(&remote, 1000).await.unwrap().starts_with(b"GET http://log.invalid/checkpoint "));
+    let server = serve(echo).await;
+    let direct = client.direct().get(&format!("http://0.0.0.0:{}/", server.port()).parse().unwrap(), 1000).await;
+    assert_eq!(direct.unwrap(), "HTTP/1.1 / 127.0.0.1 0 -");
 
-    let with_token = client.with_token("secret").unwrap();
+    let with_token = client_with("secret", options).unwrap();
     assert!(matches!(with_token.get(&remote, 1000).await, Err(FetchError::Insecure)));
     let with_password = "http://user:secret@log.invalid/".parse().unwrap();
     assert!(matches!(client.get(&with_password, 1000).await, Err(FetchError::Insecure)));
-    let local = url(serve(echo).await, "/");
+    let local = url(server, "/");
     assert_eq!(with_token.get(&local, 1000).await.unwrap(), "HTTP/1.1 / 127.0.0.1 0 Bearer secret");
 }

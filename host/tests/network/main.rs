@@ -23,6 +23,13 @@ fn client() -> Client {
     Client::new(&ClientOptions::default()).unwrap()
 }
 
+/// The token outlives its file, as it does when a renewal fails.
+fn client_with(token: &str, options: ClientOptions) -> anyhow::Result<Client> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, token)?;
+    Client::new(&ClientOptions { token_file: Some(file.path().into()), ..options })
+}
+
 fn url(address: SocketAddr, path: &str) -> Url {
     format!("http://{address}{path}").parse().unwrap()
 }

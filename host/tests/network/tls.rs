@@ -92,7 +92,7 @@ async fn https_is_tunnelled_through_the_proxy() {
         tokio::io::copy_bidirectional(&mut stream, &mut TcpStream::connect(server).await?).await.map(drop)
     });
     let proxy = Some(format!("http://user:pass@{}", proxy.await).into());
-    let client = Client::new(&ClientOptions { proxy, ..authority.trusted() }).unwrap().with_token("secret").unwrap();
+    let client = client_with("secret", ClientOptions { proxy, ..authority.trusted() }).unwrap();
     let reply = client.get(&"https://log.invalid/".parse().unwrap(), 100).await.unwrap();
     assert_eq!(reply, "HTTP/2.0 / 127.0.0.1 0 Bearer secret");
 }
