@@ -2,8 +2,6 @@
 name: onlooker
 
 x-onlooker: &onlooker
-  image: onlooker
-  pull_policy: build
   build:
     context: ../..
     dockerfile: deploy/container/Dockerfile

@@ -43,6 +43,9 @@ spec:
             - name: ONLOOKER_DATABASE
               valueFrom:
                 secretKeyRef: {name: onlooker-witness, key: database}
+            - name: ONLOOKER_ALERT_WEBHOOK
+              valueFrom:
+                secretKeyRef: {name: onlooker-witness, key: webhook-url, optional: true}
           ports:
             - {name: http, containerPort: 7380}
             - {name: metrics, containerPort: 7382}
