@@ -97,6 +97,19 @@ fn a_registry_that_never_gets_a_note_or_is_never_listed_owes_its_leaves() {
 }
 
 #[test]
+fn a_small_registry_is_bound_to_its_root_without_hash_tiles() {
+    let log = sample_log();
+    let asked = Watch::started(&log, &[]).host.requests();
+    assert_eq!(asked.iter().filter(|request| request.path.starts_with("registry/")).count(), 2 * 2);
+
+    let mut damaged = log.clone();
+    damaged.registries.get_mut(GLOBEX).unwrap().entries[1][20] ^= 1;
+    let watch = Watch::of(&damaged, &[]);
+    watch.poll(2);
+    assert!(watch.finding(AVAILABILITY, Warning).detail.contains("entry 1 is not the one"));
+}
+
+#[test]
 fn a_registry_is_followed_after_it_leaves_the_list() {
     let mut log = sample_log();
     let watch = Watch::started(&log, &[]);

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use onlooker_tlog::Leaves;
 use onlooker_tlog::tile::{ProvedTiles, Tile, WIDTH};
+use onlooker_tlog::{Leaves, merkle};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -98,6 +98,11 @@ impl Tree {
         Ok(())
     }
 
+    /// Most registries fit in one bundle, which gives their root with no request for a tile.
+    pub(super) fn is_bound_by_entries(&self, size: u64) -> bool {
+        !self.is_main() && size <= WIDTH
+    }
+
     /// How many of `leaves`, from position `first` of `tile`, the root commits to, and why the next one is not.
     async fn bind(
         &self,
@@ -109,6 +114,12 @@ impl Tree {
         let (tile_root, leaves) = (leaves.tile_root(), leaves.hashes());
         if leaves.is_empty() {
             return (0, None);
+        }
+        if self.is_bound_by_entries(tiles.size())
+            && leaves.len() as u64 == tiles.size()
+            && merkle::root(leaves) == tiles.root()
+        {
+            return (leaves.len(), None);
         }
         // A whole bundle has one hash in the level above, which saves fetching level 0.
         if let Some(root) = tile_root {

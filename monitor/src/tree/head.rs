@@ -84,6 +84,9 @@ impl Tree {
         let mut stored = proved?;
         poll.advanced();
         let has_grown = checkpoint.size > stored.head.size;
+        if !self.is_main() && note == stored.note {
+            return Ok(View { stored, tiles, has_grown });
+        }
         poll.write(|ledger| {
             let earlier = self.open(stored.note.as_bytes()).ok().filter(|_| self.is_main());
             let kept = earlier.map_or(note.clone(), |earlier| with_cosignatures(note, &earlier));
@@ -111,7 +114,9 @@ impl Tree {
             Start::Entry(entry) => entry,
             Start::Latest => checkpoint.size,
         };
-        self.remote.prove(tiles, std::slice::from_ref(&(0..start))).await?;
+        if start > 0 || !self.is_bound_by_entries(checkpoint.size) {
+            self.remote.prove(tiles, std::slice::from_ref(&(0..start))).await?;
+        }
         let held =
             |edge: tile::Tile| tiles.tile(edge.level, edge.index).map(tile::to_bytes).ok_or(TileError::Length(edge));
         let frontier = Frontier::load(start, held).map_err(Unreadable::from)?;
