@@ -82,7 +82,9 @@ impl Tree {
                 Ok(applied)
             })?;
             show(stored.read);
-            poll.advanced();
+            if applied > 0 {
+                poll.advanced();
+            }
             if applied < bound {
                 return Ok(());
             }
