@@ -37,7 +37,7 @@ fn label(standing: Standing) -> &'static str {
     }
 }
 
-/// The fact that holds when a lapse that is a conflict last began.
+/// The fact that holds when a lapse or a loss that is a conflict last began.
 fn spell_of(fault: &Fault) -> String {
     format!("spell of {}", fault.id())
 }
@@ -114,6 +114,20 @@ impl Ledger<'_> {
             self.set_fact(&spell_of(&fault), &since)?;
         }
         self.lapse_since(self.in_this_spell(fault)?, since, window)
+    }
+
+    /// A conflict at once, about something that was served and is not. It lasts until [`recovered`](Self::recovered).
+    pub fn loss(&self, fault: Fault) -> Result<()> {
+        let since = self.since(&fault.key)?;
+        if self.standing(&fault)? != Some(Standing::Acknowledged) {
+            self.set_fact(&spell_of(&fault), &since)?;
+        }
+        self.conflict(self.in_this_spell(fault)?)
+    }
+
+    /// Ends the spell of each loss whose key begins with `topic`. Its conflict stays.
+    pub fn recovered(&self, topic: &str) -> Result<()> {
+        self.execute("DELETE FROM clocks WHERE key BETWEEN ?1 AND ?1 || char(0x10ffff)", [topic]).map(drop)
     }
 
     /// An acknowledgement covers one spell of a problem. Should that end and come back, it is another finding.

@@ -87,8 +87,17 @@ fn a_stale_page_is_no_rollback_and_an_old_loss_is_found_by_the_scheduled_reading
     feed.served().heads.pop();
     feed.served().next_heads = Some(heads[1..].into());
     watch.expect(0, &[]);
-    let lost = watch.with("--reread-every", "0").expect(1, &["rollback"]);
+    let watch = watch.with("--reread-every", "0");
+    let lost = watch.expect(1, &["rollback"]);
     assert_eq!(lost[0].evidence["heads"][0]["digest"], heads[0]["anchor_digest"]);
+
+    // What comes back and is lost again is news.
+    watch.acknowledge(&lost[0]).expect_code(0);
+    watch.expect(0, &["rollback"]);
+    feed.served().heads = heads.clone();
+    watch.expect(0, &["rollback"]);
+    feed.served().heads.remove(0);
+    watch.expect(1, &["rollback", "rollback"]);
 }
 
 #[test]

@@ -126,6 +126,16 @@ fn a_run_that_is_cut_at_either_end_or_gone_is_a_conflict_on_our_word() {
         watch.acknowledge(finding).expect_code(0);
     }
     watch.expect(0, &["truncated", "truncated", "vanished"]);
+
+    // What comes back and is lost again is news.
+    recorder.serve(&runs.each_ref());
+    watch.expect(0, &["truncated", "truncated", "vanished"]);
+    recorder.serve(&[&cut(&runs[0], 0..2), &cut(&runs[1], 1..4)]);
+    let twice = ["truncated", "truncated", "truncated", "truncated", "vanished", "vanished"];
+    for finding in watch.expect(1, &twice).iter().filter(|finding| finding.acknowledgement.is_none()) {
+        watch.acknowledge(finding).expect_code(0);
+    }
+    watch.expect(0, &twice);
 }
 
 #[test]

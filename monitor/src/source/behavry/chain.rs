@@ -47,7 +47,10 @@ pub(super) fn report_breaks(ledger: &Ledger<'_>, to_its_end: bool) -> Result<()>
 
 pub(super) fn report_lost(ledger: &Ledger<'_>, lost: &[(String, Hash)]) -> Result<()> {
     for (id, digest) in lost {
-        ledger.conflict(fault(RETENTION, "rollback", &[(id, *digest)], format!("the feed no longer has head {id}")))?;
+        let fault = fault(RETENTION, "rollback", &[(id, *digest)], format!("the feed no longer has head {id}"));
+        // It was not marked as gone, so it has been served since any earlier loss.
+        ledger.recovered(&fault.key)?;
+        ledger.loss(fault)?;
         ledger.execute("UPDATE heads SET gone = 1 WHERE digest = ?", [digest.to_hex()])?;
     }
     Ok(())

@@ -153,7 +153,19 @@ pub(super) fn report(ledger: &Ledger<'_>, violation: Violation) -> Result<()> {
 pub(super) fn report_truncated(ledger: &Ledger<'_>, run_id: &str, seq: u64, hash: &str, how: &str) -> Result<()> {
     let detail = format!("run {run_id} is cut short: {how} seq {seq} ({hash}), which we hold");
     let evidence = json!({ "kind": "truncated", "run_id": run_id, "seq": seq, "hash": hash });
-    ledger.conflict(Fault::new(RETENTION, format!("truncated/{run_id}/{seq}"), detail).with_evidence(evidence))
+    ledger.loss(Fault::new(RETENTION, format!("truncated/{run_id}/{seq}"), detail).with_evidence(evidence))
+}
+
+pub(super) fn report_vanished(ledger: &Ledger<'_>, run_id: &str, seq: u64, hash: &str) -> Result<()> {
+    let detail = format!("run {run_id} is gone from the recorder; we hold it to seq {seq} ({hash})");
+    let evidence = json!({ "kind": "vanished", "run_id": run_id, "seq": seq, "hash": hash });
+    ledger.loss(Fault::new(RETENTION, format!("vanished/{run_id}/{seq}"), detail).with_evidence(evidence))
+}
+
+/// The run is served again, and `is_whole` if with all that we hold. A later loss is then a new finding.
+pub(super) fn note_served(ledger: &Ledger<'_>, run_id: &str, is_whole: bool) -> Result<()> {
+    ledger.recovered(&format!("vanished/{run_id}/"))?;
+    if is_whole { ledger.recovered(&format!("truncated/{run_id}/")) } else { Ok(()) }
 }
 
 pub(super) fn report_cut_bundle(ledger: &Ledger<'_>, missing: &SignedRecord) -> Result<()> {

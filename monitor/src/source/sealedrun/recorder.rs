@@ -9,14 +9,11 @@ use futures_util::{StreamExt, stream};
 use onlooker_evidence::json;
 use onlooker_evidence::sealedrun::{Delegation, Delegations};
 use onlooker_tlog::Hash;
-use serde_json::json;
 
 use super::api::{Api, Summary};
 use super::held::{HeldRun, Reading};
-use super::history::{self, RETENTION};
 use super::run::RunReader;
-use super::{SealedRun, identity};
-use crate::finding::Fault;
+use super::{SealedRun, history, identity};
 use crate::ledger::Ledger;
 use crate::poll::Poll;
 
@@ -128,10 +125,7 @@ impl SealedRun {
             reading.checked = reader.read(held, whole_at.is_none()).await?;
             reading.hint = summary.hint;
         } else if let Some(HeldRun { last_seq, last_hash, .. }) = held {
-            let detail = format!("run {run_id} is gone from the recorder; we hold it to seq {last_seq} ({last_hash})");
-            let evidence = json!({ "kind": "vanished", "run_id": run_id, "seq": last_seq, "hash": last_hash });
-            let fault = Fault::new(RETENTION, format!("vanished/{run_id}/{last_seq}"), detail).with_evidence(evidence);
-            poll.write(|ledger| ledger.conflict(fault))?;
+            poll.write(|ledger| history::report_vanished(ledger, &run_id, last_seq, &last_hash))?;
         }
         poll.write(|ledger| reading.save(ledger, &run_id))
     }

@@ -67,15 +67,17 @@ impl RunReader<'_> {
             tail = self.page(offset, hash.and_then(|hash| self.delegations.get(&hash).cloned())).await?;
             // Its hash commits to every record before it.
             if tail.offered.first().is_some_and(|first| first.record.hash() == held.last_hash) {
+                let is_whole = self.summary.first_seq <= held.first_seq;
+                self.poll.write(|ledger| history::note_served(ledger, self.run_id, is_whole))?;
                 return Ok(self.follow(offset, tail, held.last_seq).await?.is_checked());
             }
         }
 
         // Reading from the start finds the first record that differs. A loss is reported only if seen twice.
-        let (mut missing, mut is_checked) = (None, true);
+        let (mut missing, mut is_checked, mut is_faulty) = (None, true, false);
         for _ in 0..=u8::from(whole) {
             let served = self.follow(0, self.page(0, None).await?, held.last_seq).await?;
-            is_checked = served.is_checked();
+            (is_checked, is_faulty) = (served.is_checked(), matches!(served, Served::Faulty));
             missing = match served {
                 Served::Chain(served) | Served::Prefix(served) if !served.contains(&held.first_seq) => {
                     Some(held.first_seq)
@@ -89,6 +91,7 @@ impl RunReader<'_> {
             }
         }
         self.poll.write(|ledger| {
+            history::note_served(ledger, self.run_id, missing.is_none() && !is_faulty)?;
             if let Some(seq) = missing {
                 let hash = held.hash_at(ledger, seq)?.unwrap_or_default();
                 history::report_truncated(ledger, self.run_id, seq, &hash, "the recorder no longer serves")?;
