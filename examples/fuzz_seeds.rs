@@ -72,6 +72,9 @@ fn c2sp() {
     );
     seed("tile", "tile/0/x001/x234/067.p/8");
     seed("tile", &LOG.registries["acme"].entries[0]);
+    seed("entries", [&[1, 3, 5][..], &tree.entries[..3].concat()].concat());
+    seed("entries", [&[0, 2, 1][..], &LOG.registries["acme"].entries.concat()].concat());
+    seed("forwarded", "203.0.113.9, [2001:db8::1]:443\n10.0.0.2,::ffff:10.0.0.3");
     seed("witness_request", tree.add_checkpoint(3).unwrap());
     seed("witness_request", format!("subtree 2 3\n{}\n{lines}\n{}", tree.hashes.leaves[2], tree.note()));
     seed("witness_request", json!({ "origin": LOG.origin(), "vkey": log, "checkpoint": tree.note() }).to_string());

@@ -1,7 +1,7 @@
 //! One request: read it whole within the limits, find out who sent it, and hand it to the handler.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use hyper::body::{Body, Incoming};
 use ipnet::IpNet;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::forwarded;
 use super::occupancy::{Charge, Seat};
 use crate::http::{self, Bytes, Handler, Method, Peer, Request, Response, StatusCode, header};
 
@@ -34,25 +35,13 @@ pub(super) struct Routing {
 }
 
 impl Routing {
-    /// Walks `X-Forwarded-For` from its end for as long as each hop is trusted: the rest is the client's own claim.
     fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-        let trusted = |address: IpAddr| self.trusted_proxies.iter().any(|network| network.contains(&address));
-        let mut client = peer.to_canonical();
-        if !self.relayed && !trusted(client) {
-            return client;
+        let is_trusted = |address: IpAddr| self.trusted_proxies.iter().any(|network| network.contains(&address));
+        let peer = peer.to_canonical();
+        if !self.relayed && !is_trusted(peer) {
+            return peer;
         }
-        let lines = headers.get_all("x-forwarded-for").into_iter().rev();
-        for hop in lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b',')) {
-            let hop = str::from_utf8(hop).unwrap_or_default().trim();
-            let Ok(address) = hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())) else {
-                break;
-            };
-            client = address.to_canonical();
-            if !trusted(client) {
-                break;
-            }
-        }
-        client
+        forwarded::client(peer, headers.get_all("x-forwarded-for").into_iter().map(|line| line.as_bytes()), is_trusted)
     }
 
     fn strip_prefix(&self, uri: &Uri) -> Option<Uri> {

@@ -2,6 +2,7 @@
 
 mod bastion;
 mod exchange;
+mod forwarded;
 mod metered;
 mod occupancy;
 mod options;

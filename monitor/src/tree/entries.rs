@@ -9,7 +9,8 @@ use onlooker_tlog::{Leaves, merkle};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::bundle::{self, Bundle, Format, Wanted};
+use super::bundle::{self, Bundle, Wanted};
+use super::decode::Format;
 use super::{Stop, Tree, Unreadable, View};
 use crate::ledger::Ledger;
 use crate::poll::Poll;

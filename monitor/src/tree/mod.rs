@@ -4,6 +4,7 @@
 
 mod bundle;
 mod compare;
+mod decode;
 mod entries;
 mod feed;
 mod head;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use anyhow::Result;
 use onlooker_tlog::{NoteError, Policy, SignedCheckpoint, VerifierKey};
 
-pub(crate) use bundle::{Entry, Format, Framing, HashesOnly};
+pub(crate) use decode::{Entry, Format, Framing, HashesOnly};
 pub(crate) use entries::Reader;
 pub(crate) use feed::Fed;
 pub use head::Start;
