@@ -160,6 +160,10 @@ mod tests {
 
         let clock = started(dir.path(), 5030);
         assert!((5030..=5059).contains(&time(&clock, 5000, 5010)), "another replica may have given 5030");
+
+        let clock = started(dir.path(), 1000);
+        clock.record(LOG, 5030, true, Duration::from_secs(5030)).unwrap();
+        assert_eq!([time(&clock, 5000, 1000), time(&clock, 5040, 1000), time(&clock, 5000, 5010)], [5030, 5040, 5030]);
     }
 
     #[test]
