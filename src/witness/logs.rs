@@ -6,8 +6,7 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 use onlooker_host::text::printable;
 use onlooker_host::time;
-use onlooker_tlog::VerifierKey;
-use onlooker_witness::catalog::{self, Summary};
+use onlooker_witness::catalog::{self, LogKey, Summary};
 use onlooker_witness::log::Log;
 use onlooker_witness::state::StateOptions;
 use onlooker_witness::store::Logs;
@@ -26,7 +25,7 @@ pub enum Command {
     /// Pin a log, as --log does, or change the quota or contact of a known one
     Add {
         #[command(flatten)]
-        key: LogKey,
+        log: Keyed,
 
         /// Checkpoints a day [default for a new log: no limit]
         #[arg(long, value_name = "N")]
@@ -41,9 +40,9 @@ pub enum Command {
     /// Cosign a paused log again
     Resume(Named),
     /// Trust another key for a known log and its registries
-    AddKey(LogKey),
+    AddKey(Keyed),
     /// Stop trusting a key for a log and its registries, and keep their heads
-    RemoveKey(LogKey),
+    RemoveKey(Keyed),
     /// Let cosignature times go back to the clock's, after it was set far ahead by mistake
     ResetTimes(StateOptions),
 }
@@ -58,22 +57,12 @@ pub struct Named {
 }
 
 #[derive(clap::Args)]
-pub struct LogKey {
+pub struct Keyed {
     #[command(flatten)]
     state: StateOptions,
 
-    /// The log's verifier key
-    vkey: VerifierKey,
-
-    /// The first line of the log's checkpoints [default: the key's name]
-    #[arg(long)]
-    origin: Option<String>,
-}
-
-impl LogKey {
-    fn origin(&self) -> &str {
-        self.origin.as_deref().unwrap_or(self.vkey.name())
-    }
+    #[command(flatten)]
+    key: LogKey,
 }
 
 impl Command {
@@ -84,13 +73,13 @@ impl Command {
                 let count = catalog::reset_times(&*state.open().await?, &state.state, time::now()).await?;
                 return Ok(writeln!(io::stdout(), "reset the times of {count} logs")?);
             }
-            Self::Add { key, qpd, contact } => {
-                catalog::add(&*key.state.open().await?, key.origin(), &key.vkey, qpd, contact.as_deref()).await
+            Self::Add { log, qpd, contact } => {
+                catalog::add(&*log.state.open().await?, &log.key, qpd, contact.as_deref()).await
             }
             Self::Pause(log) => catalog::set_paused(&*log.state.open().await?, &log.origin, true).await,
             Self::Resume(log) => catalog::set_paused(&*log.state.open().await?, &log.origin, false).await,
-            Self::AddKey(key) => catalog::add_key(&*key.state.open().await?, key.origin(), &key.vkey).await,
-            Self::RemoveKey(key) => catalog::remove_key(&*key.state.open().await?, key.origin(), &key.vkey).await,
+            Self::AddKey(log) => catalog::add_key(&*log.state.open().await?, &log.key).await,
+            Self::RemoveKey(log) => catalog::remove_key(&*log.state.open().await?, &log.key).await,
         };
         changed.map(drop)
     }

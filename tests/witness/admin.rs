@@ -143,9 +143,8 @@ fn a_weak_token_or_an_unprotected_port_is_refused_before_anything_is_made() {
 #[ignore = "needs curl"]
 fn off_loopback_it_speaks_only_tls() {
     let (site, port) = (Site::sqlite(), support::free_address().port());
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let (cert, key) =
-        (site.write("cert", identity.cert.pem()), site.write("key", identity.signing_key.serialize_pem()));
+    support::write_certificate(site.path("").as_ref());
+    let (cert, key) = (site.path("tls.pem"), site.path("tls.key"));
     let token = "a-token-of-the-operators-own";
     let flags = ["--admin-listen", &format!(":{port}"), "--admin-token-file", &site.write("token", token)];
     let mut witness = site.start(&[&flags[..], &["--tls-cert", &cert, "--tls-key", &key]].concat());

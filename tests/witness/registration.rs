@@ -140,12 +140,14 @@ fn pinning_a_registered_log_loses_no_key_of_its_own(site: Site) {
     site.admin(&["logs", "add", &rotated.vkey()]).expect_error("was removed");
     site.cosign(&rotated.rekeyed(), 0, 1);
     site.cosign(&overlapping, 0, 1);
+    assert_eq!(site.register(&overlapping.registry(1)), 200);
     drop(witness);
 
     let _witness = site.start(&["--log", &overlapping.rekeyed().vkey(), "--log", &overlapping.vkey()]);
     assert_eq!(site.get(&overlapping, "checkpoint").status, 200);
     site.cosign(&overlapping, 1, 2);
     site.cosign(&overlapping.rekeyed(), 2, 3);
+    site.cosign(&overlapping.rekeyed().registry(1), 0, 1);
 }
 
 fn an_origin_named_after_a_key_is_that_keys_alone(site: Site) {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use crate::catalog::{self, Mistake, Summary};
+use crate::catalog::{self, LogKey, Mistake, Summary};
 use crate::store::{Digest, Incidents, Logs, PAGE};
 use crate::{Witness, incident};
 
@@ -62,13 +62,6 @@ impl TokenFile {
 #[serde(deny_unknown_fields)]
 struct Named {
     origin: String,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct LogKey {
-    vkey: VerifierKey,
-    origin: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -145,17 +138,11 @@ async fn change(witness: &Witness, command: &str, body: &[u8]) -> Result<Option<
     let log = match command {
         "add" => {
             let Addition { vkey, origin, qpd, contact } = parse(body)?;
-            catalog::add(store, origin.as_deref().unwrap_or(vkey.name()), &vkey, qpd, contact.as_deref()).await?
+            catalog::add(store, &LogKey { vkey, origin }, qpd, contact.as_deref()).await?
         }
         "pause" | "resume" => catalog::set_paused(store, &parse::<Named>(body)?.origin, command == "pause").await?,
-        "add-key" => {
-            let LogKey { vkey, origin } = parse(body)?;
-            catalog::add_key(store, origin.as_deref().unwrap_or(vkey.name()), &vkey).await?
-        }
-        "remove-key" => {
-            let LogKey { vkey, origin } = parse(body)?;
-            catalog::remove_key(store, origin.as_deref().unwrap_or(vkey.name()), &vkey).await?
-        }
+        "add-key" => catalog::add_key(store, &parse(body)?).await?,
+        "remove-key" => catalog::remove_key(store, &parse(body)?).await?,
         "reset-times" => {
             ensure!(matches!(body.trim_ascii(), b"" | b"{}"), Malformed("reset-times takes no fields".into()));
             let count = catalog::reset_times(store, &witness.options.identity.state.state, time::now()).await?;

@@ -85,7 +85,7 @@ impl Witness {
             // All of them, as the log may be between two keys.
             Some(parent) => registries::take_keys(log, parent)?,
         }
-        if let Some(sponsor) = log.sponsor.filter(|sponsor| sponsor.0 != log.id()) {
+        if let Some(sponsor) = log.sponsor.filter(|_| log.follows_parent()) {
             let own_row = u64::from(parent.is_some_and(|parent| parent.sponsor == Some(sponsor)));
             if self.store.count(Logs::SponsoredBy(sponsor.0)).await? >= options.max_registries.saturating_add(own_row) {
                 return Err(Refusal::forbidden("the log has as many registries as this witness takes"));

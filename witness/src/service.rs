@@ -154,12 +154,14 @@ impl Witness {
             ordered.push((known.is_none_or(|known| !known.log.keys.contains(key)), key));
         }
         ordered.sort_by_key(|&(is_new, _)| is_new);
-        for (_, key) in ordered {
+        for (is_new, key) in ordered {
             let log = catalog::pin(&*self.store, key.name(), key).await?;
             if !log.keys.contains(key) {
                 tracing::warn!(
                     "--log {key} is ignored: that key was removed. `onlooker witness logs add-key` restores it"
                 );
+            } else if is_new {
+                catalog::registries::share_keys(&*self.store, &log).await?;
             }
             for other in log.keys.iter().filter(|other| !pinned.contains(other)) {
                 tracing::warn!("{other} is still trusted, until `onlooker witness logs remove-key` removes it");

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use futures_util::future::join_all;
 use onlooker_tlog::{Hash, KeyType, VerifierKey};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::clock;
 use crate::decide::REPLAY_STORE_SECONDS;
@@ -35,6 +35,24 @@ pub enum Mistake {
     RemovedKey,
     #[error("{0:?} is a registry, and has its log's keys: give the key to that log, or pin the registry with `add`")]
     FollowsParent(String),
+}
+
+// A key and the log that it is for, as a command's arguments or as a request's body.
+#[derive(clap::Args, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogKey {
+    /// The log's verifier key
+    pub vkey: VerifierKey,
+
+    /// The first line of the log's checkpoints [default: the key's name]
+    #[arg(long)]
+    pub origin: Option<String>,
+}
+
+impl LogKey {
+    fn parts(&self) -> (&str, &VerifierKey) {
+        (self.origin.as_deref().unwrap_or(self.vkey.name()), &self.vkey)
+    }
 }
 
 /// What an operator is shown of a log.
@@ -93,16 +111,15 @@ pub(crate) fn check_log_key(key: &VerifierKey) -> Result<(), Mistake> {
 }
 
 /// Adds a log on the operator's word, or vouches for a known one, unless the key was removed. It gives the log as it
-/// then is.
+/// then is, and leaves its registries to the caller.
 pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
     ensure!(!origin.is_empty() && !origin.contains(|c| c < ' '), Mistake::Origin(origin.into()));
     check_log_key(key)?;
     let new = Row::of(&Log::new(origin.into(), vec![key.clone()], Source::Operator))?;
-    let before = match store.get(new.id).await? {
-        Some(row) => Some(row),
-        None => store.insert(vec![new]).await?.pop(),
-    };
-    let log = amend(store, origin, |log| {
+    if store.get(new.id).await?.is_none() {
+        store.insert(vec![new]).await?;
+    }
+    amend(store, origin, |log| {
         if log.removed_keys.contains(key) {
             return Ok(());
         }
@@ -115,22 +132,13 @@ pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> R
         }
         (log.source, log.expires) = (Source::Operator, None);
         Ok(())
-    });
-    let log = log.await?;
-    if before.map(|row| row.open()).transpose()?.is_none_or(|before| before.keys != log.keys) {
-        registries::share_keys(store, &log).await?;
-    }
-    Ok(log)
+    })
+    .await
 }
 
 /// Pins a log, and sets what else is given. Its registries get the same quota.
-pub async fn add(
-    store: &dyn Store,
-    origin: &str,
-    key: &VerifierKey,
-    qpd: Option<NonZeroU32>,
-    contact: Option<&str>,
-) -> Result<Log> {
+pub async fn add(store: &dyn Store, key: &LogKey, qpd: Option<NonZeroU32>, contact: Option<&str>) -> Result<Log> {
+    let (origin, key) = key.parts();
     let log = pin(store, origin, key).await?;
     ensure!(log.keys.contains(key), Mistake::RemovedKey);
     registries::share_keys(store, &log).await?;
@@ -159,7 +167,8 @@ async fn amend_with_registries(store: &dyn Store, origin: &str, change: impl Fn(
     Ok(log)
 }
 
-pub async fn add_key(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
+pub async fn add_key(store: &dyn Store, key: &LogKey) -> Result<Log> {
+    let (origin, key) = key.parts();
     check_log_key(key)?;
     amend_keys(store, origin, |log| {
         ensure!(!log.follows_parent() || log.removed_keys.contains(key), Mistake::FollowsParent(origin.into()));
@@ -173,7 +182,8 @@ pub async fn add_key(store: &dyn Store, origin: &str, key: &VerifierKey) -> Resu
 }
 
 /// The head stays, even when no key is left.
-pub async fn remove_key(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
+pub async fn remove_key(store: &dyn Store, key: &LogKey) -> Result<Log> {
+    let (origin, key) = key.parts();
     amend_keys(store, origin, |log| {
         if !log.removed_keys.contains(key) {
             ensure!(log.keys.contains(key), Mistake::NoSuchKey(origin.into()));

@@ -26,7 +26,7 @@ pub fn take_keys(registry: &mut Log, parent: &Log) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn share_keys(store: &dyn Store, parent: &Log) -> Result<()> {
+pub async fn share_keys(store: &dyn Store, parent: &Log) -> Result<()> {
     amend_each(store, parent, |registry| take_keys(registry, parent)).await
 }
 

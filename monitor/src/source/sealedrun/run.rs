@@ -74,11 +74,10 @@ impl RunReader<'_> {
         }
 
         // Reading from the start finds the first record that differs. A loss is reported only if seen twice.
-        let (mut missing, mut is_checked, mut is_faulty) = (None, true, false);
+        let (mut missing, mut served) = (None, Served::Unchecked);
         for _ in 0..=u8::from(whole) {
-            let served = self.follow(0, self.page(0, None).await?, held.last_seq).await?;
-            (is_checked, is_faulty) = (served.is_checked(), matches!(served, Served::Faulty));
-            missing = match served {
+            served = self.follow(0, self.page(0, None).await?, held.last_seq).await?;
+            missing = match &served {
                 Served::Chain(served) | Served::Prefix(served) if !served.contains(&held.first_seq) => {
                     Some(held.first_seq)
                 }
@@ -91,7 +90,7 @@ impl RunReader<'_> {
             }
         }
         self.poll.write(|ledger| {
-            history::note_served(ledger, self.run_id, missing.is_none() && !is_faulty)?;
+            history::note_served(ledger, self.run_id, missing.is_none() && !matches!(served, Served::Faulty))?;
             if let Some(seq) = missing {
                 let hash = held.hash_at(ledger, seq)?.unwrap_or_default();
                 history::report_truncated(ledger, self.run_id, seq, &hash, "the recorder no longer serves")?;
@@ -102,7 +101,7 @@ impl RunReader<'_> {
                 let mut tip = Tip::before(self.run_id, record.seq, &record.prev_hash);
                 self.source.history.take(ledger, &mut tip, &tail.offered[..1])?;
             }
-            Ok(is_checked || missing.is_some())
+            Ok(served.is_checked() || missing.is_some())
         })
     }
 
