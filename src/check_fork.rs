@@ -18,7 +18,9 @@ use serde_json::json;
 const MAX_ACCUSATIONS: usize = 10_000;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 a fork is proved, 1 the evidence proves none, 2 there is no evidence to check.")]
+#[command(
+    after_help = "Exit codes: 0 a fork is proved, 1 the evidence proves none, 2 there is no evidence to check."
+)]
 pub struct Args {
     /// A monitor's report.json or statement.json, a file of its evidence/, or a witness's export of forks
     file: PathBuf,
@@ -48,11 +50,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
     let document = json::view(text).with_context(|| format!("{path} is not strict JSON"))?;
     let evidence: Vec<_> = match args.principal {
-        Some(_) => run_accusations(document).take(MAX_ACCUSATIONS + 1).collect(),
+        Some(_) => run_accusations(document)
+            .take(MAX_ACCUSATIONS + 1)
+            .collect(),
         None => accusations(document).take(MAX_ACCUSATIONS + 1).collect(),
     };
     ensure!(!evidence.is_empty(), "{path} holds no evidence of a fork");
-    ensure!(evidence.len() <= MAX_ACCUSATIONS, "{path} holds more than {MAX_ACCUSATIONS} accusations");
+    ensure!(
+        evidence.len() <= MAX_ACCUSATIONS,
+        "{path} holds more than {MAX_ACCUSATIONS} accusations"
+    );
 
     let (mut is_proved, mut results) = (false, Vec::new());
     for evidence in evidence {
@@ -68,11 +75,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         if args.json {
             results.push(json);
         } else {
-            lines.iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?;
+            lines
+                .iter()
+                .try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))?;
         }
     }
     if args.json {
-        writeln!(io::stdout(), "{}", ascii_json(&serde_json::to_string_pretty(&results)?))?;
+        writeln!(
+            io::stdout(),
+            "{}",
+            ascii_json(&serde_json::to_string_pretty(&results)?)
+        )?;
     }
     Ok(ExitCode::from(u8::from(!is_proved)))
 }
@@ -85,16 +98,32 @@ struct Outcome {
 
 /// Each object that cites two signed SealedRun records.
 fn run_accusations(document: Json<'_>) -> impl Iterator<Item = Json<'_>> {
-    let published = document.get("statement").get("details").get("forks").members().map(|(_, fork)| fork);
-    published.chain([document]).filter(|evidence| evidence.get("records").is_array())
+    let published = document
+        .get("statement")
+        .get("details")
+        .get("forks")
+        .members()
+        .map(|(_, fork)| fork);
+    published
+        .chain([document])
+        .filter(|evidence| evidence.get("records").is_array())
 }
 
 fn confirm_run(evidence: Json<'_>, principal: &str) -> Result<Outcome> {
-    let records = serde_json::from_slice::<sealedrun::Fork>(evidence.as_bytes())?.verify(principal)?;
+    let records =
+        serde_json::from_slice::<sealedrun::Fork>(evidence.as_bytes())?.verify(principal)?;
     let run_id = &records[0].run_id;
-    let mut lines = vec![format!("FORK PROVED: agents of {principal} signed two histories of run {run_id}")];
-    lines.extend(records.iter().map(|record| format!("  seq {}, hash {}", record.seq, record.hash())));
-    let records = records.each_ref().map(|record| json!({ "seq": record.seq, "hash": record.hash() }));
+    let mut lines = vec![format!(
+        "FORK PROVED: agents of {principal} signed two histories of run {run_id}"
+    )];
+    lines.extend(
+        records
+            .iter()
+            .map(|record| format!("  seq {}, hash {}", record.seq, record.hash())),
+    );
+    let records = records
+        .each_ref()
+        .map(|record| json!({ "seq": record.seq, "hash": record.hash() }));
     Ok(Outcome {
         lines,
         json: json!({ "proved": true, "principal_id": principal, "run_id": run_id, "records": records }),
@@ -104,18 +133,32 @@ fn confirm_run(evidence: Json<'_>, principal: &str) -> Result<Outcome> {
 /// Each object that cites signed notes, wherever the three kinds of document keep them.
 fn accusations(document: Json<'_>) -> impl Iterator<Item = Json<'_>> {
     let conflicts = document.get("report").get("conflicts").items();
-    let findings = document.get("statement").get("findings").items().map(|finding| finding.get("fork"));
-    let all = conflicts.chain(findings).chain(document.items()).chain([document]);
+    let findings = document
+        .get("statement")
+        .get("findings")
+        .items()
+        .map(|finding| finding.get("fork"));
+    let all = conflicts
+        .chain(findings)
+        .chain(document.items())
+        .chain([document]);
     all.filter(|evidence| evidence.get("notes").items().count() == 2)
 }
 
 fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) -> Result<Outcome> {
-    let fork = serde_json::from_slice(evidence.as_bytes()).ok().and_then(Accusation::into_fork);
-    let fork = fork.context("it is not two notes of one size, and has no proof that they disagree")?;
+    let fork = serde_json::from_slice(evidence.as_bytes())
+        .ok()
+        .and_then(Accusation::into_fork);
+    let fork =
+        fork.context("it is not two notes of one size, and has no proof that they disagree")?;
     let origin = fork.origin()?;
     // Both notes must be by keys of one name, or one log could frame another by signing under its origin.
     let mut attempts = keys.iter().map(VerifierKey::name).map(|signer| {
-        let name = if is_registry_origin(&origin, signer) { &origin } else { signer };
+        let name = if is_registry_origin(&origin, signer) {
+            &origin
+        } else {
+            signer
+        };
         let own = registry_keys(keys, signer, name)?;
         anyhow::Ok((signer, fork.verify(&origin, &own, &[])?, own))
     });
@@ -125,25 +168,42 @@ fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) 
     // A witness's line that does not verify is no cosignature, and takes nothing from the proof.
     for (side, note) in sides.iter_mut().zip(&fork.notes) {
         let cosigned = |witness| SignedCheckpoint::open(note.as_bytes(), &origin, &keys, [witness]);
-        witnesses.iter().flat_map(cosigned).for_each(|cosigned| side.merge(&cosigned));
+        witnesses
+            .iter()
+            .flat_map(cosigned)
+            .for_each(|cosigned| side.merge(&cosigned));
     }
-    Ok(Outcome { lines: to_lines(signer, &sides), json: to_json(signer, &sides) })
+    Ok(Outcome {
+        lines: to_lines(signer, &sides),
+        json: to_json(signer, &sides),
+    })
 }
 
 fn cosigned_both([first, second]: &[SignedCheckpoint; 2]) -> impl Iterator<Item = &str> {
-    let keys = first.cosignatures().iter().map(|cosignature| &cosignature.key);
-    keys.filter(|key| second.cosignatures().iter().any(|other| other.key == **key)).map(VerifierKey::name)
+    let keys = first
+        .cosignatures()
+        .iter()
+        .map(|cosignature| &cosignature.key);
+    keys.filter(|key| second.cosignatures().iter().any(|other| other.key == **key))
+        .map(VerifierKey::name)
 }
 
 fn to_lines(signer: &str, sides: &[SignedCheckpoint; 2]) -> Vec<String> {
     let origin = &sides[0].origin;
-    let mut lines = vec![format!("FORK PROVED: {signer} signed two checkpoints of {origin} that cannot both be true")];
+    let mut lines = vec![format!(
+        "FORK PROVED: {signer} signed two checkpoints of {origin} that cannot both be true"
+    )];
     for side in sides {
         lines.push(format!("  size {}, root {}", side.size, side.root));
         let cosignatures = side.cosignatures().iter();
-        lines.extend(cosignatures.map(|line| format!("    cosigned by {} at {}", line.key.name(), utc(line.time))));
+        lines.extend(
+            cosignatures
+                .map(|line| format!("    cosigned by {} at {}", line.key.name(), utc(line.time))),
+        );
     }
-    lines.extend(cosigned_both(sides).map(|witness| format!("  the witness {witness} cosigned both")));
+    lines.extend(
+        cosigned_both(sides).map(|witness| format!("  the witness {witness} cosigned both")),
+    );
     lines
 }
 

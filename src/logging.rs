@@ -11,7 +11,9 @@ use tracing_subscriber::prelude::*;
 /// `ONLOOKER_LOG` overrides `usual`.
 pub fn start(usual: LevelFilter) -> Result<()> {
     let level = match std::env::var("ONLOOKER_LOG") {
-        Ok(level) if !level.is_empty() => level.trim().parse().context("cannot use ONLOOKER_LOG")?,
+        Ok(level) if !level.is_empty() => {
+            level.trim().parse().context("cannot use ONLOOKER_LOG")?
+        }
         _ => usual,
     };
     let fields = format::debug_fn(|line, field, value| {
@@ -27,5 +29,8 @@ pub fn start(usual: LevelFilter) -> Result<()> {
         .log_internal_errors(false)
         .with_writer(std::io::stderr);
     // Libraries stay silent, since their lines can hold URLs and headers.
-    Ok(tracing_subscriber::registry().with(lines).with(Targets::new().with_target("onlooker", level)).try_init()?)
+    Ok(tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("onlooker", level))
+        .try_init()?)
 }

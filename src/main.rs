@@ -29,7 +29,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-#[allow(clippy::large_enum_variant, reason = "there is one value, for the whole run")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "there is one value, for the whole run"
+)]
 enum Command {
     /// Watch a witness and a monitor catch a lying log, on this machine
     Demo(demo::Args),
@@ -72,7 +75,8 @@ impl Command {
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    let cli = Cli::try_parse_from(&arguments).unwrap_or_else(|error| secrets::unquote(error, &arguments).exit());
+    let cli = Cli::try_parse_from(&arguments)
+        .unwrap_or_else(|error| secrets::unquote(error, &arguments).exit());
     run(cli.command).unwrap_or_else(|error| {
         eprintln!("onlooker: {}", printable(&secrets::describe(&error)));
         ExitCode::from(2)
@@ -81,7 +85,11 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<ExitCode> {
     // The demo tells its own story.
-    logging::start(if matches!(command, Command::Demo(_)) { LevelFilter::OFF } else { LevelFilter::INFO })?;
+    logging::start(if matches!(command, Command::Demo(_)) {
+        LevelFilter::OFF
+    } else {
+        LevelFilter::INFO
+    })?;
     raise_file_limit();
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let outcome = runtime.block_on(command.run());
@@ -94,5 +102,11 @@ fn run(command: Command) -> Result<ExitCode> {
 fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     // macOS reports no hard limit, but refuses more than this.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum.or(Some(10_240)), ..limit });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum.or(Some(10_240)),
+            ..limit
+        },
+    );
 }

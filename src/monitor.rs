@@ -71,20 +71,43 @@ enum Command {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let (folder, order) = match args.command {
-        None => return watch(args.options.context("--log and --state are required")?, args.once).await,
+        None => {
+            return watch(
+                args.options.context("--log and --state are required")?,
+                args.once,
+            )
+            .await;
+        }
         Some(Command::Report { folder, size, key }) => {
-            std::io::stdout().write_all(&reports::sized_offline(&folder.state, key.as_deref(), size)?)?;
+            std::io::stdout().write_all(&reports::sized_offline(
+                &folder.state,
+                key.as_deref(),
+                size,
+            )?)?;
             return Ok(ExitCode::SUCCESS);
         }
-        Some(Command::Acknowledge { folder, id, reason }) => {
-            (folder, Order::Acknowledge { id: id.trim().to_ascii_lowercase(), reason })
-        }
+        Some(Command::Acknowledge { folder, id, reason }) => (
+            folder,
+            Order::Acknowledge {
+                id: id.trim().to_ascii_lowercase(),
+                reason,
+            },
+        ),
         Some(Command::Retire { folder, reason }) => (folder, Order::Retire { reason }),
-        Some(Command::Submit { folder, file }) => (folder, Order::Submit { notes: crate::verify::notes_in(&file)? }),
+        Some(Command::Submit { folder, file }) => (
+            folder,
+            Order::Submit {
+                notes: crate::verify::notes_in(&file)?,
+            },
+        ),
     };
     let outcome = match (order.send(&folder.state).await?, order) {
-        (Delivery::Waiting, _) => "No monitor is running there. It carries this out when it next starts.",
-        (Delivery::Done, Order::Submit { .. }) => "The monitor is comparing it; `onlooker status` shows any finding.",
+        (Delivery::Waiting, _) => {
+            "No monitor is running there. It carries this out when it next starts."
+        }
+        (Delivery::Done, Order::Submit { .. }) => {
+            "The monitor is comparing it; `onlooker status` shows any finding."
+        }
         (Delivery::Done, _) => "Done, and published.",
     };
     writeln!(std::io::stdout(), "{outcome}")?;

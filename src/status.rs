@@ -36,12 +36,20 @@ struct Answer<'a> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let dir = args.dir.as_ref().or(args.state.as_ref()).context("name the monitor's folder")?;
-    let status = Status::read(dir).with_context(|| format!("no monitor's status is in {}", dir.display()))?;
+    let dir = args
+        .dir
+        .as_ref()
+        .or(args.state.as_ref())
+        .context("name the monitor's folder")?;
+    let status = Status::read(dir)
+        .with_context(|| format!("no monitor's status is in {}", dir.display()))?;
     let now = now();
     let verdict = status.verdict(now);
     let text = if args.json {
-        ascii_json(&serde_json::to_string_pretty(&Answer { verdict, status: &status })?) + "\n"
+        ascii_json(&serde_json::to_string_pretty(&Answer {
+            verdict,
+            status: &status,
+        })?) + "\n"
     } else {
         page::for_terminal(&status, now)?
     };

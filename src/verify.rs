@@ -23,7 +23,9 @@ use onlooker_tlog::note;
 use self::monitors::{MonitorArgs, Monitors};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 verified, 1 failed, 2 could not be judged, 3 warnings under --strict.")]
+#[command(
+    after_help = "Exit codes: 0 verified, 1 failed, 2 could not be judged, 3 warnings under --strict."
+)]
 pub struct Args {
     /// A Tracekit v2 bundle, a SealedRun bundle, or a C2SP tlog-proof
     #[arg(value_name = "BUNDLE")]
@@ -60,7 +62,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         verdict.to_text(|line| printable(line).into_owned())
     };
     match std::io::stdout().write_all(report.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the report"),
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the report")
+        }
         _ => Ok(ExitCode::from(verdict.conclusion(args.strict).1)),
     }
 }
@@ -68,25 +72,49 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 fn judge(args: &Args) -> Result<Verdict> {
     let monitors = Monitors::open(&args.monitors)?;
     let is_proof = tlog_proof::is_one(&args.file);
-    ensure!(is_proof || !args.leaf.is_given(), "--entry and --leaf-hash are for a tlog-proof, which this file is not");
+    ensure!(
+        is_proof || !args.leaf.is_given(),
+        "--entry and --leaf-hash are for a tlog-proof, which this file is not"
+    );
     let Err(why_not) = sealedrun::recognise(&args.file) else {
-        let trust = args.trust.as_ref().filter(|_| args.policy.is_none() && args.revocations.is_empty());
-        let trust = trust.context("a SealedRun bundle takes --trust, and neither --policy nor --revocations")?;
+        let trust = args
+            .trust
+            .as_ref()
+            .filter(|_| args.policy.is_none() && args.revocations.is_empty());
+        let trust = trust
+            .context("a SealedRun bundle takes --trust, and neither --policy nor --revocations")?;
         return sealedrun::judge(&args.file, trust, &args.run, monitors);
     };
     let is_sealedruns = |trust: &Path| trust.is_file() && sealedrun::read_trust(trust).is_ok();
     if args.trust.as_deref().is_some_and(is_sealedruns) {
-        let problem = format!("--trust is for SealedRun, and {} is no bundle of that: {why_not}", args.file.display());
+        let problem = format!(
+            "--trust is for SealedRun, and {} is no bundle of that: {why_not}",
+            args.file.display()
+        );
         return Ok(Verdict::unusable("bundle readable", problem));
     }
-    ensure!(args.run.is_empty(), "--run is for a SealedRun bundle, which this file is not");
+    ensure!(
+        args.run.is_empty(),
+        "--run is for a SealedRun bundle, which this file is not"
+    );
     let trust = match read_trust(args.trust.as_deref(), args.policy.as_deref()) {
         Ok(trust) => trust,
-        Err(error) => return Ok(Verdict::unusable("trust config", crate::secrets::describe(&error))),
+        Err(error) => {
+            return Ok(Verdict::unusable(
+                "trust config",
+                crate::secrets::describe(&error),
+            ));
+        }
     };
     let examined = if is_proof {
-        ensure!(args.policy.is_some(), "a tlog-proof needs --policy, which names its log and witnesses");
-        ensure!(args.revocations.is_empty(), "--revocations is for a Tracekit bundle, and this file is a tlog-proof");
+        ensure!(
+            args.policy.is_some(),
+            "a tlog-proof needs --policy, which names its log and witnesses"
+        );
+        ensure!(
+            args.revocations.is_empty(),
+            "--revocations is for a Tracekit bundle, and this file is a tlog-proof"
+        );
         tlog_proof::examine(&args.file, &args.leaf, &trust)?
     } else {
         examine_bundle(args, &trust)
@@ -102,9 +130,11 @@ fn examine_bundle(args: &Args, trust: &Trust) -> Examined {
     }
     match File::open(&args.file) {
         Ok(file) => bundle::verify(file, trust, &revocations),
-        Err(error) => {
-            Verdict::unusable("bundle readable", format!("cannot read {}: {error}", args.file.display())).into()
-        }
+        Err(error) => Verdict::unusable(
+            "bundle readable",
+            format!("cannot read {}: {error}", args.file.display()),
+        )
+        .into(),
     }
 }
 
@@ -114,19 +144,27 @@ pub fn notes_in(path: &Path) -> Result<Vec<String>> {
         return tlog_proof::note(path).map(|note| vec![note]);
     }
     let notes = if starts_with(path, b"PK\x03\x04") {
-        bundle::notes(File::open(path)?).with_context(|| format!("cannot read the bundle {}", path.display()))?
+        bundle::notes(File::open(path)?)
+            .with_context(|| format!("cannot read the bundle {}", path.display()))?
     } else {
         vec![files::read(path, note::MAX_BYTES as u64)?]
     };
     if notes.is_empty() {
         bail!("{} holds no checkpoint", path.display());
     }
-    let texts = notes.into_iter().map(String::from_utf8).collect::<Result<_, _>>();
+    let texts = notes
+        .into_iter()
+        .map(String::from_utf8)
+        .collect::<Result<_, _>>();
     texts.with_context(|| format!("a note in {} is not UTF-8", path.display()))
 }
 
 /// It leaves a pipe alone, whose first bytes would be lost.
 fn starts_with(path: &Path, magic: &[u8]) -> bool {
     let mut start = vec![0; magic.len()];
-    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == magic
+    path.is_file()
+        && File::open(path)
+            .and_then(|mut file| file.read_exact(&mut start))
+            .is_ok()
+        && start == magic
 }

@@ -14,7 +14,11 @@ use onlooker_witness::store::Incidents;
 use onlooker_witness::{Options, catalog, incident};
 
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
@@ -47,7 +51,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         None => {
             let options = args.options.context("give --state, --name and --listen")?;
             let stop = signal::shutdown();
-            if let Some(started) = stop.run_until_cancelled(onlooker_witness::start(options)).await {
+            if let Some(started) = stop
+                .run_until_cancelled(onlooker_witness::start(options))
+                .await
+            {
                 started?.run(stop).await?;
             }
         }
@@ -61,7 +68,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 /// As in `logs list | head`.
 fn unless_reader_left(error: anyhow::Error) -> Result<()> {
-    let has_left = error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe);
+    let has_left = error
+        .downcast_ref()
+        .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe);
     if has_left { Ok(()) } else { Err(error) }
 }
 
@@ -73,7 +82,14 @@ async fn print_forks(state: &StateOptions, origin: Option<&str>) -> Result<()> {
     }
     let which = origin.map_or(Incidents::All, |origin| Incidents::Of(log_id(origin)));
     write!(out, "[")?;
-    let print = |fork| Ok(write!(out, "{}{}", std::mem::replace(&mut separator, ",\n"), logs::json(&fork)?)?);
+    let print = |fork| {
+        Ok(write!(
+            out,
+            "{}{}",
+            std::mem::replace(&mut separator, ",\n"),
+            logs::json(&fork)?
+        )?)
+    };
     incident::each_fork(&*store, which, print).await?;
     writeln!(out, "]")?;
     Ok(out.flush()?)

@@ -32,14 +32,27 @@ impl Level {
     /// An independent anchor counts as one witness toward a quorum that is a plain number.
     pub fn of(checkpoint: &SignedCheckpoint, anchor: Option<&Anchor>, trust: &Trust) -> Self {
         let independent = |key: &VerifierKey| {
-            trust.witness_class(key).is_independent() && checkpoint.cosignatures().iter().any(|line| line.key == *key)
+            trust.witness_class(key).is_independent()
+                && checkpoint
+                    .cosignatures()
+                    .iter()
+                    .any(|line| line.key == *key)
         };
         let anchors = usize::from(anchor.is_some_and(|anchor| anchor.class.is_independent()));
         let quorum = match trust.witnesses_required {
-            Some(count) => Policy::threshold(trust.witnesses.witness_keys().cloned(), count.saturating_sub(anchors)),
+            Some(count) => Policy::threshold(
+                trust.witnesses.witness_keys().cloned(),
+                count.saturating_sub(anchors),
+            ),
             None => trust.witnesses.clone(),
         };
-        if if anchors == 0 { quorum.at_least_one() } else { quorum }.is_quorum(independent) {
+        if if anchors == 0 {
+            quorum.at_least_one()
+        } else {
+            quorum
+        }
+        .is_quorum(independent)
+        {
             Self::Witnessed
         } else if anchor.is_some() || !checkpoint.cosignatures().is_empty() {
             Self::Local
@@ -61,8 +74,13 @@ impl Level {
 
 /// Such as `2 pinned cosignature(s), 1 required`.
 pub fn describe_quorum(checkpoint: &SignedCheckpoint, trust: &Trust) -> String {
-    let required = trust.witnesses_required.map_or("the policy's quorum".into(), |count| count.to_string());
-    format!("{} pinned cosignature(s), {required} required", checkpoint.cosignatures().len())
+    let required = trust
+        .witnesses_required
+        .map_or("the policy's quorum".into(), |count| count.to_string());
+    format!(
+        "{} pinned cosignature(s), {required} required",
+        checkpoint.cosignatures().len()
+    )
 }
 
 pub fn quorum_check(checkpoint: &SignedCheckpoint, trust: &Trust) -> Check {
@@ -92,29 +110,71 @@ impl Assurance {
         cosignatures.sort_by_key(|cosignature| (cosignature.time, note.find(&cosignature.line)));
         let class = |cosignature: &Cosignature| trust.witness_class(&cosignature.key);
         let mut before = vec![basis];
-        for (kind, algorithm) in [(KeyType::Cosignature, "ed25519"), (KeyType::MlDsa44, "ml-dsa-44")] {
+        for (kind, algorithm) in [
+            (KeyType::Cosignature, "ed25519"),
+            (KeyType::MlDsa44, "ml-dsa-44"),
+        ] {
             let of_kind = cosignatures.iter().filter(|line| line.key.kind() == kind);
-            let by: Vec<_> =
-                of_kind.map(|line| format!("{} ({}) at {}", line.key.name(), class(line), utc(line.time))).collect();
-            before.extend((!by.is_empty()).then(|| format!("cosigned {algorithm} by {}", by.join(", "))));
+            let by: Vec<_> = of_kind
+                .map(|line| {
+                    format!(
+                        "{} ({}) at {}",
+                        line.key.name(),
+                        class(line),
+                        utc(line.time)
+                    )
+                })
+                .collect();
+            before.extend(
+                (!by.is_empty()).then(|| format!("cosigned {algorithm} by {}", by.join(", "))),
+            );
         }
-        before.extend(cosignatures.is_empty().then(|| "no witness cosignature".into()));
+        before.extend(
+            cosignatures
+                .is_empty()
+                .then(|| "no witness cosignature".into()),
+        );
         before.extend(anchor.map(|Anchor { log, class, time }| {
-            format!("anchored in Rekor {log} ({class}) at {} (ECDSA P-256 entry, RFC 3161 time)", utc(*time))
+            format!(
+                "anchored in Rekor {log} ({class}) at {} (ECDSA P-256 entry, RFC 3161 time)",
+                utc(*time)
+            )
         }));
         let times = cosignatures.iter().map(|line| (class(line), line.time));
         let times = times.chain(anchor.map(|anchor| (anchor.class, anchor.time)));
-        let earliest = times.filter(|(class, _)| class.is_independent()).map(|(_, time)| time).min();
+        let earliest = times
+            .filter(|(class, _)| class.is_independent())
+            .map(|(_, time)| time)
+            .min();
         before.extend(earliest.map(|time| format!("earliest independent anchor {}", utc(time))));
-        Self { level: Level::of(checkpoint, anchor, trust), before, after: Vec::new() }
+        Self {
+            level: Level::of(checkpoint, anchor, trust),
+            before,
+            after: Vec::new(),
+        }
     }
 
     pub fn describe(self, opinions: &Opinions) -> String {
-        let independent = opinions.monitored_by().any(|voucher| voucher.class.is_independent());
-        let suffix = if !matches!(self.level, Level::Dev | Level::Local) && independent { "+monitored" } else { "" };
-        let monitors =
-            opinions.monitored_by().map(|by| format!("monitored by {} ({}) at {}", by.name, by.class, utc(by.time)));
-        let clauses = [format!("{}{suffix}", self.level.name())].into_iter().chain(self.before).chain(monitors);
+        let independent = opinions
+            .monitored_by()
+            .any(|voucher| voucher.class.is_independent());
+        let suffix = if !matches!(self.level, Level::Dev | Level::Local) && independent {
+            "+monitored"
+        } else {
+            ""
+        };
+        let monitors = opinions.monitored_by().map(|by| {
+            format!(
+                "monitored by {} ({}) at {}",
+                by.name,
+                by.class,
+                utc(by.time)
+            )
+        });
+        let clauses = [format!("{}{suffix}", self.level.name())]
+            .into_iter()
+            .chain(self.before)
+            .chain(monitors);
         clauses.chain(self.after).collect::<Vec<_>>().join("; ")
     }
 }

@@ -42,7 +42,8 @@ impl Envelope {
 
     /// For a body too large for a tree of values. `parts` make up its canonical form, which is also how it is written.
     pub(crate) fn sign_parts(&self, parts: &[&[u8]], signer: &Signer) -> Vec<u8> {
-        let signature = to_base64(signer.sign(&[&[self.context.as_bytes()], parts].concat().concat()));
+        let signature =
+            to_base64(signer.sign(&[&[self.context.as_bytes()], parts].concat().concat()));
         let start = format!(r#"{{"sig":"{signature}","{}":"#, self.name);
         [&[start.as_bytes()], parts, &[b"}\n"]].concat().concat()
     }
@@ -60,12 +61,25 @@ impl Envelope {
         pick: impl FnOnce(Json<'_>) -> T,
     ) -> Result<T, OpenError> {
         let document = Canonical::parse(document)?;
-        let [body, signature] = document.json().exactly([self.name, "sig"]).ok_or(OpenError::Shape(self.name))?;
-        let signature = signature.unquoted().and_then(from_base64).unwrap_or_default();
-        if !key.ed25519().is_some_and(|key| key.verify(&self.message(body.as_bytes()), &signature)) {
+        let [body, signature] = document
+            .json()
+            .exactly([self.name, "sig"])
+            .ok_or(OpenError::Shape(self.name))?;
+        let signature = signature
+            .unquoted()
+            .and_then(from_base64)
+            .unwrap_or_default();
+        if !key
+            .ed25519()
+            .is_some_and(|key| key.verify(&self.message(body.as_bytes()), &signature))
+        {
             return Err(OpenError::Signature);
         }
-        if body.get("format").is(self.format) { Ok(pick(body)) } else { Err(OpenError::Format(self.format)) }
+        if body.get("format").is(self.format) {
+            Ok(pick(body))
+        } else {
+            Err(OpenError::Format(self.format))
+        }
     }
 
     fn message(&self, canonical_body: &[u8]) -> Vec<u8> {
@@ -79,7 +93,10 @@ pub(crate) fn round_large_integers(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(round_large_integers),
         Value::Object(members) => members.values_mut().for_each(round_large_integers),
         Value::Number(number) => {
-            if let Some(rounded) = number.as_f64().filter(|number| number.abs() > MAX_SAFE_INTEGER as f64) {
+            if let Some(rounded) = number
+                .as_f64()
+                .filter(|number| number.abs() > MAX_SAFE_INTEGER as f64)
+            {
                 *value = rounded.into();
             }
         }

@@ -10,7 +10,11 @@ use crate::envelope::{Envelope, OpenError};
 
 pub const FORMAT: &str = "tracekit.monitor.report.v1";
 pub const FILE_NAME: &str = "report.json";
-pub const ENVELOPE: Envelope = Envelope { name: "report", context: "tracekit monitor report v1\n", format: FORMAT };
+pub const ENVELOPE: Envelope = Envelope {
+    name: "report",
+    context: "tracekit monitor report v1\n",
+    format: FORMAT,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Report {
@@ -48,12 +52,18 @@ struct Body {
 }
 
 fn any_as_text<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    Value::deserialize(deserializer).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    Value::deserialize(deserializer).map(|value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    })
 }
 
 /// Unix seconds as `2027-01-02T09:05:18Z`.
 pub fn utc(seconds: u64) -> String {
-    let time = i64::try_from(seconds).ok().and_then(|seconds| Timestamp::from_second(seconds).ok());
+    let time = i64::try_from(seconds)
+        .ok()
+        .and_then(|seconds| Timestamp::from_second(seconds).ok());
     time.map_or_else(|| format!("Unix time {seconds}"), |time| time.to_string())
 }
 
@@ -82,12 +92,18 @@ impl Report {
     /// A size, root or time that cannot be read becomes zero, which covers no checkpoint and is never fresh.
     pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
         let body: Body = serde_json::from_value(ENVELOPE.open(document, key)?)?;
-        let time = body.time.parse::<Timestamp>().ok().and_then(|time| time.as_second().try_into().ok());
+        let time = body
+            .time
+            .parse::<Timestamp>()
+            .ok()
+            .and_then(|time| time.as_second().try_into().ok());
         Ok(Self {
             origin: body.origin,
             checked_size: body.checked_size.try_into().unwrap_or_default(),
             checked_root: Hash::from_base64(body.checked_root).unwrap_or_default(),
-            time: time.filter(|&time| utc(time) == body.time).unwrap_or_default(),
+            time: time
+                .filter(|&time| utc(time) == body.time)
+                .unwrap_or_default(),
             conflicts: body.conflicts,
             rules_checked: serde_json::from_value(body.rules_checked).unwrap_or_default(),
         })
@@ -97,7 +113,11 @@ impl Report {
 impl Conflict {
     pub fn new(rule: impl Into<String>, detail: impl Into<String>, fork: Option<&Fork>) -> Self {
         let evidence = json!(fork).as_object().cloned().unwrap_or_default();
-        Self { rule: rule.into(), detail: detail.into(), evidence }
+        Self {
+            rule: rule.into(),
+            detail: detail.into(),
+            evidence,
+        }
     }
 
     /// Its evidence of a fork, not yet verified.
@@ -117,13 +137,23 @@ pub struct Accusation {
 impl Accusation {
     /// Two bare notes can prove a fork only if they are of one size.
     pub fn into_fork(self) -> Option<Fork> {
-        let Self { notes, prefix_root, proof } = self;
+        let Self {
+            notes,
+            prefix_root,
+            proof,
+        } = self;
         let (prefix_root, proof) = prefix_root.zip(proof).or_else(|| {
-            let [first, second] = notes.each_ref().map(|note| Checkpoint::unverified(note.as_bytes()).ok());
+            let [first, second] = notes
+                .each_ref()
+                .map(|note| Checkpoint::unverified(note.as_bytes()).ok());
             let (first, second) = first.zip(second)?;
             (first.size == second.size).then_some((second.root, Vec::new()))
         })?;
-        Some(Fork { notes, prefix_root, proof })
+        Some(Fork {
+            notes,
+            prefix_root,
+            proof,
+        })
     }
 }
 
@@ -149,8 +179,16 @@ mod tests {
 
     #[test]
     fn opens_only_unchanged_and_under_its_own_key() {
-        let fork = Fork { notes: ["a".into(), "b".into()], prefix_root: Hash::of("a"), proof: vec![Hash::of("b")] };
-        let report = report(vec![Conflict::new("checkpoint consistency", "two roots", Some(&fork))]);
+        let fork = Fork {
+            notes: ["a".into(), "b".into()],
+            prefix_root: Hash::of("a"),
+            proof: vec![Hash::of("b")],
+        };
+        let report = report(vec![Conflict::new(
+            "checkpoint consistency",
+            "two roots",
+            Some(&fork),
+        )]);
         let signed = String::from_utf8(report.sign(&signer(1))).unwrap();
         assert!(signed.contains("2027-01-02T09:05:18Z"));
         let opened = Report::open(signed.as_bytes(), signer(1).vkey()).unwrap();
@@ -158,22 +196,34 @@ mod tests {
 
         let changed = signed.replace("two roots", "one root");
         for (document, seed) in [(&signed, 2), (&changed, 1)] {
-            assert!(matches!(Report::open(document.as_bytes(), signer(seed).vkey()), Err(OpenError::Signature)));
+            assert!(matches!(
+                Report::open(document.as_bytes(), signer(seed).vkey()),
+                Err(OpenError::Signature)
+            ));
         }
     }
 
     #[test]
     fn a_signature_holds_for_one_kind_of_document() {
-        let other = Envelope { context: "something else\n", ..ENVELOPE };
+        let other = Envelope {
+            context: "something else\n",
+            ..ENVELOPE
+        };
         let signed = other.sign(json!({ "format": FORMAT }), &signer(1));
-        assert!(matches!(ENVELOPE.open(&signed, signer(1).vkey()), Err(OpenError::Signature)));
+        assert!(matches!(
+            ENVELOPE.open(&signed, signer(1).vkey()),
+            Err(OpenError::Signature)
+        ));
     }
 
     #[test]
     fn a_huge_number_in_a_conflict_leaves_the_report_readable() {
         let mut conflict = Conflict::new("log chain", "seq", None);
-        conflict.evidence.insert("seq".into(), json!([u64::MAX, 1u64 << 53, 1e20]));
-        let opened = Report::open(&report(vec![conflict]).sign(&signer(1)), signer(1).vkey()).unwrap();
+        conflict
+            .evidence
+            .insert("seq".into(), json!([u64::MAX, 1u64 << 53, 1e20]));
+        let opened =
+            Report::open(&report(vec![conflict]).sign(&signer(1)), signer(1).vkey()).unwrap();
         assert_eq!(opened.conflicts[0].detail, "seq");
     }
 }

@@ -12,8 +12,11 @@ pub const FORMAT: &str = "onlooker.monitor.statement.v1";
 /// Its name in a monitor's public folder.
 pub const FILE_NAME: &str = "statement.json";
 pub const MAX_BYTES: usize = 64 << 20;
-pub const ENVELOPE: Envelope =
-    Envelope { name: "statement", context: "onlooker monitor statement v1\n", format: FORMAT };
+pub const ENVELOPE: Envelope = Envelope {
+    name: "statement",
+    context: "onlooker monitor statement v1\n",
+    format: FORMAT,
+};
 
 /// Times are Unix seconds. Readers ignore members that they do not know.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -119,12 +122,23 @@ impl Statement {
         let text = String::from_utf8_lossy(&json::canonical(&members)).into_owned();
         // The members that sort before it are numbers.
         let (before, after) = text.split_once(r#""details":null"#).unwrap_or_default();
-        ENVELOPE.sign_parts(&[before.as_bytes(), br#""details":"#, details.as_bytes(), after.as_bytes()], signer)
+        ENVELOPE.sign_parts(
+            &[
+                before.as_bytes(),
+                br#""details":"#,
+                details.as_bytes(),
+                after.as_bytes(),
+            ],
+            signer,
+        )
     }
 
     pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
         let (statement, details) = Self::open_apart(document, key, |details| details.to_value())?;
-        Ok(Self { details, ..statement })
+        Ok(Self {
+            details,
+            ..statement
+        })
     }
 
     /// Leaves `details` null, and gives what `read` takes from them. As a tree they can take hundreds of megabytes.
@@ -135,7 +149,9 @@ impl Statement {
     ) -> Result<(Self, T), OpenError> {
         ENVELOPE.read(document, key, |body| {
             let others = body.members().filter(|(name, _)| !name.is("details"));
-            let others: Value = others.map(|(name, value)| (name.to_string(), value.to_value())).collect();
+            let others: Value = others
+                .map(|(name, value)| (name.to_string(), value.to_value()))
+                .collect();
             Ok((serde_json::from_value(others)?, read(body.get("details"))))
         })?
     }
@@ -149,7 +165,9 @@ impl Statement {
     }
 
     pub fn findings_that_are(&self, standing: Standing) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(move |finding| finding.standing == standing)
+        self.findings
+            .iter()
+            .filter(move |finding| finding.standing == standing)
     }
 
     /// Whether the watch ended with the whole of a closed log checked, so that the statement never goes stale.

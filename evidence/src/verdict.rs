@@ -24,7 +24,12 @@ pub struct Check {
 
 impl Check {
     fn new(status: Status, check: &'static str, detail: impl ToString) -> Self {
-        Self { check, status, detail: detail.to_string(), problems: Vec::new() }
+        Self {
+            check,
+            status,
+            detail: detail.to_string(),
+            problems: Vec::new(),
+        }
     }
 
     pub fn pass(check: &'static str, detail: impl ToString) -> Self {
@@ -56,7 +61,8 @@ impl Check {
     pub fn listing(mut self, problems: Problems, status: Status) -> Self {
         self.problems = problems.shown;
         if problems.count > self.problems.len() {
-            self.problems.push(format!("and {} more", problems.count - self.problems.len()));
+            self.problems
+                .push(format!("and {} more", problems.count - self.problems.len()));
         }
         self.unless(problems.count == 0, status)
     }
@@ -129,7 +135,11 @@ impl Verdict {
     /// For evidence, or a trust config, that cannot be used.
     pub fn unusable(check: &'static str, detail: impl ToString) -> Self {
         let integrity = Integrity::Refused("UNUSABLE BUNDLE".into());
-        Self { checks: vec![Check::fail(check, detail)], integrity, ..Self::default() }
+        Self {
+            checks: vec![Check::fail(check, detail)],
+            integrity,
+            ..Self::default()
+        }
     }
 
     pub fn push(&mut self, check: Check) {
@@ -146,7 +156,11 @@ impl Verdict {
     }
 
     fn names_of(&self, status: Status) -> Vec<&'static str> {
-        self.checks.iter().filter(|check| check.status == status).map(|check| check.check).collect()
+        self.checks
+            .iter()
+            .filter(|check| check.status == status)
+            .map(|check| check.check)
+            .collect()
     }
 
     /// The `Integrity:` text and the exit code: 0 verified, 1 failed, 2 not judged, 3 warnings under `strict`.
@@ -156,9 +170,10 @@ impl Verdict {
         match &self.integrity {
             Integrity::Refused(text) => (text.clone(), 2),
             Integrity::Unverifiable(reason) if !failed => (format!("UNVERIFIABLE ({reason})"), 2),
-            Integrity::Verified(extent) if !failed => {
-                (format!("VERIFIED{extent}"), if refused_warning { 3 } else { 0 })
-            }
+            Integrity::Verified(extent) if !failed => (
+                format!("VERIFIED{extent}"),
+                if refused_warning { 3 } else { 0 },
+            ),
             _ => ("FAILED".into(), 1),
         }
     }
@@ -187,16 +202,29 @@ impl Verdict {
     /// The report for a terminal. Each line may quote the evidence, so each goes through `printable`.
     pub fn to_text<P: std::fmt::Display>(&self, printable: impl Fn(&str) -> P) -> String {
         let mut lines = Vec::new();
-        for Check { check, status, detail, problems } in &self.checks {
+        for Check {
+            check,
+            status,
+            detail,
+            problems,
+        } in &self.checks
+        {
             let dash = if detail.is_empty() { "" } else { " — " };
-            lines.push(format!("[{}] {check}{dash}{detail}", format!("{status:?}").to_uppercase()));
+            lines.push(format!(
+                "[{}] {check}{dash}{detail}",
+                format!("{status:?}").to_uppercase()
+            ));
             lines.extend(problems.iter().map(|problem| format!("        {problem}")));
         }
         lines.extend(self.notes.iter().map(|note| format!("Note: {note}.")));
         lines.push(String::new());
         lines.push(format!("Integrity: {}.", self.conclusion(false).0));
         lines.push(format!("Assurance: {}.", self.assurance()));
-        lines.extend(self.findings.iter().map(|findings| format!("Findings: {findings}.")));
+        lines.extend(
+            self.findings
+                .iter()
+                .map(|findings| format!("Findings: {findings}.")),
+        );
         lines.iter().fold(String::new(), |mut text, line| {
             let _ = writeln!(text, "{}", printable(line));
             text

@@ -9,9 +9,15 @@ use onlooker_tlog::{Policy, VerifierKey};
 use serde_json::Value;
 
 fn vectors(name: &str) -> Vec<Value> {
-    let path = format!("{}/../../shared/data/tracekit/vectors/{name}", env!("CARGO_MANIFEST_DIR"));
+    let path = format!(
+        "{}/../../shared/data/tracekit/vectors/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    );
     let text = std::fs::read(path).unwrap();
-    serde_json::Deserializer::from_slice(&text).into_iter().map(Result::unwrap).collect()
+    serde_json::Deserializer::from_slice(&text)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn text(value: &Value) -> &str {
@@ -27,10 +33,21 @@ fn canonical_json() {
         let input = text(&case["input"]).as_bytes();
         match json::Canonical::parse(input) {
             Ok(direct) => {
-                assert_eq!(direct.as_bytes(), text(&case["canonical"]).as_bytes(), "{case}");
-                assert_eq!(json::canonical(&json::parse(input).unwrap()), direct.as_bytes(), "{case}");
+                assert_eq!(
+                    direct.as_bytes(),
+                    text(&case["canonical"]).as_bytes(),
+                    "{case}"
+                );
+                assert_eq!(
+                    json::canonical(&json::parse(input).unwrap()),
+                    direct.as_bytes(),
+                    "{case}"
+                );
             }
-            Err(error) => assert!(error.to_string().starts_with(text(&case["error"])), "{case}: {error}"),
+            Err(error) => assert!(
+                error.to_string().starts_with(text(&case["error"])),
+                "{case}: {error}"
+            ),
         }
     }
 }
@@ -45,7 +62,12 @@ fn records_and_the_ed25519_rules() {
         let key = PublicKey::from_bytes(&bytes(&case["public"])).map(RecordKey::new);
         let claim = if case["record"].is_null() {
             let signature = bytes(&case["sig"]).try_into().ok();
-            Claim { kid: None, alg_is_ed25519: true, signature, message: bytes(&case["msg"]) }
+            Claim {
+                kid: None,
+                alg_is_ed25519: true,
+                signature,
+                message: bytes(&case["msg"]),
+            }
         } else {
             let (record, claim) = Record::parse(case["record"].to_string().as_bytes()).unwrap();
             assert!(record.hash_matches);
@@ -59,7 +81,9 @@ fn records_and_the_ed25519_rules() {
         };
         // One claim takes the plain path, and many the table.
         for count in [1, 200] {
-            let good = key.as_ref().map_or(vec![false; count], |key| key.verify_each(&vec![&claim; count]));
+            let good = key.as_ref().map_or(vec![false; count], |key| {
+                key.verify_each(&vec![&claim; count])
+            });
             assert_eq!(good, vec![case["valid"] != false; count], "{}", case["id"]);
         }
     }
@@ -68,7 +92,10 @@ fn records_and_the_ed25519_rules() {
 #[test]
 #[ignore = "needs ../shared"]
 fn notes() {
-    let (plain, hybrid) = (vectors("c2sp_checkpoint.json").remove(0), vectors("slh_dsa_note.json").remove(0));
+    let (plain, hybrid) = (
+        vectors("c2sp_checkpoint.json").remove(0),
+        vectors("slh_dsa_note.json").remove(0),
+    );
     let key = |value: &Value| text(value).parse::<VerifierKey>().unwrap();
     let witnesses = Policy::threshold([key(&plain["wit_vkey"])], 1);
     let keys = [key(&plain["log_vkey"]), key(&hybrid["slh_vkey"])];

@@ -10,13 +10,33 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let head = Head::parse(parts.next().unwrap_or_default());
     if let Ok(head) = &head {
         let name = head.file_name();
-        assert!(!name.contains(['/', '\0']) && !name.starts_with('.'), "{name}");
+        assert!(
+            !name.contains(['/', '\0']) && !name.starts_with('.'),
+            "{name}"
+        );
     }
-    let Ok(anchor) = json::parse(parts.next().unwrap_or_default()) else { return };
-    let Ok(mut keys) = Keys::pin(&anchor, anchor["tenant_id"].as_str().unwrap_or_default()) else { return };
-    Statement::all(&anchor).unwrap_or_default().iter().for_each(|statement| drop(keys.apply(statement, &anchor)));
+    let Ok(anchor) = json::parse(parts.next().unwrap_or_default()) else {
+        return;
+    };
+    let Ok(mut keys) = Keys::pin(&anchor, anchor["tenant_id"].as_str().unwrap_or_default()) else {
+        return;
+    };
+    Statement::all(&anchor)
+        .unwrap_or_default()
+        .iter()
+        .for_each(|statement| drop(keys.apply(statement, &anchor)));
     if let Ok(head) = head.and_then(|head| head.verify(&keys)) {
-        let receipts = Receipts { tsa_roots: Vec::new(), logs: Vec::new(), window: Default::default() };
-        assert_eq!((receipts.timestamp(&head).time(), receipts.receipt(&head).time()), (None, None));
+        let receipts = Receipts {
+            tsa_roots: Vec::new(),
+            logs: Vec::new(),
+            window: Default::default(),
+        };
+        assert_eq!(
+            (
+                receipts.timestamp(&head).time(),
+                receipts.receipt(&head).time()
+            ),
+            (None, None)
+        );
     }
 });

@@ -16,5 +16,9 @@ use onlooker_fuzz::{TRUST, files};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let zipped = support::zip::zip(&export::entries(&files(input)));
-    let _ = bundle::verify(std::io::Cursor::new(zipped), &TRUST, &Revocations::default());
+    let _ = bundle::verify(
+        std::io::Cursor::new(zipped),
+        &TRUST,
+        &Revocations::default(),
+    );
 });

@@ -84,10 +84,22 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     match config::Config::parse(text) {
         Ok(config) => {
             assert!(!config.roles.is_empty());
-            assert!(config.roles.iter().filter_map(config::Role::monitor_name).all(|name| !name.contains(['/', '.'])));
+            assert!(
+                config
+                    .roles
+                    .iter()
+                    .filter_map(config::Role::monitor_name)
+                    .all(|name| !name.contains(['/', '.']))
+            );
         }
         Err(mistake) => {
-            let line: usize = mistake.to_string().split(':').next().unwrap().parse().unwrap();
+            let line: usize = mistake
+                .to_string()
+                .split(':')
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap();
             assert!((1..=text.split('\n').count()).contains(&line), "{mistake}");
         }
     }

@@ -17,8 +17,12 @@ use tokio_postgres::config::SslMode;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = mark::Mark::parse(text.as_bytes());
     let Ok(parsed) = text.parse::<url::DatabaseUrl>();
-    let Ok(url::Database { hosts, config, .. }) = parsed.parse() else { return };
-    assert!(!hosts.is_empty() && config.get_hosts().is_empty() && config.get_hostaddrs().is_empty());
+    let Ok(url::Database { hosts, config, .. }) = parsed.parse() else {
+        return;
+    };
+    assert!(
+        !hosts.is_empty() && config.get_hosts().is_empty() && config.get_hostaddrs().is_empty()
+    );
     let is_plain = config.get_ssl_mode() != SslMode::Require;
     assert!(!is_plain || text.contains("=disable") || hosts.iter().all(url::Host::is_local));
 });

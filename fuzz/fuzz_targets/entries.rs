@@ -12,7 +12,11 @@ struct Plain<const LINES: bool>;
 
 impl<const LINES: bool> Format for Plain<LINES> {
     type Item = ();
-    const FRAMING: Framing = if LINES { Framing::Lines } else { Framing::LengthPrefixed };
+    const FRAMING: Framing = if LINES {
+        Framing::Lines
+    } else {
+        Framing::LengthPrefixed
+    };
 
     fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<()>>, Option<String>) {
         (Entry::of_leaves(entries, |_| ()), None)
@@ -28,14 +32,24 @@ fn check(format: impl Format, [skip, width, piece]: [usize; 3], reply: &[u8]) {
                 decoder.run(&format);
             }
         }
-        (decoder.entries.iter().map(|entry| entry.leaf).collect::<Vec<_>>(), decoder.wants_more(), decoder.problem)
+        (
+            decoder
+                .entries
+                .iter()
+                .map(|entry| entry.leaf)
+                .collect::<Vec<_>>(),
+            decoder.wants_more(),
+            decoder.problem,
+        )
     });
     assert_eq!(whole, in_pieces);
     assert!(whole.1 || whole.0.len() == width.saturating_sub(skip));
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((numbers, reply)) = input.split_first_chunk::<3>() else { return };
+    let Some((numbers, reply)) = input.split_first_chunk::<3>() else {
+        return;
+    };
     let numbers = numbers.map(usize::from);
     check(Plain::<true>, numbers, reply);
     check(Plain::<false>, numbers, reply);

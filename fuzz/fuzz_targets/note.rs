@@ -8,7 +8,11 @@ use onlooker_tlog::{Checkpoint, Note, SignedCheckpoint};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(note) = Note::parse(input) else { return };
-    let lines: String = note.signatures.iter().map(|signature| signature.line).collect();
+    let lines: String = note
+        .signatures
+        .iter()
+        .map(|signature| signature.line)
+        .collect();
     assert_eq!(format!("{}\n{lines}", note.text).as_bytes(), input);
     if let Ok(checkpoint) = Checkpoint::parse(note.text) {
         assert!(note.text.starts_with(&checkpoint.text()));

@@ -14,11 +14,20 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert_eq!(leaf.encode(), input);
     }
     let _ = json::view(input).map(|document| Revocation::open(document, &TRUST.issuers));
-    let Ok((record, claim)) = Record::parse(input) else { return };
+    let Ok((record, claim)) = Record::parse(input) else {
+        return;
+    };
     let _ = (record.unix_time(), Run::New.step(&record).0.step(&record));
-    let Kind::Epoch(epoch) = &record.kind else { return };
+    let Kind::Epoch(epoch) = &record.kind else {
+        return;
+    };
     for declared in epoch.keys() {
-        assert!(Certificate::holds(&declared, record.log_id, &TRUST.issuers, &TRUST.witnesses).is_err());
-        let _ = (declared.kid_matches_spki(), check_claims(&[&claim], |_| declared.key()));
+        assert!(
+            Certificate::holds(&declared, record.log_id, &TRUST.issuers, &TRUST.witnesses).is_err()
+        );
+        let _ = (
+            declared.kid_matches_spki(),
+            check_claims(&[&claim], |_| declared.key()),
+        );
     }
 });

@@ -12,5 +12,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = Record::parse(input).map(|record| record.needs_anchor());
     let _ = Delegation::verify(input);
     let files: Vec<_> = onlooker_fuzz::files(input).into_iter().collect();
-    let _ = examine(std::io::Cursor::new(zip::stored(&files)), &Trust::default(), &[]);
+    let _ = examine(
+        std::io::Cursor::new(zip::stored(&files)),
+        &Trust::default(),
+        &[],
+    );
 });

@@ -22,8 +22,18 @@ mod refusal {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if let Ok(request::SignSubtree { range, hash, proof, note, tree }) = request::SignSubtree::parse(input) {
-        assert!(input.starts_with(format!("subtree {} {}\n{hash}\n", range.start, range.end).as_bytes()));
+    if let Ok(request::SignSubtree {
+        range,
+        hash,
+        proof,
+        note,
+        tree,
+    }) = request::SignSubtree::parse(input)
+    {
+        assert!(
+            input
+                .starts_with(format!("subtree {} {}\n{hash}\n", range.start, range.end).as_bytes())
+        );
         assert!(note.text.starts_with(&tree.text()));
         let _ = onlooker_tlog::merkle::verify_subtree(range, &hash, tree.size, &tree.root, &proof);
     }
@@ -31,7 +41,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert_eq!(registration.vkey.name(), registration.origin);
     }
     if let Ok(request) = request::AddCheckpoint::parse(input) {
-        let proof: String = request.proof.iter().map(|hash| format!("{hash}\n")).collect();
-        assert!(input.starts_with(format!("old {}\n{proof}\n{}\n", request.old_size, request.origin()).as_bytes()));
+        let proof: String = request
+            .proof
+            .iter()
+            .map(|hash| format!("{hash}\n"))
+            .collect();
+        assert!(input.starts_with(
+            format!("old {}\n{proof}\n{}\n", request.old_size, request.origin()).as_bytes()
+        ));
     }
 });

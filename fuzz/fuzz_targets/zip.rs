@@ -4,10 +4,16 @@
 
 use onlooker_evidence::zip::{Archive, Limits};
 
-const LIMITS: Limits = Limits { entries: 100, entry_bytes: 1 << 16, total_bytes: 1 << 18 };
+const LIMITS: Limits = Limits {
+    entries: 100,
+    entry_bytes: 1 << 16,
+    total_bytes: 1 << 18,
+};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Ok(mut archive) = Archive::open(std::io::Cursor::new(input), LIMITS) else { return };
+    let Ok(mut archive) = Archive::open(std::io::Cursor::new(input), LIMITS) else {
+        return;
+    };
     let _ = archive.check_canonical_layout();
     for name in archive.names().map(str::to_owned).collect::<Vec<_>>() {
         if let Ok(content) = archive.read(&name) {

@@ -19,8 +19,10 @@ pub static LOG: LazyLock<Log> = LazyLock::new(|| {
     log.records.cosign(&WITNESS, log.time);
     log
 });
-pub static WITNESS: LazyLock<Signer> = LazyLock::new(|| Signer::new("witness.example", &[1; 32]).unwrap());
-pub static TRUST: LazyLock<Trust> = LazyLock::new(|| Trust::parse(trust_config().as_bytes()).unwrap());
+pub static WITNESS: LazyLock<Signer> =
+    LazyLock::new(|| Signer::new("witness.example", &[1; 32]).unwrap());
+pub static TRUST: LazyLock<Trust> =
+    LazyLock::new(|| Trust::parse(trust_config().as_bytes()).unwrap());
 
 pub fn trust_config() -> String {
     let trust = json!({
@@ -39,5 +41,10 @@ pub fn parts(input: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Parts that are a name and a content in turn.
 pub fn files(input: &[u8]) -> BTreeMap<String, Vec<u8>> {
     let parts: Vec<_> = parts(input).collect();
-    parts.as_chunks().0.iter().map(|[name, content]| (String::from_utf8_lossy(name).into(), content.to_vec())).collect()
+    parts
+        .as_chunks()
+        .0
+        .iter()
+        .map(|[name, content]| (String::from_utf8_lossy(name).into(), content.to_vec()))
+        .collect()
 }

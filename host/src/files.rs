@@ -20,13 +20,16 @@ pub fn write_atomic(path: &Path, content: &[u8]) -> Result<()> {
 
 /// Creates `path` durably with mode 0600. It never replaces a file.
 pub fn create_secret(path: &Path, content: &[u8]) -> Result<()> {
-    let create = || -> std::io::Result<File> { Ok(staged(path, content, 0o600)?.persist_noclobber(path)?) };
+    let create =
+        || -> std::io::Result<File> { Ok(staged(path, content, 0o600)?.persist_noclobber(path)?) };
     create().with_context(|| format!("cannot create {}", path.display()))?;
     sync_dir(parent(path))
 }
 
 fn staged(path: &Path, content: &[u8], mode: u32) -> std::io::Result<NamedTempFile> {
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(parent(path))?;
+    let mut file = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(parent(path))?;
     file.write_all(content)?;
     file.as_file().sync_all()?;
     Ok(file)
@@ -38,7 +41,11 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     File::open(path)
         .and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut content))
         .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(content.len() as u64 <= limit, "{} is larger than the limit of {limit} bytes", path.display());
+    ensure!(
+        content.len() as u64 <= limit,
+        "{} is larger than the limit of {limit} bytes",
+        path.display()
+    );
     Ok(content)
 }
 
@@ -48,26 +55,39 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
-    let text =
-        String::from_utf8(read(path, limit)?).with_context(|| format!("{} is not UTF-8 text", path.display()))?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    let text = String::from_utf8(read(path, limit)?)
+        .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
+    Ok(text
+        .strip_prefix('\u{feff}')
+        .map(str::to_owned)
+        .unwrap_or(text))
 }
 
 /// Makes the creation, renaming and removal of the files in `dir` durable.
 pub fn sync_dir(dir: &Path) -> Result<()> {
-    File::open(dir).and_then(|dir| dir.sync_all()).with_context(|| format!("cannot sync {}", dir.display()))
+    File::open(dir)
+        .and_then(|dir| dir.sync_all())
+        .with_context(|| format!("cannot sync {}", dir.display()))
 }
 
 /// Creates `dir` and its missing ancestors durably.
 pub fn create_dir(dir: &Path) -> Result<()> {
-    let missing: Vec<_> = dir.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists()).collect();
-    fs::create_dir_all(dir).with_context(|| format!("cannot create the folder {}", dir.display()))?;
-    missing.into_iter().try_for_each(|created| sync_dir(parent(created)))
+    let missing: Vec<_> = dir
+        .ancestors()
+        .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
+        .collect();
+    fs::create_dir_all(dir)
+        .with_context(|| format!("cannot create the folder {}", dir.display()))?;
+    missing
+        .into_iter()
+        .try_for_each(|created| sync_dir(parent(created)))
 }
 
 /// The folder that holds `path`.
 pub fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Sole use of a folder, until this is dropped or the process ends. It puts no file in the folder.
@@ -81,8 +101,12 @@ impl DirLock {
         let file = File::open(dir).with_context(|| format!("cannot open {}", dir.display()))?;
         match file.try_lock() {
             Ok(()) => Ok(Self(file)),
-            Err(TryLockError::WouldBlock) => bail!("{} is in use by another process", dir.display()),
-            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", dir.display())),
+            Err(TryLockError::WouldBlock) => {
+                bail!("{} is in use by another process", dir.display())
+            }
+            Err(TryLockError::Error(error)) => {
+                Err(error).with_context(|| format!("cannot lock {}", dir.display()))
+            }
         }
     }
 }
@@ -103,9 +127,17 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("key");
         create_secret(&path, b"first").unwrap();
-        assert!(create_secret(&path, b"second").unwrap_err().to_string().contains("key"));
+        assert!(
+            create_secret(&path, b"second")
+                .unwrap_err()
+                .to_string()
+                .contains("key")
+        );
         assert_eq!(fs::read(&path).unwrap(), b"first");
-        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+            0o600
+        );
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
     }
 
@@ -115,9 +147,19 @@ mod tests {
         let path = dir.path().join("list");
         write_atomic(&path, "\u{feff}logs/v0".as_bytes()).unwrap();
         assert_eq!(read_text(&path).unwrap(), "logs/v0");
-        assert!(read(&path, 9).unwrap_err().to_string().contains("limit of 9 bytes"));
+        assert!(
+            read(&path, 9)
+                .unwrap_err()
+                .to_string()
+                .contains("limit of 9 bytes")
+        );
         write_atomic(&path, b"\xff\xfel\0").unwrap();
-        assert!(read_text(&path).unwrap_err().to_string().contains("not UTF-8"));
+        assert!(
+            read_text(&path)
+                .unwrap_err()
+                .to_string()
+                .contains("not UTF-8")
+        );
     }
 
     #[test]
@@ -125,7 +167,12 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("new/state");
         let lock = DirLock::acquire(&dir).unwrap();
-        assert!(DirLock::acquire(&dir).unwrap_err().to_string().contains("in use"));
+        assert!(
+            DirLock::acquire(&dir)
+                .unwrap_err()
+                .to_string()
+                .contains("in use")
+        );
         drop(lock);
         DirLock::acquire(&dir).unwrap();
     }

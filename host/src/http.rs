@@ -33,7 +33,10 @@ pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Byt
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, const { HeaderValue::from_static("nosniff") });
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        const { HeaderValue::from_static("nosniff") },
+    );
     response
 }
 
@@ -51,7 +54,9 @@ pub fn not_found() -> Response {
 }
 
 pub fn redirect(location: &str) -> Response {
-    let Ok(location) = location.try_into() else { return not_found() };
+    let Ok(location) = location.try_into() else {
+        return not_found();
+    };
     let mut response = text(StatusCode::PERMANENT_REDIRECT, "");
     response.headers_mut().insert(header::LOCATION, location);
     response
@@ -60,7 +65,9 @@ pub fn redirect(location: &str) -> Response {
 /// `allowed` is a list such as `"GET, HEAD"`.
 pub fn method_not_allowed(allowed: &'static str) -> Response {
     let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "method not allowed\n");
-    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allowed));
+    response
+        .headers_mut()
+        .insert(header::ALLOW, HeaderValue::from_static(allowed));
     response
 }
 

@@ -16,7 +16,9 @@ static POLICY: LazyLock<HeaderValue> = LazyLock::new(|| {
         "default-src 'none'; style-src 'sha256-{style}'; img-src data:; base-uri 'none'; form-action 'none'; \
          frame-ancestors 'none'"
     );
-    policy.try_into().unwrap_or(HeaderValue::from_static("default-src 'none'"))
+    policy
+        .try_into()
+        .unwrap_or(HeaderValue::from_static("default-src 'none'"))
 });
 
 #[derive(Template)]
@@ -30,13 +32,19 @@ struct Page<'a> {
 /// the classes of `templates/page.css`.
 pub fn respond(title: &str, body: &impl Template) -> Response {
     let Ok(html) = body.render().and_then(|body| Page { title, body }.render()) else {
-        return http::text(StatusCode::INTERNAL_SERVER_ERROR, "cannot render the page\n");
+        return http::text(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "cannot render the page\n",
+        );
     };
     let mut response = http::reply(StatusCode::OK, "text/html; charset=utf-8", html);
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, POLICY.clone());
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-    headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
+    headers.insert(
+        header::REFERRER_POLICY,
+        HeaderValue::from_static("no-referrer"),
+    );
     response
 }
 
@@ -54,8 +62,16 @@ mod tests {
     fn text_stays_text_and_the_style_is_the_one_that_the_policy_names() {
         let response = respond("</title><script>", &Body { origin: "<script>" });
         let html = std::str::from_utf8(response.body()).unwrap();
-        assert!(html.contains("<h1>") && !html.contains("<script>"), "{html}");
+        assert!(
+            html.contains("<h1>") && !html.contains("<script>"),
+            "{html}"
+        );
         assert!(html.contains(&format!("<style>{STYLE}</style>")));
-        assert!(response.headers()[header::CONTENT_SECURITY_POLICY].to_str().unwrap().contains("'sha256-"));
+        assert!(
+            response.headers()[header::CONTENT_SECURITY_POLICY]
+                .to_str()
+                .unwrap()
+                .contains("'sha256-")
+        );
     }
 }

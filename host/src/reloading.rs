@@ -21,8 +21,15 @@ struct Latest<T> {
 
 impl<T: Clone> Reloading<T> {
     pub fn new(load: impl Fn() -> Result<T> + Send + Sync + 'static) -> Result<Self> {
-        let latest = Latest { value: load()?, tried: Instant::now(), failing: false };
-        Ok(Self { load: Box::new(load), latest: Mutex::new(latest) })
+        let latest = Latest {
+            value: load()?,
+            tried: Instant::now(),
+            failing: false,
+        };
+        Ok(Self {
+            load: Box::new(load),
+            latest: Mutex::new(latest),
+        })
     }
 
     /// The last value that loaded: a renewal that is half written changes nothing.
@@ -34,7 +41,9 @@ impl<T: Clone> Reloading<T> {
             let was_failing = std::mem::replace(&mut latest.failing, loaded.is_err());
             match loaded {
                 Ok(value) => latest.value = value,
-                Err(error) if !was_failing => tracing::warn!("{error:#}; keeping what was loaded before"),
+                Err(error) if !was_failing => {
+                    tracing::warn!("{error:#}; keeping what was loaded before")
+                }
                 Err(_) => {}
             }
         }

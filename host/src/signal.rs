@@ -8,7 +8,9 @@ pub fn shutdown() -> CancellationToken {
     let token = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         // Where no handler can be set, the signal keeps its default action, and every store survives that.
-        let Ok(mut signals) = signal(kind) else { continue };
+        let Ok(mut signals) = signal(kind) else {
+            continue;
+        };
         let token = token.clone();
         tokio::spawn(async move {
             signals.recv().await;

@@ -37,13 +37,15 @@ pub struct Database {
 impl Database {
     /// Creates a store with mode 0600, whole or not at all. It refuses to replace a store or what is left of one.
     pub fn create(path: &Path, schema: &Schema) -> Result<Self> {
-        build(path, schema).with_context(|| format!("cannot create the store {}", path.display()))?;
+        build(path, schema)
+            .with_context(|| format!("cannot create the store {}", path.display()))?;
         Self::open(path, schema)
     }
 
     /// Opens a store. It refuses one that is missing, empty, cut short, foreign, newer, or behind its mark.
     pub fn open(path: &Path, schema: &Schema) -> Result<Self> {
-        Self::open_marked(path, schema).with_context(|| format!("cannot use the store {}", path.display()))
+        Self::open_marked(path, schema)
+            .with_context(|| format!("cannot use the store {}", path.display()))
     }
 
     /// Opens a store for reading only, even if it is behind its mark or has none, as a backup may be.
@@ -57,8 +59,11 @@ impl Database {
         let marked = read_mark(path);
         let connection = connect(path, schema, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         // `fullfsync` matters on macOS, whose plain fsync stops at the drive's cache.
-        connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON")?;
-        let commits: u64 = connection.query_row("SELECT commits FROM progress", [], |row| row.get(0))?;
+        connection.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON",
+        )?;
+        let commits: u64 =
+            connection.query_row("SELECT commits FROM progress", [], |row| row.get(0))?;
         let marked = marked?;
         ensure!(
             commits >= marked,
@@ -67,14 +72,25 @@ impl Database {
             mark_path(path).display()
         );
         // `VACUUM INTO` leaves a store with a rollback journal, whose commits a power cut can undo even under FULL.
-        let journal: String = connection.pragma_update_and_check(None, "journal_mode", "WAL", |row| row.get(0))?;
-        ensure!(journal == "wal", "its file system cannot hold a write-ahead log");
+        let journal: String =
+            connection.pragma_update_and_check(None, "journal_mode", "WAL", |row| row.get(0))?;
+        ensure!(
+            journal == "wal",
+            "its file system cannot hold a write-ahead log"
+        );
         // A process killed between its write and its fsync leaves a commit that we can read but a power cut would lose.
         if let Ok(wal) = File::open(sibling(&path.canonicalize()?, "-wal")) {
             wal.sync_all()?;
         }
-        let mark = File::options().write(true).open(mark_path(path)).context("cannot open its mark for writing")?;
-        Ok(Self { connection, mark, path: path.to_owned() })
+        let mark = File::options()
+            .write(true)
+            .open(mark_path(path))
+            .context("cannot open its mark for writing")?;
+        Ok(Self {
+            connection,
+            mark,
+            path: path.to_owned(),
+        })
     }
 
     /// For reads. Writes go through [`Self::commit`].
@@ -89,13 +105,18 @@ impl Database {
     /// Runs `change` in one transaction, which is on disk when this returns `Ok`. An `Err` from `change` undoes it.
     pub fn commit<T>(&mut self, change: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
         let failed = || format!("cannot commit to the store {}", self.path.display());
-        let transaction =
-            self.connection.transaction_with_behavior(TransactionBehavior::Immediate).with_context(failed)?;
+        let transaction = self
+            .connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)
+            .with_context(failed)?;
         let outcome = change(&transaction)?;
         let finish = || -> Result<()> {
-            transaction.prepare_cached("UPDATE progress SET commits = commits + 1")?.execute([])?;
-            let commits =
-                transaction.prepare_cached("SELECT commits FROM progress")?.query_row([], |row| row.get(0))?;
+            transaction
+                .prepare_cached("UPDATE progress SET commits = commits + 1")?
+                .execute([])?;
+            let commits = transaction
+                .prepare_cached("SELECT commits FROM progress")?
+                .query_row([], |row| row.get(0))?;
             transaction.commit()?;
             Ok(self.mark.write_all_at(mark_text(commits).as_bytes(), 0)?)
         };
@@ -106,8 +127,10 @@ impl Database {
     /// Checks the structure of every page, which takes time in proportion to the store's size.
     pub fn check(&self) -> Result<()> {
         let damaged = || format!("the store {} is damaged", self.path.display());
-        let verdict: String =
-            self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).with_context(damaged)?;
+        let verdict: String = self
+            .connection
+            .query_row("PRAGMA quick_check(1)", [], |row| row.get(0))
+            .with_context(damaged)?;
         ensure!(verdict == "ok", "{}: {verdict}", damaged());
         Ok(())
     }
@@ -121,7 +144,11 @@ fn build(path: &Path, schema: &Schema) -> Result<()> {
     );
     let staged = tempfile::NamedTempFile::new_in(files::parent(path))?;
     let connection = Connection::open(staged.path())?;
-    let Schema { application_id, version, sql } = schema;
+    let Schema {
+        application_id,
+        version,
+        sql,
+    } = schema;
     connection.execute_batch(&format!(
         "PRAGMA synchronous = OFF;
          BEGIN;
@@ -145,23 +172,43 @@ fn connect(path: &Path, schema: &Schema, access: OpenFlags) -> Result<Connection
     let length = fs::metadata(path)?.len();
     ensure!(length > 0, "it is empty");
     // SQLite would read a relative path that begins with `file:` as a URI.
-    let connection = Connection::open_with_flags(path.canonicalize()?, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let connection = Connection::open_with_flags(
+        path.canonicalize()?,
+        access | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
-    ensure!(pragma("application_id")? == schema.application_id, "it belongs to another program or role");
+    ensure!(
+        pragma("application_id")? == schema.application_id,
+        "it belongs to another program or role"
+    );
     let (found, known) = (pragma("user_version")?, schema.version);
-    ensure!(found <= known, "its format version is {found}, newer than the {known} that this onlooker reads: upgrade");
-    ensure!(found == known, "its format version is {found}, and this onlooker reads only {known}");
+    ensure!(
+        found <= known,
+        "its format version is {found}, newer than the {known} that this onlooker reads: upgrade"
+    );
+    ensure!(
+        found == known,
+        "its format version is {found}, and this onlooker reads only {known}"
+    );
     // SQLite notices a missing page, but pads a partial one with zeros.
-    ensure!(length.is_multiple_of(pragma("page_size")?.unsigned_abs().into()), "it is cut short");
+    ensure!(
+        length.is_multiple_of(pragma("page_size")?.unsigned_abs().into()),
+        "it is cut short"
+    );
     Ok(connection)
 }
 
 fn read_mark(store: &Path) -> Result<u64> {
     let path = mark_path(store);
-    let text = files::read_text(&path).context("without its mark, nothing shows that it is up to date")?;
-    let commits = text.trim_end().parse().ok().filter(|&commits| mark_text(commits) == text);
+    let text =
+        files::read_text(&path).context("without its mark, nothing shows that it is up to date")?;
+    let commits = text
+        .trim_end()
+        .parse()
+        .ok()
+        .filter(|&commits| mark_text(commits) == text);
     commits.with_context(|| format!("its mark {} is damaged", path.display()))
 }
 
@@ -184,13 +231,21 @@ fn sibling(store: &Path, suffix: &str) -> PathBuf {
 mod tests {
     use super::*;
 
-    const SCHEMA: Schema = Schema { application_id: 7, version: 2, sql: "CREATE TABLE notes (text TEXT);" };
+    const SCHEMA: Schema = Schema {
+        application_id: 7,
+        version: 2,
+        sql: "CREATE TABLE notes (text TEXT);",
+    };
 
     fn filled() -> (tempfile::TempDir, Database) {
         let dir = tempfile::tempdir().unwrap();
         let mut database = Database::create(&dir.path().join("store.db"), &SCHEMA).unwrap();
         for _ in 0..3 {
-            database.commit(|transaction| Ok(transaction.execute("INSERT INTO notes VALUES ('a')", [])?)).unwrap();
+            database
+                .commit(
+                    |transaction| Ok(transaction.execute("INSERT INTO notes VALUES ('a')", [])?),
+                )
+                .unwrap();
         }
         (dir, database)
     }
@@ -212,7 +267,10 @@ mod tests {
         let second = Database::open(database.path(), &SCHEMA).unwrap();
         second.check().unwrap();
         let query = "SELECT count(*), (SELECT * FROM pragma_journal_mode) FROM notes";
-        let found: (u64, String) = second.connection().query_row(query, [], |row| row.try_into()).unwrap();
+        let found: (u64, String) = second
+            .connection()
+            .query_row(query, [], |row| row.try_into())
+            .unwrap();
         assert_eq!(found, (3, "wal".into()));
     }
 
@@ -220,11 +278,22 @@ mod tests {
     fn a_compacted_copy_gets_its_wal_back() {
         let (dir, database) = filled();
         let copy = dir.path().join("copy.db");
-        database.connection().execute("VACUUM INTO ?", [copy.to_str().unwrap()]).unwrap();
+        database
+            .connection()
+            .execute("VACUUM INTO ?", [copy.to_str().unwrap()])
+            .unwrap();
         fs::copy(mark_path(database.path()), mark_path(&copy)).unwrap();
-        let journal = |db: &Connection| db.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0));
-        assert_eq!(journal(&Database::inspect(&copy, &SCHEMA).unwrap()).unwrap(), "delete");
-        assert_eq!(journal(Database::open(&copy, &SCHEMA).unwrap().connection()).unwrap(), "wal");
+        let journal = |db: &Connection| {
+            db.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))
+        };
+        assert_eq!(
+            journal(&Database::inspect(&copy, &SCHEMA).unwrap()).unwrap(),
+            "delete"
+        );
+        assert_eq!(
+            journal(Database::open(&copy, &SCHEMA).unwrap().connection()).unwrap(),
+            "wal"
+        );
     }
 
     #[test]
@@ -247,16 +316,41 @@ mod tests {
         let (_dir, database) = filled();
         let path = database.path().to_owned();
         drop(database);
-        assert!(refusal(&path, &Schema { application_id: 8, ..SCHEMA }).contains("another program"));
-        assert!(refusal(&path, &Schema { version: 1, ..SCHEMA }).contains("newer"));
+        assert!(
+            refusal(
+                &path,
+                &Schema {
+                    application_id: 8,
+                    ..SCHEMA
+                }
+            )
+            .contains("another program")
+        );
+        assert!(
+            refusal(
+                &path,
+                &Schema {
+                    version: 1,
+                    ..SCHEMA
+                }
+            )
+            .contains("newer")
+        );
         let whole = fs::read(&path).unwrap();
-        for (length, cause) in [(whole.len() - 1, "cut short"), (whole.len() - 4096, "malformed"), (0, "empty")] {
+        for (length, cause) in [
+            (whole.len() - 1, "cut short"),
+            (whole.len() - 4096, "malformed"),
+            (0, "empty"),
+        ] {
             fs::write(&path, &whole[..length]).unwrap();
             assert!(refusal(&path, &SCHEMA).contains(cause), "{length}");
         }
         fs::remove_file(&path).unwrap();
         assert!(refusal(&path, &SCHEMA).contains("missing"));
-        assert!(format!("{:#}", Database::create(&path, &SCHEMA).unwrap_err()).contains("was there before"));
+        assert!(
+            format!("{:#}", Database::create(&path, &SCHEMA).unwrap_err())
+                .contains("was there before")
+        );
         fs::write(&path, whole).unwrap();
         fs::remove_file(mark_path(&path)).unwrap();
         assert!(refusal(&path, &SCHEMA).contains("without its mark"));

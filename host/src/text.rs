@@ -20,7 +20,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// The first `characters` of `text`, with an ellipsis if there were more.
 pub fn shorten(text: &str, characters: usize) -> Cow<'_, str> {
-    match text.char_indices().nth(characters).and_then(|(end, _)| text.get(..end)) {
+    match text
+        .char_indices()
+        .nth(characters)
+        .and_then(|(end, _)| text.get(..end))
+    {
         Some(start) => Cow::Owned(format!("{start}…")),
         None => Cow::Borrowed(text),
     }
@@ -48,7 +52,10 @@ mod tests {
     #[test]
     fn controls_are_escaped_and_letters_are_not() {
         assert_eq!(printable("é — \"log\""), "é — \"log\"");
-        assert_eq!(printable("a\r\n\x1b[2J\u{9b}\u{202e}\u{e0041}"), r"a\r\n\u{1b}[2J\u{9b}\u{202e}\u{e0041}");
+        assert_eq!(
+            printable("a\r\n\x1b[2J\u{9b}\u{202e}\u{e0041}"),
+            r"a\r\n\u{1b}[2J\u{9b}\u{202e}\u{e0041}"
+        );
     }
 
     #[test]

@@ -9,7 +9,10 @@ const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     // To humantime "1M" is a month, where most people mean a minute.
-    if text.split(|character: char| !character.is_alphabetic()).any(|unit| unit == "M") {
+    if text
+        .split(|character: char| !character.is_alphabetic())
+        .any(|unit| unit == "M")
+    {
         return Err("M could be minutes or months: write m for minutes, or use d for days".into());
     }
     let parsed = match text.parse() {
@@ -18,7 +21,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     };
     parsed
         .filter(|&duration| duration <= LONGEST)
-        .ok_or_else(|| "expected seconds or a duration such as 30s, 15m, 2h or 7d, of at most 100 years".into())
+        .ok_or_else(|| {
+            "expected seconds or a duration such as 30s, 15m, 2h or 7d, of at most 100 years".into()
+        })
 }
 
 /// Seconds since 1970.
@@ -28,7 +33,9 @@ pub fn now() -> u64 {
 
 /// The time since 1970 at the clock's full precision; zero if the clock is set before that.
 pub fn since_epoch() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
 }
 
 /// Pauses between tries that double up to a limit.
@@ -41,7 +48,11 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn new(first: Duration, longest: Duration) -> Self {
-        Self { first, longest, next: first }
+        Self {
+            first,
+            longest,
+            next: first,
+        }
     }
 
     /// How long to wait after one more failure.
@@ -62,8 +73,18 @@ mod tests {
 
     #[test]
     fn durations_parse_as_typed() {
-        for (text, seconds) in [("60", 60.0), ("0.5", 0.5), (" 1m ", 60.0), ("7D", 604_800.0), ("1h 30m", 5400.0)] {
-            assert_eq!(parse_duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
+        for (text, seconds) in [
+            ("60", 60.0),
+            ("0.5", 0.5),
+            (" 1m ", 60.0),
+            ("7D", 604_800.0),
+            ("1h 30m", 5400.0),
+        ] {
+            assert_eq!(
+                parse_duration(text),
+                Ok(Duration::from_secs_f64(seconds)),
+                "{text}"
+            );
         }
         for text in ["", "-1", "nan", "inf", "1e18", "soon", "5M"] {
             assert!(parse_duration(text).is_err(), "{text}");

@@ -28,7 +28,11 @@ pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates: Vec<_> = CertificateDer::pem_slice_iter(files::read_text(path)?.as_bytes())
         .collect::<Result<_, _>>()
         .map_err(|_| anyhow!("{} is not well-formed PEM", path.display()))?;
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    ensure!(
+        !certificates.is_empty(),
+        "{} holds no PEM certificate",
+        path.display()
+    );
     Ok(certificates)
 }
 
@@ -43,9 +47,13 @@ pub fn client_builder(
     extra_roots: Vec<CertificateDer<'static>>,
     versions: &[&'static SupportedProtocolVersion],
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
-    let verifier = Verifier::new_with_extra_roots(extra_roots, provider()).context("cannot load the trusted roots")?;
-    let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(versions)?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
+    let verifier = Verifier::new_with_extra_roots(extra_roots, provider())
+        .context("cannot load the trusted roots")?;
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_protocol_versions(versions)?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
 /// A certificate chain and its key. Each handshake gets the latest pair on disk that belongs together.
@@ -56,9 +64,19 @@ impl Identity {
     pub fn load(chain: &Path, key: &Path) -> Result<Arc<Self>> {
         let (chain, key) = (chain.to_owned(), key.to_owned());
         let pair = Reloading::new(move || {
-            CertifiedKey::from_der(read_certificates(&chain)?, read_private_key(&key)?, &provider())
-                .map(Arc::new)
-                .with_context(|| format!("cannot use the key {} with {}", key.display(), chain.display()))
+            CertifiedKey::from_der(
+                read_certificates(&chain)?,
+                read_private_key(&key)?,
+                &provider(),
+            )
+            .map(Arc::new)
+            .with_context(|| {
+                format!(
+                    "cannot use the key {} with {}",
+                    key.display(),
+                    chain.display()
+                )
+            })
         })?;
         Ok(Arc::new(Self(pair)))
     }

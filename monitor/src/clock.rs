@@ -33,8 +33,17 @@ impl Clock {
     }
 
     fn next_at(self, now_ms: u64) -> Self {
-        let pause = if self.answered || self.poll == 0 { 0 } else { now_ms.saturating_sub(self.started_ms) };
-        Self { poll: self.poll + 1, started_ms: now_ms, paused_ms: self.paused_ms + pause, answered: false }
+        let pause = if self.answered || self.poll == 0 {
+            0
+        } else {
+            now_ms.saturating_sub(self.started_ms)
+        };
+        Self {
+            poll: self.poll + 1,
+            started_ms: now_ms,
+            paused_ms: self.paused_ms + pause,
+            answered: false,
+        }
     }
 
     /// When the poll began, in Unix seconds.
@@ -53,12 +62,18 @@ impl Clock {
 
     /// The latest time that the poll [has outlasted](Self::has_outlasted) by `window`.
     pub fn cutoff(&self, window: Duration) -> WatchTime {
-        self.started_ms.saturating_sub(self.paused_ms).saturating_sub(millis(window)).saturating_sub(1)
+        self.started_ms
+            .saturating_sub(self.paused_ms)
+            .saturating_sub(millis(window))
+            .saturating_sub(1)
     }
 
     /// The Unix second at which `window` ends, if the log keeps answering.
     pub fn deadline(&self, since: WatchTime, window: Duration) -> u64 {
-        since.saturating_add(self.paused_ms).saturating_add(millis(window)).div_ceil(1000)
+        since
+            .saturating_add(self.paused_ms)
+            .saturating_add(millis(window))
+            .div_ceil(1000)
     }
 }
 
@@ -68,12 +83,25 @@ mod tests {
 
     #[test]
     fn time_after_an_unanswered_poll_does_not_count() {
-        let (first, window) = (Clock { answered: true, ..Clock::default().next_at(1000) }, Duration::from_secs(5));
+        let (first, window) = (
+            Clock {
+                answered: true,
+                ..Clock::default().next_at(1000)
+            },
+            Duration::from_secs(5),
+        );
         assert!(first.next_at(7000).has_outlasted(1000, window));
 
         let after_outage = first.next_at(2000).next_at(50_000).next_at(90_000);
         assert!(!after_outage.has_outlasted(1000, window));
         assert_eq!(after_outage.deadline(1000, window), 94);
-        assert!(Clock { answered: true, ..after_outage }.next_at(94_001).has_outlasted(1000, window));
+        assert!(
+            Clock {
+                answered: true,
+                ..after_outage
+            }
+            .next_at(94_001)
+            .has_outlasted(1000, window)
+        );
     }
 }

@@ -22,7 +22,13 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(rule: &'static str, key: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { rule, key: key.into(), detail: detail.into(), fork: None, evidence: Value::Null }
+        Self {
+            rule,
+            key: key.into(),
+            detail: detail.into(),
+            fork: None,
+            evidence: Value::Null,
+        }
     }
 
     pub fn with_evidence(self, evidence: Value) -> Self {
@@ -30,14 +36,23 @@ impl Fault {
     }
 
     pub fn with_fork(self, fork: Fork) -> Self {
-        Self { fork: Some(fork), ..self }
+        Self {
+            fork: Some(fork),
+            ..self
+        }
     }
 
     pub fn id(&self) -> String {
         hex::encode(&Hash::of_parts(&[self.rule.as_bytes(), b"\n", self.key.as_bytes()]).0[..12])
     }
 
-    pub(crate) fn into_finding(self, standing: Standing, proof: bool, now: u64, conflict_at: Option<u64>) -> Finding {
+    pub(crate) fn into_finding(
+        self,
+        standing: Standing,
+        proof: bool,
+        now: u64,
+        conflict_at: Option<u64>,
+    ) -> Finding {
         Finding {
             id: self.id(),
             rule: self.rule.into(),

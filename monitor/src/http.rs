@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use onlooker_evidence::{report, statement};
-use onlooker_host::http::{self, Bytes, Handler, HeaderValue, Request, Response, StatusCode, header};
+use onlooker_host::http::{
+    self, Bytes, Handler, HeaderValue, Request, Response, StatusCode, header,
+};
 use onlooker_host::time::now;
 use onlooker_host::{ops, page};
 use onlooker_tlog::encoding::decimal;
@@ -28,9 +30,15 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub fn new(monitor: &Arc<Monitor>) -> Self {
-        let (mut registry, only) = (Registry::default(), vec![(monitor.statement().origin.clone(), monitor.clone())]);
+        let (mut registry, only) = (
+            Registry::default(),
+            vec![(monitor.statement().origin.clone(), monitor.clone())],
+        );
         metrics::register(&mut registry, move || only.clone());
-        Self { monitor: monitor.clone(), registry }
+        Self {
+            monitor: monitor.clone(),
+            registry,
+        }
     }
 }
 
@@ -41,7 +49,14 @@ impl Handler for Routes {
         // A finding or an outage is what readers most need to get, so a monitor that answers is ready.
         match ops::route(&request, &self.registry, true) {
             Some(response) => response,
-            None => respond(&self.monitor, &request, request.uri().path().strip_prefix('/').unwrap_or_default()).await,
+            None => {
+                respond(
+                    &self.monitor,
+                    &request,
+                    request.uri().path().strip_prefix('/').unwrap_or_default(),
+                )
+                .await
+            }
         }
     }
 }
@@ -54,16 +69,23 @@ pub async fn respond(monitor: &Arc<Monitor>, request: &Request, path: &str) -> R
     if path.is_empty() {
         let view = View::new(&monitor.status(), now());
         let mut response = page::respond(&view.title(), &view);
-        response.headers_mut().insert(header::REFRESH, HeaderValue::from_static(REFRESH_SECONDS));
+        response
+            .headers_mut()
+            .insert(header::REFRESH, HeaderValue::from_static(REFRESH_SECONDS));
         return response;
     }
-    let Some((content_type, caching)) = public::headers(path) else { return http::not_found() };
-    let (mut response, caching) = match content(monitor, path, request.uri().query().unwrap_or_default()).await {
-        Ok(body) => (http::reply(StatusCode::OK, content_type, body), caching),
-        // What is missing now may be there after the next poll.
-        Err(Refusal(status, cause)) => (http::text(status, format!("{cause}\n")), "no-store"),
+    let Some((content_type, caching)) = public::headers(path) else {
+        return http::not_found();
     };
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static(caching));
+    let (mut response, caching) =
+        match content(monitor, path, request.uri().query().unwrap_or_default()).await {
+            Ok(body) => (http::reply(StatusCode::OK, content_type, body), caching),
+            // What is missing now may be there after the next poll.
+            Err(Refusal(status, cause)) => (http::text(status, format!("{cause}\n")), "no-store"),
+        };
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static(caching));
     response
 }
 
@@ -78,7 +100,10 @@ impl Refusal {
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
         tracing::error!("cannot answer a request: {error:#}");
-        Self(StatusCode::INTERNAL_SERVER_ERROR, "the monitor cannot read its files".into())
+        Self(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the monitor cannot read its files".into(),
+        )
     }
 }
 
@@ -87,12 +112,18 @@ async fn content(monitor: &Arc<Monitor>, name: &str, query: &str) -> Result<Byte
         statement::FILE_NAME => Ok(monitor.latest().statement_json.clone()),
         report::FILE_NAME => match size_asked(query)? {
             Some(size) => sized_report(monitor.clone(), size).await,
-            None => monitor.latest().report_json.clone().ok_or_else(|| Refusal::missing("no poll has finished yet")),
+            None => monitor
+                .latest()
+                .report_json
+                .clone()
+                .ok_or_else(|| Refusal::missing("no poll has finished yet")),
         },
         _ => {
             let (folder, name) = (monitor.public_folder(), name.to_owned());
             let content = work(move || public::read(&folder, &name)).await??;
-            content.map(Bytes::from).ok_or_else(|| Refusal::missing("not found"))
+            content
+                .map(Bytes::from)
+                .ok_or_else(|| Refusal::missing("not found"))
         }
     }
 }
@@ -101,7 +132,10 @@ async fn content(monitor: &Arc<Monitor>, name: &str, query: &str) -> Result<Byte
 fn size_asked(query: &str) -> Result<Option<u64>, Refusal> {
     let size = query.strip_prefix("size=").and_then(decimal);
     if size.is_none() && !query.is_empty() {
-        return Err(Refusal(StatusCode::BAD_REQUEST, "the only query is size=N, with N in plain decimal".into()));
+        return Err(Refusal(
+            StatusCode::BAD_REQUEST,
+            "the only query is size=N, with N in plain decimal".into(),
+        ));
     }
     Ok(size)
 }

@@ -39,7 +39,8 @@ pub enum Delivery {
 
 impl Order {
     pub async fn send(&self, dir: &Path) -> Result<Delivery> {
-        let status = Status::read(dir).with_context(|| format!("no monitor has run in {}", dir.display()))?;
+        let status = Status::read(dir)
+            .with_context(|| format!("no monitor has run in {}", dir.display()))?;
         if let Self::Acknowledge { reason, .. } | Self::Retire { reason } = self {
             let length = reason.trim().chars().count();
             ensure!(
@@ -48,12 +49,20 @@ impl Order {
             );
         }
         if let Self::Acknowledge { id, .. } = self {
-            let finding = status.statement.findings.iter().find(|finding| finding.id == *id);
-            check_acknowledgeable(
-                finding.with_context(|| format!("there is no finding {id:?}; `onlooker status` lists them"))?,
-            )?;
+            let finding = status
+                .statement
+                .findings
+                .iter()
+                .find(|finding| finding.id == *id);
+            check_acknowledgeable(finding.with_context(|| {
+                format!("there is no finding {id:?}; `onlooker status` lists them")
+            })?)?;
         }
-        let path = dir.join(FOLDER).join(format!("{}-{}.{ORDER}", since_epoch().as_nanos(), std::process::id()));
+        let path = dir.join(FOLDER).join(format!(
+            "{}-{}.{ORDER}",
+            since_epoch().as_nanos(),
+            std::process::id()
+        ));
         files::write_atomic(&path, &serde_json::to_vec(self)?)?;
         let sent = Instant::now();
         while path.exists() {
@@ -79,21 +88,31 @@ pub(crate) struct Received(PathBuf);
 
 /// Oldest first.
 pub(crate) fn waiting(dir: &Path) -> Vec<Received> {
-    let paths = fs::read_dir(dir.join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|extension| extension == ORDER)).collect();
+    let paths = fs::read_dir(dir.join(FOLDER))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut paths: Vec<_> = paths
+        .filter(|path| path.extension().is_some_and(|extension| extension == ORDER))
+        .collect();
     paths.sort();
     paths.into_iter().map(Received).collect()
 }
 
 impl Received {
     pub fn order(&self) -> Result<Order> {
-        serde_json::from_slice(&files::read(&self.0, MAX_ORDER_BYTES)?).context("it is not an order")
+        serde_json::from_slice(&files::read(&self.0, MAX_ORDER_BYTES)?)
+            .context("it is not an order")
     }
 
     pub fn answer(self, outcome: Result<()>) -> Result<()> {
         if let Err(refusal) = outcome {
             tracing::warn!("the order {} is refused: {refusal:#}", self.0.display());
-            files::write_atomic(&self.0.with_extension(REFUSAL), format!("{refusal:#}").as_bytes())?;
+            files::write_atomic(
+                &self.0.with_extension(REFUSAL),
+                format!("{refusal:#}").as_bytes(),
+            )?;
         }
         fs::remove_file(&self.0).with_context(|| format!("cannot remove {}", self.0.display()))
     }

@@ -23,7 +23,8 @@ use crate::copy::CopyOptions;
 use crate::source::{BehavryOptions, SealedRunOptions};
 use crate::tree::{Remote, Start};
 
-const LISTEN: &str = "Serve the status page, metrics, health checks and DIR/public here, such as 127.0.0.1:7381";
+const LISTEN: &str =
+    "Serve the status page, metrics, health checks and DIR/public here, such as 127.0.0.1:7381";
 const WINDOWS: &str = "Windows";
 const OTHERS: &str = "Witnesses and peers";
 const TRACEKIT: &str = "Tracekit logs";
@@ -42,7 +43,9 @@ pub enum Kind {
 
 impl Kind {
     pub fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+        self.to_possible_value()
+            .map(|value| value.get_name().into())
+            .unwrap_or_default()
     }
 }
 
@@ -156,7 +159,11 @@ impl Options {
     /// The log's server, with the token in `token_variable` unless a flag gives one.
     pub(crate) fn remote(&self, token_variable: &str) -> Result<Remote> {
         let client = Client::new(&self.client)?.or_token_from_env(token_variable)?;
-        Ok(Remote::new(client, self.log_url()?, self.connections.into()))
+        Ok(Remote::new(
+            client,
+            self.log_url()?,
+            self.connections.into(),
+        ))
     }
 
     pub(crate) fn reread_every(&self) -> Duration {
@@ -164,7 +171,9 @@ impl Options {
     }
 
     pub(crate) fn log_url(&self) -> Result<Url> {
-        parse_url(&self.log).map_err(anyhow::Error::msg).context("--log")
+        parse_url(&self.log)
+            .map_err(anyhow::Error::msg)
+            .context("--log")
     }
 
     pub(crate) fn read_trust(&self) -> Result<Trust> {
@@ -172,14 +181,19 @@ impl Options {
     }
 
     pub(crate) fn publishing_key(&self) -> Result<Vec<u8>> {
-        self.publishing_key.as_deref().and_then(|key| from_base64(key.trim())).context("--publishing-key is not base64")
+        self.publishing_key
+            .as_deref()
+            .and_then(|key| from_base64(key.trim()))
+            .context("--publishing-key is not base64")
     }
 
     /// A flag that this kind of log would ignore is refused, lest the operator think that it is in force.
     pub(crate) fn check_fit(&self) -> Result<()> {
         const TREES: &[Kind] = &[Kind::Tracekit, Kind::TlogTiles];
         const CHAINS: &[Kind] = &[Kind::Sealedrun, Kind::Behavry];
-        let Self { sealedrun, behavry, .. } = self;
+        let Self {
+            sealedrun, behavry, ..
+        } = self;
         let flags: &[(&str, bool, &[Kind])] = &[
             ("--log-key", self.log_key.is_some(), TREES),
             ("--without-records", self.without_records, TREES),
@@ -189,20 +203,43 @@ impl Options {
             ("--peer", !self.peer.is_empty(), TREES),
             ("--witness-since", self.witness_since.is_some(), CHAINS),
             ("--reread-every", self.reread_every.is_some(), CHAINS),
-            ("--principal", sealedrun.principal.is_some(), &[Kind::Sealedrun]),
-            ("--delegation", !sealedrun.delegation.is_empty(), &[Kind::Sealedrun]),
-            ("--publish-evidence", sealedrun.publish_evidence, &[Kind::Sealedrun]),
+            (
+                "--principal",
+                sealedrun.principal.is_some(),
+                &[Kind::Sealedrun],
+            ),
+            (
+                "--delegation",
+                !sealedrun.delegation.is_empty(),
+                &[Kind::Sealedrun],
+            ),
+            (
+                "--publish-evidence",
+                sealedrun.publish_evidence,
+                &[Kind::Sealedrun],
+            ),
             ("--tenant", behavry.tenant.is_some(), &[Kind::Behavry]),
             ("--tsa-roots", behavry.tsa_roots.is_some(), &[Kind::Behavry]),
             ("--rekor-key", behavry.rekor_key.is_some(), &[Kind::Behavry]),
-            ("--key-history", behavry.key_history.is_some(), &[Kind::Behavry]),
-            ("--quiet-window", behavry.quiet_window.is_some(), &[Kind::Behavry]),
+            (
+                "--key-history",
+                behavry.key_history.is_some(),
+                &[Kind::Behavry],
+            ),
+            (
+                "--quiet-window",
+                behavry.quiet_window.is_some(),
+                &[Kind::Behavry],
+            ),
             ("--origin", self.origin.is_some(), &[Kind::TlogTiles]),
             ("--start-at", self.start_at.is_some(), &[Kind::TlogTiles]),
             ("--allow", !self.allow.is_empty(), &[Kind::Tracekit]),
             ("--rekor", self.rekor.is_some(), &[Kind::Tracekit]),
         ];
-        match flags.iter().find(|(_, given, kinds)| *given && !kinds.contains(&self.kind)) {
+        match flags
+            .iter()
+            .find(|(_, given, kinds)| *given && !kinds.contains(&self.kind))
+        {
             Some((flag, ..)) => bail!("{flag} does not apply to --kind {}", self.kind.name()),
             None => Ok(()),
         }
@@ -225,7 +262,10 @@ impl FromStr for Located {
             .find('+')
             .and_then(|name_end| Some(name_end + text[name_end..].find('@')?))
             .ok_or("expected VKEY@URL")?;
-        Ok(Self { key: text[..at].parse().map_err(|error| format!("{error}"))?, url: parse_url(&text[at + 1..])? })
+        Ok(Self {
+            key: text[..at].parse().map_err(|error| format!("{error}"))?,
+            url: parse_url(&text[at + 1..])?,
+        })
     }
 }
 
@@ -236,17 +276,22 @@ impl FromStr for Start {
         if text.trim().eq_ignore_ascii_case("latest") {
             return Ok(Self::Latest);
         }
-        text.trim().parse().map(Self::Entry).map_err(|_| "expected an entry's index, or latest")
+        text.trim()
+            .parse()
+            .map(Self::Entry)
+            .map_err(|_| "expected an entry's index, or latest")
     }
 }
 
 /// Noon of that day, in UTC.
 fn parse_date(text: &str) -> Result<SystemTime, &'static str> {
-    humantime::parse_rfc3339(&format!("{}T12:00:00Z", text.trim())).map_err(|_| "expected a date such as 2027-01-31")
+    humantime::parse_rfc3339(&format!("{}T12:00:00Z", text.trim()))
+        .map_err(|_| "expected a date such as 2027-01-31")
 }
 
 fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
-    behavry::parse_time(text.trim()).ok_or("expected a date or a time such as 2027-01-31 or 2027-01-31T09:00:00Z")
+    behavry::parse_time(text.trim())
+        .ok_or("expected a date or a time such as 2027-01-31 or 2027-01-31T09:00:00Z")
 }
 
 fn parse_kid(text: &str) -> Result<Hash, &'static str> {
@@ -256,10 +301,14 @@ fn parse_kid(text: &str) -> Result<Hash, &'static str> {
 
 /// What `--trust` and `--policy` pin, for any command that takes them.
 pub fn read_trust(trust: Option<&Path>, policy: Option<&Path>) -> Result<Trust> {
-    let policy = policy
-        .map(|path| Policy::parse(&files::read_text(path)?).with_context(|| format!("the policy {}", path.display())));
+    let policy = policy.map(|path| {
+        Policy::parse(&files::read_text(path)?)
+            .with_context(|| format!("the policy {}", path.display()))
+    });
     let policy = policy.transpose()?;
-    let Some(path) = trust else { return Ok(Trust::with_policy(None, policy.unwrap_or_default())?) };
+    let Some(path) = trust else {
+        return Ok(Trust::with_policy(None, policy.unwrap_or_default())?);
+    };
     let text = files::read(path, trust::MAX_BYTES as u64)?;
     let trust = match policy {
         Some(policy) => Trust::with_policy(Some(&text), policy),

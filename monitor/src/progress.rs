@@ -15,8 +15,12 @@ pub struct Progress {
 impl Default for Progress {
     fn default() -> Self {
         let template = "{wide_bar} {human_pos}/{human_len} entries, {eta} to go";
-        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self { bar: ProgressBar::hidden().with_style(style), wanted: false }
+        let style =
+            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        Self {
+            bar: ProgressBar::hidden().with_style(style),
+            wanted: false,
+        }
     }
 }
 

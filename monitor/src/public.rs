@@ -25,18 +25,30 @@ const BATCH_FILES: usize = 2000;
 pub(crate) fn headers(name: &str) -> Option<(&'static str, &'static str)> {
     const TEXT: &str = "text/plain; charset=utf-8";
     let is_id = |id: &str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
-    let in_registry = name.strip_prefix("registry/").and_then(|rest| rest.split_once('/')).filter(|(id, _)| is_id(id));
+    let in_registry = name
+        .strip_prefix("registry/")
+        .and_then(|rest| rest.split_once('/'))
+        .filter(|(id, _)| is_id(id));
     match (name, in_registry.map_or(name, |(_, rest)| rest)) {
         (report::FILE_NAME | statement::FILE_NAME, _) => Some(("application/json", "no-cache")),
         (VKEY_FILE, _) | (_, "checkpoint") => Some((TEXT, "no-cache")),
-        (_, tile) => Tile::from_path(tile).map(|_| ("application/octet-stream", "public, max-age=31536000, immutable")),
+        (_, tile) => Tile::from_path(tile).map(|_| {
+            (
+                "application/octet-stream",
+                "public, max-age=31536000, immutable",
+            )
+        }),
     }
 }
 
 /// `None` if there is no such file.
 pub(crate) fn read(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {
     match files::read(&folder.join(name), statement::MAX_BYTES as u64) {
-        Err(error) if error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::NotFound) => {
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::NotFound) =>
+        {
             Ok(None)
         }
         content => content.map(Some),
@@ -49,21 +61,35 @@ pub(crate) fn read_published_tile(folder: &Path, tile: Tile) -> Result<Vec<u8>> 
 
 /// The root that `tree` had at `size`, from its published tiles.
 pub(crate) fn root_at(folder: &Path, tree: &statement::Tree, size: u64) -> Result<Hash> {
-    let (folder, mut tiles) = (folder.join(&tree.path), ProvedTiles::new(tree.size, tree.root));
-    let roots = tiles.load(std::slice::from_ref(&(0..size)), |tile| read_published_tile(&folder, tile));
-    Ok(roots.with_context(|| format!("the tiles in {} are damaged", folder.display()))?.pop().unwrap_or_default())
+    let (folder, mut tiles) = (
+        folder.join(&tree.path),
+        ProvedTiles::new(tree.size, tree.root),
+    );
+    let roots = tiles.load(std::slice::from_ref(&(0..size)), |tile| {
+        read_published_tile(&folder, tile)
+    });
+    Ok(roots
+        .with_context(|| format!("the tiles in {} are damaged", folder.display()))?
+        .pop()
+        .unwrap_or_default())
 }
 
 /// What a folder lacks of a tree that is read from `start`, when it has the tiles up to `published` or none at all.
-pub(crate) fn tiles_added(published: Option<u64>, start: u64, size: u64) -> impl Iterator<Item = Tile> {
-    let added = Tile::added(published.unwrap_or(start), size).filter(move |tile| published.is_some() || tile.is_full());
+pub(crate) fn tiles_added(
+    published: Option<u64>,
+    start: u64,
+    size: u64,
+) -> impl Iterator<Item = Tile> {
+    let added = Tile::added(published.unwrap_or(start), size)
+        .filter(move |tile| published.is_some() || tile.is_full());
     // A tree that is read from the middle also needs the upper tiles that have not changed since.
     added.chain(Tile::edge(size).filter(move |_| published.is_none()))
 }
 
 /// The partial tiles that may go, in every width: readers fall back on the full tile, as c2sp.org/tlog-tiles has them do.
 pub(crate) fn tiles_filled(old_size: u64, size: u64) -> impl Iterator<Item = Tile> {
-    Tile::edge(old_size).filter(move |old| Tile::in_tree(old.level, old.index, size).is_some_and(Tile::is_full))
+    Tile::edge(old_size)
+        .filter(move |old| Tile::in_tree(old.level, old.index, size).is_some_and(Tile::is_full))
 }
 
 /// Writes the tiles and notes that the folder lacks. If it was `emptied`, that is all of them.
@@ -75,21 +101,35 @@ pub(crate) fn write_trees(ledger: &Ledger<'_>, folder: &Path, emptied: bool) -> 
     let due = "SELECT id, path, start, published, vouched_size,
                iif(vouched_size = head_size AND NOT note_published, note, NULL) AS due
                FROM trees WHERE path IS NOT NULL AND (published IS NOT vouched_size OR due IS NOT NULL)";
-    let mut writer = Writer { folder, waiting: Vec::new(), is_bulk: false };
+    let mut writer = Writer {
+        folder,
+        waiting: Vec::new(),
+        is_bulk: false,
+    };
     let (mut notes, mut outgrown) = (Vec::new(), Vec::new());
-    for tree in ledger.rows(due, [], |row| <(i64, String, u64, Option<u64>, u64, Option<String>)>::try_from(row))? {
+    for tree in ledger.rows(due, [], |row| {
+        <(i64, String, u64, Option<u64>, u64, Option<String>)>::try_from(row)
+    })? {
         let (id, path, start, published, size, note) = tree;
         for tile in tiles_added(published, start, size) {
-            writer.add(&format!("{path}{}", tile.path()), read_tile(ledger, id, tile)?)?;
+            writer.add(
+                &format!("{path}{}", tile.path()),
+                read_tile(ledger, id, tile)?,
+            )?;
         }
-        let sql = "UPDATE trees SET published = ?, note_published = note_published OR ? WHERE id = ?";
+        let sql =
+            "UPDATE trees SET published = ?, note_published = note_published OR ? WHERE id = ?";
         ledger.execute(sql, (size, note.is_some(), id))?;
         notes.extend(note.map(|note| (format!("{path}checkpoint"), note)));
-        outgrown
-            .extend(tiles_filled(published.unwrap_or(start), size).map(|tile| folder.join(&path).join(tile.path())));
+        outgrown.extend(
+            tiles_filled(published.unwrap_or(start), size)
+                .map(|tile| folder.join(&path).join(tile.path())),
+        );
     }
     writer.flush()?;
-    notes.into_iter().try_for_each(|(name, note)| writer.add(&name, note.into()))?;
+    notes
+        .into_iter()
+        .try_for_each(|(name, note)| writer.add(&name, note.into()))?;
     writer.finish()?;
     for partial in outgrown {
         let _ = fs::remove_dir_all(files::parent(&partial));
@@ -107,7 +147,11 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn add(&mut self, name: &str, content: Vec<u8>) -> Result<()> {
         self.waiting.push((self.folder.join(name), content));
-        if self.waiting.len() < BATCH_FILES { Ok(()) } else { self.flush() }
+        if self.waiting.len() < BATCH_FILES {
+            Ok(())
+        } else {
+            self.flush()
+        }
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -22,13 +22,23 @@ pub enum SizedError {
 
 /// Tracekit's verifier takes `checked_size` to mean that every record up to there was checked.
 fn fully_read(statement: &Statement) -> Option<&Tree> {
-    statement.trees.first().filter(|tree| statement.records_checked && tree.from == 0)
+    statement
+        .trees
+        .first()
+        .filter(|tree| statement.records_checked && tree.from == 0)
 }
 
 fn conflict(finding: &Finding) -> Conflict {
     let mut conflict = Conflict::new(&finding.rule, &finding.detail, finding.fork.as_ref());
-    conflict.evidence.insert("id".into(), finding.id.as_str().into());
-    conflict.evidence.extend(finding.evidence.get("notes").map(|notes| ("notes".into(), notes.clone())));
+    conflict
+        .evidence
+        .insert("id".into(), finding.id.as_str().into());
+    conflict.evidence.extend(
+        finding
+            .evidence
+            .get("notes")
+            .map(|notes| ("notes".into(), notes.clone())),
+    );
     conflict
 }
 
@@ -38,20 +48,36 @@ fn report(statement: &Statement, checked_size: u64, checked_root: Hash) -> Repor
         checked_size,
         checked_root,
         time: statement.checked_at.unwrap_or(0),
-        conflicts: statement.findings_that_are(Standing::Conflict).map(conflict).collect(),
+        conflicts: statement
+            .findings_that_are(Standing::Conflict)
+            .map(conflict)
+            .collect(),
         rules_checked: statement.rules_checked.clone(),
     }
 }
 
 /// `report.json`. A clean one is as old as the last finished poll; one with conflicts is always fresh.
 pub(crate) fn latest(statement: &Statement) -> Report {
-    let (size, root) = fully_read(statement).map_or((0, merkle::empty_root()), |tree| (tree.size, tree.root));
+    let (size, root) =
+        fully_read(statement).map_or((0, merkle::empty_root()), |tree| (tree.size, tree.root));
     let report = report(statement, size, root);
-    if report.conflicts.is_empty() { report } else { Report { time: statement.time, ..report } }
+    if report.conflicts.is_empty() {
+        report
+    } else {
+        Report {
+            time: statement.time,
+            ..report
+        }
+    }
 }
 
 /// The signed report for tree size `size`, from a statement and the folder that it was published in.
-pub(crate) fn sized(statement: &Statement, folder: &Path, signer: &Signer, size: u64) -> Result<Vec<u8>, SizedError> {
+pub(crate) fn sized(
+    statement: &Statement,
+    folder: &Path,
+    signer: &Signer,
+    size: u64,
+) -> Result<Vec<u8>, SizedError> {
     let tree = fully_read(statement).ok_or(SizedError::NotRead)?;
     if size > tree.size {
         return Err(SizedError::Past(tree.size));
@@ -60,10 +86,23 @@ pub(crate) fn sized(statement: &Statement, folder: &Path, signer: &Signer, size:
 }
 
 /// The same from a monitor's state folder, whether or not the monitor is running. `None` is the size that it has checked.
-pub fn sized_offline(dir: &Path, key: Option<&Path>, size: Option<u64>) -> Result<Vec<u8>, SizedError> {
+pub fn sized_offline(
+    dir: &Path,
+    key: Option<&Path>,
+    size: Option<u64>,
+) -> Result<Vec<u8>, SizedError> {
     let (signer, folder) = (state::read_signer(dir, key)?, dir.join(public::FOLDER));
     let path = folder.join(statement::FILE_NAME);
-    let statement = Statement::open_without_details(&files::read(&path, statement::MAX_BYTES as u64)?, signer.vkey());
+    let statement = Statement::open_without_details(
+        &files::read(&path, statement::MAX_BYTES as u64)?,
+        signer.vkey(),
+    );
     let statement = statement.with_context(|| format!("{} is damaged", path.display()))?;
-    sized(&statement, &folder, &signer, size.or(fully_read(&statement).map(|tree| tree.size)).unwrap_or(0))
+    sized(
+        &statement,
+        &folder,
+        &signer,
+        size.or(fully_read(&statement).map(|tree| tree.size))
+            .unwrap_or(0),
+    )
 }

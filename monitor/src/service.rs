@@ -22,8 +22,15 @@ impl Service {
     }
 
     pub async fn bind(monitor: Monitor) -> Result<Self> {
-        let endpoints = monitor.options().listen.bind(&monitor.options().state).await?;
-        Ok(Self { monitor: monitor.into(), endpoints })
+        let endpoints = monitor
+            .options()
+            .listen
+            .bind(&monitor.options().state)
+            .await?;
+        Ok(Self {
+            monitor: monitor.into(),
+            endpoints,
+        })
     }
 
     pub fn monitor(&self) -> &Arc<Monitor> {

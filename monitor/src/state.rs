@@ -42,26 +42,42 @@ fn key_path(dir: &Path, key: Option<&Path>) -> PathBuf {
 }
 
 fn read_seed(path: &Path) -> Result<[u8; 32]> {
-    let length =
-        |bytes: Vec<u8>| anyhow!("{} holds {} bytes, not a raw 32-byte Ed25519 seed", path.display(), bytes.len());
+    let length = |bytes: Vec<u8>| {
+        anyhow!(
+            "{} holds {} bytes, not a raw 32-byte Ed25519 seed",
+            path.display(),
+            bytes.len()
+        )
+    };
     files::read(path, 1 << 16)?.try_into().map_err(length)
 }
 
 fn read_vkey(dir: &Path) -> Result<VerifierKey> {
     let path = dir.join(VKEY_FILE);
-    files::read_text(&path)?.parse().with_context(|| format!("{} is damaged", path.display()))
+    files::read_text(&path)?
+        .parse()
+        .with_context(|| format!("{} is damaged", path.display()))
 }
 
 /// The signer behind `vkey`, if the key file is its key.
 fn signer_of(vkey: &VerifierKey, key_path: &Path) -> Result<Signer> {
     let signer = Signer::new(vkey.name(), &read_seed(key_path)?)?;
-    ensure!(signer.vkey() == vkey, "{} is not the key of this monitor, {vkey}", key_path.display());
+    ensure!(
+        signer.vkey() == vkey,
+        "{} is not the key of this monitor, {vkey}",
+        key_path.display()
+    );
     Ok(signer)
 }
 
 /// Checks `--name`, and the file of `--key` unless it is yet to be made.
 pub(crate) fn check_key(options: &Options) -> Result<()> {
-    let seed = options.key.as_deref().filter(|path| path.exists()).map(read_seed).transpose()?;
+    let seed = options
+        .key
+        .as_deref()
+        .filter(|path| path.exists())
+        .map(read_seed)
+        .transpose()?;
     named_signer(options, &seed.unwrap_or_default()).map(drop)
 }
 
@@ -74,28 +90,46 @@ impl State {
     pub fn open(options: &Options, source: &dyn Source, alerts: Alerts) -> Result<Self> {
         let dir = options.state.as_path();
         let lock = DirLock::acquire(dir)?;
-        let (key_path, store_path) = (key_path(dir, options.key.as_deref()), dir.join(store::FILE_NAME));
+        let (key_path, store_path) = (
+            key_path(dir, options.key.as_deref()),
+            dir.join(store::FILE_NAME),
+        );
         let is_new = !store_path.try_exists()?;
         let inherits = options.kind == Kind::Tracekit && takeover::is_possible(dir);
         if is_new && !inherits {
             check_first_use(options, &key_path, &store_path)?;
         }
         let store = Store::open(&store_path, is_new, alerts)?;
-        if store.write(Clock::default(), |ledger| ledger.fact::<Identity>(IDENTITY))?.is_none() {
+        if store
+            .write(Clock::default(), |ledger| ledger.fact::<Identity>(IDENTITY))?
+            .is_none()
+        {
             provide_key(options, &store, &key_path, inherits)?;
         }
         let signer = store.write(Clock::default(), |ledger| {
             let signer = match ledger.fact::<Identity>(IDENTITY)? {
                 Some(Identity { kind, origin, vkey }) => {
-                    let ours = (kind.as_str(), origin.as_str()) == (&options.kind.name(), source.origin());
-                    ensure!(ours, "{} holds the state of another log: {origin:?}, of kind {kind}", dir.display());
+                    let ours =
+                        (kind.as_str(), origin.as_str()) == (&options.kind.name(), source.origin());
+                    ensure!(
+                        ours,
+                        "{} holds the state of another log: {origin:?}, of kind {kind}",
+                        dir.display()
+                    );
                     signer_of(&vkey, &key_path)?
                 }
                 None => {
                     let signer = first_signer(options, &key_path)?;
                     ledger.db.execute_batch(source.schema())?;
                     let (kind, origin) = (options.kind.name(), source.origin().into());
-                    ledger.set_fact(IDENTITY, &Identity { kind, origin, vkey: signer.vkey().clone() })?;
+                    ledger.set_fact(
+                        IDENTITY,
+                        &Identity {
+                            kind,
+                            origin,
+                            vkey: signer.vkey().clone(),
+                        },
+                    )?;
                     signer
                 }
             };
@@ -110,18 +144,29 @@ impl State {
             takeover::finish(dir)?;
         }
         if read_vkey(dir).ok().as_ref() != Some(signer.vkey()) {
-            files::write_atomic(&dir.join(VKEY_FILE), format!("{}\n", signer.vkey()).as_bytes())?;
+            files::write_atomic(
+                &dir.join(VKEY_FILE),
+                format!("{}\n", signer.vkey()).as_bytes(),
+            )?;
         }
-        Ok(Self { store, signer, _lock: lock })
+        Ok(Self {
+            store,
+            signer,
+            _lock: lock,
+        })
     }
 }
 
 fn check_first_use(options: &Options, key_path: &Path, store_path: &Path) -> Result<()> {
     // Wide enough for any time zone's today.
     const LEEWAY: Duration = Duration::from_secs(26 * 3600);
-    let declared =
-        options.first_use.is_some_and(|noon| noon.elapsed().unwrap_or_else(|ahead| ahead.duration()) <= LEEWAY);
-    let today: String = utc(now()).chars().take_while(|&character| character != 'T').collect();
+    let declared = options
+        .first_use
+        .is_some_and(|noon| noon.elapsed().unwrap_or_else(|ahead| ahead.duration()) <= LEEWAY);
+    let today: String = utc(now())
+        .chars()
+        .take_while(|&character| character != 'T')
+        .collect();
     if key_path.try_exists()? && !declared {
         bail!(
             "the key {} exists, but its state in {} does not. Restore the store: without it, this key would sign clean \
@@ -142,9 +187,12 @@ fn provide_key(options: &Options, store: &Store, key_path: &Path, inherits: bool
         }
     } else if !options.state.join(VKEY_FILE).try_exists()? {
         let mut seed = [0; 32];
-        aws_lc_rs::rand::fill(&mut seed).map_err(|_| anyhow!("the system gives no random numbers"))?;
+        aws_lc_rs::rand::fill(&mut seed)
+            .map_err(|_| anyhow!("the system gives no random numbers"))?;
         named_signer(options, &seed)?;
-        store.write(Clock::default(), |ledger| ledger.set_fact(KEY_MADE_HERE, &Hash::of(seed)))?;
+        store.write(Clock::default(), |ledger| {
+            ledger.set_fact(KEY_MADE_HERE, &Hash::of(seed))
+        })?;
         store.sync()?;
         files::create_secret(key_path, &seed)?;
     }

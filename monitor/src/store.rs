@@ -18,8 +18,11 @@ use crate::clock::Clock;
 use crate::ledger::Ledger;
 
 pub const FILE_NAME: &str = "monitor.db";
-const SCHEMA: Schema =
-    Schema { application_id: i32::from_be_bytes(*b"OLKM"), version: 1, sql: include_str!("schema.sql") };
+const SCHEMA: Schema = Schema {
+    application_id: i32::from_be_bytes(*b"OLKM"),
+    version: 1,
+    sql: include_str!("schema.sql"),
+};
 
 pub struct Store {
     database: Mutex<Database>,
@@ -30,19 +33,36 @@ pub struct Store {
 
 impl Store {
     pub fn open(path: &Path, create: bool, alerts: Alerts) -> Result<Self> {
-        let database = if create { Database::create(path, &SCHEMA)? } else { Database::open(path, &SCHEMA)? };
-        database.connection().pragma_update(None, "synchronous", "NORMAL")?;
+        let database = if create {
+            Database::create(path, &SCHEMA)?
+        } else {
+            Database::open(path, &SCHEMA)?
+        };
+        database
+            .connection()
+            .pragma_update(None, "synchronous", "NORMAL")?;
         outbox::create(database.connection())?;
-        Ok(Self { database: Mutex::new(database), alerts, has_news: AtomicBool::new(false) })
+        Ok(Self {
+            database: Mutex::new(database),
+            alerts,
+            has_news: AtomicBool::new(false),
+        })
     }
 
     pub fn write<T>(&self, clock: Clock, work: impl FnOnce(&Ledger<'_>) -> Result<T>) -> Result<T> {
         let (outcome, has_news) = block_in_place(|| {
             let database = self.database.lock();
             let transaction = database.connection().unchecked_transaction()?;
-            let ledger = Ledger { db: &transaction, clock, alerts: &self.alerts, has_news: Cell::new(false) };
+            let ledger = Ledger {
+                db: &transaction,
+                clock,
+                alerts: &self.alerts,
+                has_news: Cell::new(false),
+            };
             let outcome = (work(&ledger)?, ledger.has_news.get());
-            transaction.commit().with_context(|| format!("cannot commit to {}", database.path().display()))?;
+            transaction
+                .commit()
+                .with_context(|| format!("cannot commit to {}", database.path().display()))?;
             anyhow::Ok(outcome)
         })?;
         if has_news {
@@ -57,9 +77,13 @@ impl Store {
     pub fn sync(&self) -> Result<()> {
         block_in_place(|| {
             let mut database = self.database.lock();
-            database.connection().pragma_update(None, "synchronous", "FULL")?;
+            database
+                .connection()
+                .pragma_update(None, "synchronous", "FULL")?;
             database.commit(|_| Ok(()))?;
-            Ok(database.connection().pragma_update(None, "synchronous", "NORMAL")?)
+            Ok(database
+                .connection()
+                .pragma_update(None, "synchronous", "NORMAL")?)
         })
     }
 
@@ -72,17 +96,23 @@ impl Store {
         block_in_place(|| {
             let database = self.database.lock();
             database.connection().flush_prepared_statement_cache();
-            Ok(database.connection().execute_batch("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory")?)
+            Ok(database
+                .connection()
+                .execute_batch("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory")?)
         })
     }
 }
 
 impl Outbox for Store {
     async fn pending(&self, channel: Channel, after: Option<&str>) -> Result<Vec<Alert>> {
-        self.write(Clock::default(), |ledger| outbox::pending(ledger.db, channel, after))
+        self.write(Clock::default(), |ledger| {
+            outbox::pending(ledger.db, channel, after)
+        })
     }
 
     async fn mark_delivered(&self, channel: Channel, id: &str) -> Result<()> {
-        self.write(Clock::default(), |ledger| outbox::mark_delivered(ledger.db, channel, id))
+        self.write(Clock::default(), |ledger| {
+            outbox::mark_delivered(ledger.db, channel, id)
+        })
     }
 }

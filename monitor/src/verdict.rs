@@ -49,7 +49,9 @@ impl Status {
 
     /// Whether a poll read everything lately, and none has failed since. A check dated far ahead is not fresh either.
     pub fn is_fresh(&self, now: u64) -> bool {
-        let is_recent = |time: u64| now.abs_diff(time) as f64 <= self.every_s * STALE_INTERVALS + STALE_MARGIN_S;
+        let is_recent = |time: u64| {
+            now.abs_diff(time) as f64 <= self.every_s * STALE_INTERVALS + STALE_MARGIN_S
+        };
         self.polls.problems.is_empty() && self.polls.checked_at.is_some_and(is_recent)
     }
 
@@ -65,7 +67,9 @@ impl Status {
             Verdict::Stale
         } else if self.count(Standing::Warning) > 0 {
             Verdict::Warning
-        } else if !statement.records_checked || statement.trees.first().is_some_and(|tree| tree.from > 0) {
+        } else if !statement.records_checked
+            || statement.trees.first().is_some_and(|tree| tree.from > 0)
+        {
             Verdict::Partial
         } else {
             Verdict::Clean
@@ -84,7 +88,8 @@ pub(crate) mod tests {
 
     /// Of a log of 7 entries, checked at time 1000.
     pub fn clean_status() -> Status {
-        let tree = json!({ "origin": "log", "path": "", "from": 0, "size": 7, "root": Hash::default() });
+        let tree =
+            json!({ "origin": "log", "path": "", "from": 0, "size": 7, "root": Hash::default() });
         let statement = json!({
             "format": "", "kind": "tracekit", "origin": "log", "watched_since": 0, "time": 1000, "checked_at": 1000,
             "records_checked": true, "rules_checked": [], "trees": [tree], "findings": [], "findings_omitted": 0,
@@ -106,14 +111,41 @@ pub(crate) mod tests {
             change(&mut status);
             status.verdict(now)
         };
-        let finding = |standing| Fault::new("rule", "key", "").into_finding(standing, false, 0, None);
-        assert_eq!([1240, 1241, 759].map(|now| after(&|_| {}, now)), [Verdict::Clean, Verdict::Stale, Verdict::Stale]);
-        assert_eq!(after(&|status| status.polls.checked_at = None, 1000), Verdict::Unchecked);
-        assert_eq!(after(&|status| status.polls.problems.push("down".into()), 1000), Verdict::Stale);
-        assert_eq!(after(&|status| status.statement.records_checked = false, 1000), Verdict::Partial);
-        assert_eq!(after(&|status| status.statement.trees[0].from = 1, 1000), Verdict::Partial);
-        assert_eq!(after(&|status| status.statement.findings.push(finding(Standing::Warning)), 1000), Verdict::Warning);
-        let retire = |status: &mut Status| status.statement.end = Some(End { time: 1000, reason: "done".into() });
+        let finding =
+            |standing| Fault::new("rule", "key", "").into_finding(standing, false, 0, None);
+        assert_eq!(
+            [1240, 1241, 759].map(|now| after(&|_| {}, now)),
+            [Verdict::Clean, Verdict::Stale, Verdict::Stale]
+        );
+        assert_eq!(
+            after(&|status| status.polls.checked_at = None, 1000),
+            Verdict::Unchecked
+        );
+        assert_eq!(
+            after(&|status| status.polls.problems.push("down".into()), 1000),
+            Verdict::Stale
+        );
+        assert_eq!(
+            after(&|status| status.statement.records_checked = false, 1000),
+            Verdict::Partial
+        );
+        assert_eq!(
+            after(&|status| status.statement.trees[0].from = 1, 1000),
+            Verdict::Partial
+        );
+        assert_eq!(
+            after(
+                &|status| status.statement.findings.push(finding(Standing::Warning)),
+                1000
+            ),
+            Verdict::Warning
+        );
+        let retire = |status: &mut Status| {
+            status.statement.end = Some(End {
+                time: 1000,
+                reason: "done".into(),
+            })
+        };
         assert_eq!(after(&retire, 1000), Verdict::Retired);
         let caught_and_retired = |status: &mut Status| {
             status.statement.findings.push(finding(Standing::Conflict));

@@ -27,7 +27,15 @@ const TABLES: &[&str] = &["witness", "monitor", "monitor-defaults"];
 const INHERITED: &[&str] = &["alert-webhook", "alert-command"];
 /// Keys that belong to one log. A shared token would let each log read the others, and a shared heartbeat would go on
 /// while any one monitor lived.
-const NEVER_SHARED: &[&str] = &["log", "state", "listen", "publish", "token-file", "token-env", "heartbeat-url"];
+const NEVER_SHARED: &[&str] = &[
+    "log",
+    "state",
+    "listen",
+    "publish",
+    "token-file",
+    "token-env",
+    "heartbeat-url",
+];
 
 #[derive(Debug, Clone, PartialEq, clap::Args)]
 pub struct NodeOptions {
@@ -69,7 +77,8 @@ pub struct Role {
 impl Role {
     /// Whether a reload can leave this role running.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        (&self.table, &self.arguments, &self.files) == (&other.table, &other.arguments, &other.files)
+        (&self.table, &self.arguments, &self.files)
+            == (&other.table, &other.arguments, &other.files)
     }
 
     pub fn monitor_name(&self) -> Option<&str> {
@@ -110,7 +119,8 @@ impl ConfigFile {
         let config = Config::parse(&text).map_err(|error| anyhow!("{path}:{error}"))?;
         config.node.alerter().with_context(|| path.to_string())?;
         for role in &config.roles {
-            role.check().with_context(|| format!("{path}:{}: [{}]", role.line, role.table))?;
+            role.check()
+                .with_context(|| format!("{path}:{}: [{}]", role.line, role.table))?;
         }
         Ok(config)
     }
@@ -119,7 +129,11 @@ impl ConfigFile {
 impl Config {
     pub fn summary(&self) -> String {
         let logs = self.roles.iter().filter_map(Role::monitor_name).count();
-        let monitors = if logs == 1 { "1 monitor".into() } else { format!("{logs} monitors") };
+        let monitors = if logs == 1 {
+            "1 monitor".into()
+        } else {
+            format!("{logs} monitors")
+        };
         match (logs < self.roles.len(), logs) {
             (true, 0) => "a witness".into(),
             (true, _) => format!("a witness and {monitors}"),
@@ -129,7 +143,9 @@ impl Config {
 
     /// An error starts with its line number.
     pub fn parse(text: &str) -> Result<Self> {
-        let reader = Reader { line_ends: text.match_indices('\n').map(|(at, _)| at).collect() };
+        let reader = Reader {
+            line_ends: text.match_indices('\n').map(|(at, _)| at).collect(),
+        };
         let config = DeTable::parse(text)
             .map_err(|error| syntax_mistake(text, &error))
             .and_then(|document| reader.config(document.get_ref()));
@@ -140,8 +156,14 @@ impl Config {
 /// The parser's own rendering would quote the line, which may hold a secret.
 fn syntax_mistake(text: &str, error: &toml::de::Error) -> Mistake {
     let at = error.span().unwrap_or_default().start;
-    let line_start = text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
-    let line = text.get(line_start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+    let line_start = text
+        .get(..at)
+        .and_then(|before| before.rfind('\n'))
+        .map_or(0, |end| end + 1);
+    let line = text
+        .get(line_start..)
+        .and_then(|rest| rest.lines().next())
+        .unwrap_or_default();
     let hint = if line.contains(['\u{a0}', '“', '”', '‘', '’']) {
         " (it has a no-break space or curly quotes)"
     } else {
@@ -161,12 +183,18 @@ impl Reader {
 
     fn config(&self, document: &DeTable) -> Result<Config, Mistake> {
         let mut node_flags = Flags::<NodeOptions>::new(TABLES);
-        let shared =
-            node_flags.read(document.iter().filter(|(key, _)| !TABLES.contains(&&*spelling(key.get_ref()))))?;
+        let shared = node_flags.read(
+            document
+                .iter()
+                .filter(|(key, _)| !TABLES.contains(&&*spelling(key.get_ref()))),
+        )?;
         let node = node_flags.parse(&shared, 0)?;
         let mut ports = Ports::default();
         ports.claim("the node", &shared)?;
-        let inherited: Vec<_> = shared.into_iter().filter(|setting| INHERITED.contains(&&*setting.key)).collect();
+        let inherited: Vec<_> = shared
+            .into_iter()
+            .filter(|setting| INHERITED.contains(&&*setting.key))
+            .collect();
         let place = |folder: &str| node.state.as_ref().map(|state| state.join(folder));
         let mut roles = Vec::new();
 
@@ -179,17 +207,38 @@ impl Reader {
         }
 
         let mut flags = Flags::new(&[]);
-        let defaults = section(document, "monitor-defaults")?.map(|(_, table)| flags.read(table)).transpose()?;
+        let defaults = section(document, "monitor-defaults")?
+            .map(|(_, table)| flags.read(table))
+            .transpose()?;
         let defaults = complete(defaults.unwrap_or_default(), &inherited, None, 0);
-        if let Some(Setting { key, at, .. }) = defaults.iter().find(|setting| NEVER_SHARED.contains(&&*setting.key)) {
-            return Err(Mistake::new(*at, format!("`{key}` belongs to one log, so set it in that log's table")));
+        if let Some(Setting { key, at, .. }) = defaults
+            .iter()
+            .find(|setting| NEVER_SHARED.contains(&&*setting.key))
+        {
+            return Err(Mistake::new(
+                *at,
+                format!("`{key}` belongs to one log, so set it in that log's table"),
+            ));
         }
-        for (name, value) in section(document, "monitor")?.into_iter().flat_map(|(_, monitors)| monitors) {
+        for (name, value) in section(document, "monitor")?
+            .into_iter()
+            .flat_map(|(_, monitors)| monitors)
+        {
             let (at, table) = monitor_table(name, value)?;
-            let settings = complete(flags.read(table)?, &defaults, place(&format!("monitor/{}", name.get_ref())), at);
+            let settings = complete(
+                flags.read(table)?,
+                &defaults,
+                place(&format!("monitor/{}", name.get_ref())),
+                at,
+            );
             let options = RoleOptions::Monitor(Box::new(flags.parse(&settings, at)?));
             ports.claim(&format!("[monitor.{}]", name.get_ref()), &settings)?;
-            roles.push(self.role(format!("monitor.{}", name.get_ref()), options, &settings, at));
+            roles.push(self.role(
+                format!("monitor.{}", name.get_ref()),
+                options,
+                &settings,
+                at,
+            ));
         }
 
         self.check_apart(&roles)?;
@@ -197,25 +246,50 @@ impl Reader {
     }
 
     fn role(&self, table: String, options: RoleOptions, settings: &[Setting], at: usize) -> Role {
-        let values = settings.iter().flat_map(|setting| setting.values.iter().flatten());
+        let values = settings
+            .iter()
+            .flat_map(|setting| setting.values.iter().flatten());
         let changed = |value: &String| {
-            let file = std::fs::metadata(value.trim_start_matches('@')).ok().filter(std::fs::Metadata::is_file)?;
+            let file = std::fs::metadata(value.trim_start_matches('@'))
+                .ok()
+                .filter(std::fs::Metadata::is_file)?;
             file.modified().ok()
         };
-        let state = settings.iter().filter(|setting| setting.key == "state").flat_map(|state| &state.values).flatten();
+        let state = settings
+            .iter()
+            .filter(|setting| setting.key == "state")
+            .flat_map(|state| &state.values)
+            .flatten();
         let (state, files) = (state.collect(), values.filter_map(changed).collect());
-        Role { table, options, line: self.line(at), state, arguments: arguments(settings).collect(), files }
+        Role {
+            table,
+            options,
+            line: self.line(at),
+            state,
+            arguments: arguments(settings).collect(),
+            files,
+        }
     }
 
     fn check_apart(&self, roles: &[Role]) -> Result<(), Mistake> {
         if roles.is_empty() {
-            return Err(Mistake::new(0, "there is nothing to run: add a [witness] or a [monitor.NAME] table"));
+            return Err(Mistake::new(
+                0,
+                "there is nothing to run: add a [witness] or a [monitor.NAME] table",
+            ));
         }
         let mut owners = HashMap::new();
         for role in roles {
             if let Some(owner) = owners.insert(std::path::absolute(&role.state).ok(), &role.table) {
-                let at = self.line_ends.get(role.line - 1).copied().unwrap_or(usize::MAX);
-                return Err(Mistake::new(at, format!("[{}] has the same state folder as [{owner}]", role.table)));
+                let at = self
+                    .line_ends
+                    .get(role.line - 1)
+                    .copied()
+                    .unwrap_or(usize::MAX);
+                return Err(Mistake::new(
+                    at,
+                    format!("[{}] has the same state folder as [{owner}]", role.table),
+                ));
             }
         }
         Ok(())
@@ -223,15 +297,31 @@ impl Reader {
 }
 
 /// The top-level table `name`, and where it starts.
-fn section<'a>(document: &'a DeTable, name: &str) -> Result<Option<(usize, &'a DeTable<'a>)>, Mistake> {
-    let mut found = document.iter().filter(|(key, _)| spelling(key.get_ref()) == name);
-    let Some((key, value)) = found.next() else { return Ok(None) };
+fn section<'a>(
+    document: &'a DeTable,
+    name: &str,
+) -> Result<Option<(usize, &'a DeTable<'a>)>, Mistake> {
+    let mut found = document
+        .iter()
+        .filter(|(key, _)| spelling(key.get_ref()) == name);
+    let Some((key, value)) = found.next() else {
+        return Ok(None);
+    };
     if let Some((again, _)) = found.next() {
-        return Err(Mistake::new(again.span().start, format!("[{name}] is spelt in two ways")));
+        return Err(Mistake::new(
+            again.span().start,
+            format!("[{name}] is spelt in two ways"),
+        ));
     }
-    let header = if name == "monitor" { "monitor.NAME" } else { name };
-    let table =
-        value.get_ref().as_table().ok_or(Mistake::new(key.span().start, format!("expected a [{header}] table")));
+    let header = if name == "monitor" {
+        "monitor.NAME"
+    } else {
+        name
+    };
+    let table = value.get_ref().as_table().ok_or(Mistake::new(
+        key.span().start,
+        format!("expected a [{header}] table"),
+    ));
     Ok(Some((key.span().start, table?)))
 }
 
@@ -240,18 +330,38 @@ fn monitor_table<'a>(
     value: &'a Spanned<DeValue>,
 ) -> Result<(usize, &'a DeTable<'a>), Mistake> {
     let (at, name) = (name.span().start, name.get_ref());
-    let table = value.get_ref().as_table().ok_or(Mistake::new(at, "each log needs a name, as in [monitor.NAME]"))?;
+    let table = value.get_ref().as_table().ok_or(Mistake::new(
+        at,
+        "each log needs a name, as in [monitor.NAME]",
+    ))?;
     // The name becomes a folder and part of a URL.
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    if !plain || !(1..=100).contains(&name.len()) || table.values().any(|value| value.get_ref().is_table()) {
-        return Err(Mistake::new(at, "a monitor's name is 1 to 100 letters, digits, - and _, with no dot"));
+    let plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if !plain
+        || !(1..=100).contains(&name.len())
+        || table.values().any(|value| value.get_ref().is_table())
+    {
+        return Err(Mistake::new(
+            at,
+            "a monitor's name is 1 to 100 letters, digits, - and _, with no dot",
+        ));
     }
     Ok((at, table))
 }
 
 /// `own`, then the `defaults` and the `state` folder that it does not set.
-fn complete(mut own: Vec<Setting>, defaults: &[Setting], state: Option<PathBuf>, at: usize) -> Vec<Setting> {
-    let state = state.map(|dir| Setting { key: "state".into(), values: vec![Some(dir.display().to_string())], at });
+fn complete(
+    mut own: Vec<Setting>,
+    defaults: &[Setting],
+    state: Option<PathBuf>,
+    at: usize,
+) -> Vec<Setting> {
+    let state = state.map(|dir| Setting {
+        key: "state".into(),
+        values: vec![Some(dir.display().to_string())],
+        at,
+    });
     for default in defaults.iter().chain(&state) {
         if !own.iter().any(|setting| setting.key == default.key) {
             own.push(default.clone());

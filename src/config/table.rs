@@ -17,7 +17,10 @@ pub struct Mistake {
 
 impl Mistake {
     pub fn new(at: usize, message: impl Into<String>) -> Self {
-        Self { at, message: message.into() }
+        Self {
+            at,
+            message: message.into(),
+        }
     }
 }
 
@@ -44,9 +47,15 @@ pub struct Flags<T> {
 
 impl<T: Args> Flags<T> {
     pub fn new(tables: &'static [&'static str]) -> Self {
-        let mut command = T::augment_args(Command::new("onlooker")).no_binary_name(true).disable_help_flag(true);
+        let mut command = T::augment_args(Command::new("onlooker"))
+            .no_binary_name(true)
+            .disable_help_flag(true);
         command.build();
-        Self { command, tables, options: PhantomData }
+        Self {
+            command,
+            tables,
+            options: PhantomData,
+        }
     }
 
     /// Checks each key's name and shape.
@@ -57,22 +66,34 @@ impl<T: Args> Flags<T> {
         let mut settings = Vec::<Setting>::new();
         for (key, value) in entries {
             let (at, key) = (key.span().start, spelling(key.get_ref()));
-            let flag = self.command.get_arguments().find(|flag| flag.get_long() == Some(&key));
+            let flag = self
+                .command
+                .get_arguments()
+                .find(|flag| flag.get_long() == Some(&key));
             let flag = flag.ok_or_else(|| Mistake::new(at, self.unknown(&key)))?;
             if settings.iter().any(|earlier| earlier.key == key) {
                 return Err(Mistake::new(at, format!("`{key}` is set twice")));
             }
-            let values = values(flag, value.get_ref()).map_err(|shape| Mistake::new(at, format!("`{key}` {shape}")))?;
+            let values = values(flag, value.get_ref())
+                .map_err(|shape| Mistake::new(at, format!("`{key}` {shape}")))?;
             settings.push(Setting { key, values, at });
         }
         Ok(settings)
     }
 
     fn unknown(&self, key: &str) -> String {
-        let known = self.command.get_arguments().filter_map(Arg::get_long).chain(self.tables.iter().copied());
-        let closest = known.map(|name| (strsim::jaro_winkler(name, key), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let known = self
+            .command
+            .get_arguments()
+            .filter_map(Arg::get_long)
+            .chain(self.tables.iter().copied());
+        let closest = known
+            .map(|name| (strsim::jaro_winkler(name, key), name))
+            .max_by(|a, b| a.0.total_cmp(&b.0));
         match closest {
-            Some((likeness, name)) if likeness > 0.8 => format!("unknown key `{key}`; did you mean `{name}`?"),
+            Some((likeness, name)) if likeness > 0.8 => {
+                format!("unknown key `{key}`; did you mean `{name}`?")
+            }
             _ => format!("unknown key `{key}`"),
         }
     }
@@ -80,11 +101,18 @@ impl<T: Args> Flags<T> {
     /// Parses `settings` as the command line would. A mistake of no one key is placed at `table`.
     pub fn parse(&mut self, settings: &[Setting], table: usize) -> Result<T, Mistake> {
         let matches = self.command.try_get_matches_from_mut(arguments(settings));
-        matches.and_then(|matches| T::from_arg_matches(&matches)).map_err(|error| {
-            let culprits = keys(&error, ContextKind::InvalidArg);
-            let setting = settings.iter().find(|setting| culprits.contains(&setting.key));
-            Mistake::new(setting.map_or(table, |setting| setting.at), describe(&error))
-        })
+        matches
+            .and_then(|matches| T::from_arg_matches(&matches))
+            .map_err(|error| {
+                let culprits = keys(&error, ContextKind::InvalidArg);
+                let setting = settings
+                    .iter()
+                    .find(|setting| culprits.contains(&setting.key));
+                Mistake::new(
+                    setting.map_or(table, |setting| setting.at),
+                    describe(&error),
+                )
+            })
     }
 }
 
@@ -108,7 +136,9 @@ fn values(flag: &Arg, value: &DeValue) -> Result<Vec<Option<String>>, &'static s
     match (flag.get_action(), value) {
         (ArgAction::SetTrue, DeValue::Boolean(on)) => Ok(on.then_some(None).into_iter().collect()),
         (ArgAction::SetTrue, _) => Err("takes true or false, without quotes"),
-        (ArgAction::Append, DeValue::Array(items)) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+        (ArgAction::Append, DeValue::Array(items)) => {
+            items.iter().map(|item| scalar(item.get_ref())).collect()
+        }
         (_, DeValue::Array(_)) => Err("takes one value, not a list"),
         (_, single) => Ok(vec![scalar(single)?]),
     }
@@ -116,19 +146,34 @@ fn values(flag: &Arg, value: &DeValue) -> Result<Vec<Option<String>>, &'static s
 
 /// The keys in part of clap's error, which spells each as `--key <VALUE>`.
 fn keys(error: &clap::Error, part: ContextKind) -> Vec<String> {
-    let text = error.get(part).map(ContextValue::to_string).unwrap_or_default();
-    let key = |flag: &str| flag.chars().take_while(|&letter| letter.is_alphanumeric() || letter == '-').collect();
+    let text = error
+        .get(part)
+        .map(ContextValue::to_string)
+        .unwrap_or_default();
+    let key = |flag: &str| {
+        flag.chars()
+            .take_while(|&letter| letter.is_alphanumeric() || letter == '-')
+            .collect()
+    };
     text.split("--").skip(1).map(key).collect()
 }
 
 fn describe(error: &clap::Error) -> String {
     let quoted = |part| format!("`{}`", keys(error, part).join("`, `"));
     let culprit = quoted(ContextKind::InvalidArg);
-    let choices = error.get(ContextKind::ValidValue).map(ContextValue::to_string).filter(|list| !list.is_empty());
+    let choices = error
+        .get(ContextKind::ValidValue)
+        .map(ContextValue::to_string)
+        .filter(|list| !list.is_empty());
     match (error.kind(), std::error::Error::source(error), choices) {
         (ErrorKind::MissingRequiredArgument, ..) => format!("missing {culprit}"),
-        (ErrorKind::ArgumentConflict, ..) => format!("{culprit} cannot be used with {}", quoted(ContextKind::PriorArg)),
-        (ErrorKind::InvalidValue, _, Some(choices)) => format!("{culprit} must be one of {choices}"),
+        (ErrorKind::ArgumentConflict, ..) => format!(
+            "{culprit} cannot be used with {}",
+            quoted(ContextKind::PriorArg)
+        ),
+        (ErrorKind::InvalidValue, _, Some(choices)) => {
+            format!("{culprit} must be one of {choices}")
+        }
         (ErrorKind::InvalidValue, _, None) => format!("{culprit} is empty"),
         (_, Some(cause), _) => format!("{culprit}: {cause}"),
         (kind, None, _) => format!("{culprit}: {kind}"),

@@ -23,68 +23,124 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let stop = signal::shutdown();
-    let folder =
-        tempfile::Builder::new().prefix("onlooker-demo-").tempdir().context("cannot make a temporary folder")?;
+    let folder = tempfile::Builder::new()
+        .prefix("onlooker-demo-")
+        .tempdir()
+        .context("cannot make a temporary folder")?;
     let mut stage = Stage::start(folder.path(), args.serve, &stop).await?;
     open_honestly(&mut stage).await?;
     drop_a_leaf(&mut stage).await?;
     fork(&mut stage).await?;
-    tell(Voice::Heading, "\nFrom now on `onlooker verify --monitors` fails every bundle of this log.")?;
+    tell(
+        Voice::Heading,
+        "\nFrom now on `onlooker verify --monitors` fails every bundle of this log.",
+    )?;
     match stage.monitor.local_addr() {
         Some(address) => {
-            tell(Voice::Plain, &format!("The monitor's status page is at http://{address}/ until you press Ctrl-C."))?;
+            tell(
+                Voice::Plain,
+                &format!(
+                    "The monitor's status page is at http://{address}/ until you press Ctrl-C."
+                ),
+            )?;
             stage.monitor.run(stop).await;
         }
-        None => tell(Voice::Plain, "To see the monitor's status page, run `onlooker demo --serve`.")?,
+        None => tell(
+            Voice::Plain,
+            "To see the monitor's status page, run `onlooker demo --serve`.",
+        )?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 async fn open_honestly(stage: &mut Stage) -> Result<()> {
-    tell(Voice::Heading, "1. A log records two runs of an AI agent. A witness and a monitor watch it.\n")?;
-    ["first", "second"].into_iter().for_each(|run| stage.log().run(TENANT, run, 3));
+    tell(
+        Voice::Heading,
+        "1. A log records two runs of an AI agent. A witness and a monitor watch it.\n",
+    )?;
+    ["first", "second"]
+        .into_iter()
+        .for_each(|run| stage.log().run(TENANT, run, 3));
     let note = stage.cosigned_note().await?;
-    tell(Voice::Good, "   The witness cosigns the log's checkpoint:\n")?;
+    tell(
+        Voice::Good,
+        "   The witness cosigns the log's checkpoint:\n",
+    )?;
     for line in note.lines() {
-        tell(Voice::Plain, format!("     {}", onlooker_host::text::shorten(line, 64)).trim_end())?;
+        tell(
+            Voice::Plain,
+            format!("     {}", onlooker_host::text::shorten(line, 64)).trim_end(),
+        )?;
     }
     let report = stage.poll().await?;
-    ensure!(report.conflicts.is_empty(), "the monitor accused an honest log");
-    let checked = format!("\n   The monitor checks all {} records and signs a clean report.", report.checked_size);
+    ensure!(
+        report.conflicts.is_empty(),
+        "the monitor accused an honest log"
+    );
+    let checked = format!(
+        "\n   The monitor checks all {} records and signs a clean report.",
+        report.checked_size
+    );
     tell(Voice::Good, &checked)
 }
 
 async fn drop_a_leaf(stage: &mut Stage) -> Result<()> {
-    tell(Voice::Heading, "\n2. The log hides a run: it drops the run's leaf from the customer's registry.\n")?;
+    tell(
+        Voice::Heading,
+        "\n2. The log hides a run: it drops the run's leaf from the customer's registry.\n",
+    )?;
     stage.log().register(TENANT, "hidden");
     stage.log().drop_leaf(TENANT);
     stage.log().run(TENANT, "fourth", 1);
     stage.cosigned_note().await?;
-    tell(Voice::Plain, "   The witness cosigns, as the log has only grown. But the monitor reads every record:")?;
+    tell(
+        Voice::Plain,
+        "   The witness cosigns, as the log has only grown. But the monitor reads every record:",
+    )?;
     show_conflict(&stage.poll().await?, "registry leaves")
 }
 
 async fn fork(stage: &mut Stage) -> Result<()> {
-    tell(Voice::Heading, "\n3. The log forks: it rewrites a record that others have seen, and signs again.\n")?;
+    tell(
+        Voice::Heading,
+        "\n3. The log forks: it rewrites a record that others have seen, and signs again.\n",
+    )?;
     let mut rewritten = stage.log().clone();
-    stage.log().write(TENANT, "hidden", "tool.call", json!({ "tool": "delete_backups" }));
+    stage.log().write(
+        TENANT,
+        "hidden",
+        "tool.call",
+        json!({ "tool": "delete_backups" }),
+    );
     stage.cosigned_note().await?;
     stage.poll().await?;
     for tool in ["list_backups", "say_goodbye"] {
         rewritten.write(TENANT, "hidden", "tool.call", json!({ "tool": tool }));
     }
     *stage.log() = rewritten;
-    let Answer::Refused(refusal) = stage.ask_witness().await? else { bail!("the witness cosigned a fork") };
+    let Answer::Refused(refusal) = stage.ask_witness().await? else {
+        bail!("the witness cosigned a fork")
+    };
     tell(Voice::Plain, "   The witness refuses:")?;
     tell(Voice::Bad, &format!("     {refusal}"))?;
-    tell(Voice::Plain, "\n   The monitor publishes both signed checkpoints, as proof that anyone can check:")?;
+    tell(
+        Voice::Plain,
+        "\n   The monitor publishes both signed checkpoints, as proof that anyone can check:",
+    )?;
     show_conflict(&stage.poll().await?, "checkpoint consistency")
 }
 
 fn show_conflict(report: &Report, rule: &str) -> Result<()> {
-    let conflict = report.conflicts.iter().find(|conflict| conflict.rule == rule);
-    let conflict = conflict.with_context(|| format!("the monitor missed a fault under the rule {rule}"))?;
-    tell(Voice::Bad, &format!("     conflict ({rule}): {}", conflict.detail))
+    let conflict = report
+        .conflicts
+        .iter()
+        .find(|conflict| conflict.rule == rule);
+    let conflict =
+        conflict.with_context(|| format!("the monitor missed a fault under the rule {rule}"))?;
+    tell(
+        Voice::Bad,
+        &format!("     conflict ({rule}): {}", conflict.detail),
+    )
 }
 
 #[derive(Clone, Copy)]

@@ -45,23 +45,60 @@ impl Stage {
         };
         tokio::spawn(listener.serve(Arc::new(answer), stop.clone()));
 
-        let (place, port) = (|name| folder.join(name).display().to_string(), ANY_PORT.to_string());
-        let flags =
-            ["--state", &place("witness"), "--name", "witness.example.org", "--listen", &port, "--log", &log_key];
+        let (place, port) = (
+            |name| folder.join(name).display().to_string(),
+            ANY_PORT.to_string(),
+        );
+        let flags = [
+            "--state",
+            &place("witness"),
+            "--name",
+            "witness.example.org",
+            "--listen",
+            &port,
+            "--log",
+            &log_key,
+        ];
         let witness = onlooker_witness::start(options(&flags)?).await?;
-        let add_checkpoint = format!("http://{}/add-checkpoint", witness.local_addr().context("no port")?).parse()?;
-        let witness_key = witness.witness().verifier_keys().first().context("the witness has no key")?;
-        files::write_atomic(&folder.join("policy"), format!("witness demo {witness_key}\nquorum demo\n").as_bytes())?;
+        let add_checkpoint = format!(
+            "http://{}/add-checkpoint",
+            witness.local_addr().context("no port")?
+        )
+        .parse()?;
+        let witness_key = witness
+            .witness()
+            .verifier_keys()
+            .first()
+            .context("the witness has no key")?;
+        files::write_atomic(
+            &folder.join("policy"),
+            format!("witness demo {witness_key}\nquorum demo\n").as_bytes(),
+        )?;
         tokio::spawn(witness.run(stop.clone()));
 
         let (state, policy) = (place("monitor"), place("policy"));
-        let mut flags = vec!["--log", &log_url, "--log-key", &log_key, "--state", &state, "--policy", &policy];
+        let mut flags = vec![
+            "--log",
+            &log_url,
+            "--log-key",
+            &log_key,
+            "--state",
+            &state,
+            "--policy",
+            &policy,
+        ];
         flags.extend(["--name", "monitor.example.net"]);
         if serve {
             flags.extend(["--listen", &port]);
         }
         let monitor = Service::start(options(&flags)?).await?;
-        Ok(Self { monitor, log, add_checkpoint, witnessed_size: 0, stop: stop.clone() })
+        Ok(Self {
+            monitor,
+            log,
+            add_checkpoint,
+            witnessed_size: 0,
+            stop: stop.clone(),
+        })
     }
 
     pub fn log(&self) -> MutexGuard<'_, Log> {
@@ -70,12 +107,22 @@ impl Stage {
 
     /// Sends the log's checkpoint to the witness, as a signer does.
     pub async fn ask_witness(&mut self) -> Result<Answer> {
-        let request = self.log().records.add_checkpoint(self.witnessed_size).context("the log has shrunk")?;
+        let request = self
+            .log()
+            .records
+            .add_checkpoint(self.witnessed_size)
+            .context("the log has shrunk")?;
         let client = Client::new(&ClientOptions::default())?;
-        let (status, body) = client.post(&self.add_checkpoint, request, note::MAX_BYTES).await?;
+        let (status, body) = client
+            .post(&self.add_checkpoint, request, note::MAX_BYTES)
+            .await?;
         let body = String::from_utf8(body.into())?;
         if status != StatusCode::OK {
-            return Ok(Answer::Refused(format!("{}: {}", status.as_u16(), body.trim_end())));
+            return Ok(Answer::Refused(format!(
+                "{}: {}",
+                status.as_u16(),
+                body.trim_end()
+            )));
         }
         self.log().records.cosignatures = body;
         self.witnessed_size = self.log.lock().size();
@@ -85,7 +132,9 @@ impl Stage {
     pub async fn cosigned_note(&mut self) -> Result<String> {
         match self.ask_witness().await? {
             Answer::Cosigned => Ok(self.log().records.note()),
-            Answer::Refused(refusal) => bail!("the witness refused a consistent checkpoint: {refusal}"),
+            Answer::Refused(refusal) => {
+                bail!("the witness refused a consistent checkpoint: {refusal}")
+            }
         }
     }
 
@@ -100,6 +149,9 @@ impl Stage {
 
 /// A role's options from `flags` alone. The environment may name a real database or alert webhook.
 fn options<T: clap::Args>(flags: &[&str]) -> Result<T> {
-    let command = T::augment_args(clap::Command::new("demo")).mut_args(|flag| flag.env(Resettable::Reset));
-    Ok(T::from_arg_matches(&command.no_binary_name(true).try_get_matches_from(flags)?)?)
+    let command =
+        T::augment_args(clap::Command::new("demo")).mut_args(|flag| flag.env(Resettable::Reset));
+    Ok(T::from_arg_matches(
+        &command.no_binary_name(true).try_get_matches_from(flags)?,
+    )?)
 }

@@ -48,36 +48,69 @@ impl Overview {
     }
 
     async fn witness_is_ready(&self) -> bool {
-        let Some(witness) = self.0.read().witness.clone() else { return true };
+        let Some(witness) = self.0.read().witness.clone() else {
+            return true;
+        };
         witness.is_ready().await
     }
 
     async fn page(&self) -> Response {
         let witness_is_ready = self.witness_is_ready().await;
         let view = self.0.read().clone();
-        let logs = Logs::new(view.monitors.iter().map(|(name, monitor)| Row::new(name, &monitor.status())));
-        page::respond("onlooker", &Page { view: &view, witness_is_ready, logs })
+        let logs = Logs::new(
+            view.monitors
+                .iter()
+                .map(|(name, monitor)| Row::new(name, &monitor.status())),
+        );
+        page::respond(
+            "onlooker",
+            &Page {
+                view: &view,
+                witness_is_ready,
+                logs,
+            },
+        )
     }
 
     fn registry(&self) -> Registry {
-        let View { witness, monitors, failed, reload_failed, .. } = self.0.read().clone();
+        let View {
+            witness,
+            monitors,
+            failed,
+            reload_failed,
+            ..
+        } = self.0.read().clone();
         let mut registry = Registry::default();
         let node = registry.sub_registry_with_prefix("onlooker_node");
-        node.register("failed_roles", "Roles that should be running and are not", ConstGauge::new(failed.len() as u64));
-        node.register("reload_failed", "1 if the last reload was refused", ConstGauge::new(u64::from(reload_failed)));
+        node.register(
+            "failed_roles",
+            "Roles that should be running and are not",
+            ConstGauge::new(failed.len() as u64),
+        );
+        node.register(
+            "reload_failed",
+            "1 if the last reload was refused",
+            ConstGauge::new(u64::from(reload_failed)),
+        );
         if let Some(witness) = witness {
             witness.register_metrics(&mut registry);
         }
-        onlooker_monitor::metrics::register(&mut registry, move || monitors.clone().into_iter().collect());
+        onlooker_monitor::metrics::register(&mut registry, move || {
+            monitors.clone().into_iter().collect()
+        });
         registry
     }
 
     /// `rest` is what follows `/logs/`.
     async fn log(&self, rest: &str, request: &Request) -> Response {
-        let (name, path) = rest.split_once('/').map_or((rest, None), |(name, path)| (name, Some(path)));
+        let (name, path) = rest
+            .split_once('/')
+            .map_or((rest, None), |(name, path)| (name, Some(path)));
         let monitor = self.0.read().monitors.get(name).cloned();
         match (monitor, path) {
-            (Some(monitor), Some(path)) => onlooker_monitor::http::respond(&monitor, request, path).await,
+            (Some(monitor), Some(path)) => {
+                onlooker_monitor::http::respond(&monitor, request, path).await
+            }
             (Some(_), None) => http::redirect(&format!("{name}/")),
             (None, _) => http::not_found(),
         }
@@ -95,7 +128,11 @@ impl Handler for Overview {
         match path {
             "/" if http::is_read(&request) => Some(self.page().await),
             "/metrics" => ops::route(&request, &self.registry(), true),
-            _ => ops::route(&request, &Registry::default(), path != "/readyz" || self.is_ready().await),
+            _ => ops::route(
+                &request,
+                &Registry::default(),
+                path != "/readyz" || self.is_ready().await,
+            ),
         }
         .unwrap_or_else(http::not_found)
     }

@@ -34,7 +34,11 @@ pub struct Args {
 
 pub fn check(args: &Args) -> Result<ExitCode> {
     let config = ConfigFile::enter(&args.config)?.load()?;
-    writeln!(io::stdout(), "The configuration is valid: {}.", config.summary())?;
+    writeln!(
+        io::stdout(),
+        "The configuration is valid: {}.",
+        config.summary()
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -44,7 +48,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let config = file.load()?;
     let overview = Arc::new(Overview::default());
     let roles = Roles::new(overview.clone(), stop.clone());
-    let mut node = Node { alerter: config.node.alerter()?, overview, roles, listening: None, alerts: JoinSet::new() };
+    let mut node = Node {
+        alerter: config.node.alerter()?,
+        overview,
+        roles,
+        listening: None,
+        alerts: JoinSet::new(),
+    };
     let serve = async {
         // Health checks are answered while a thousand logs are being opened.
         node.listening = node.listen(config.node.listen).await?;
@@ -93,7 +103,9 @@ impl Node {
     }
 
     async fn listen(&self, address: Option<SocketAddr>) -> Result<Option<(SocketAddr, DropGuard)>> {
-        let Some(address) = address else { return Ok(None) };
+        let Some(address) = address else {
+            return Ok(None);
+        };
         let (listener, stop) = (Listener::bind(address).await?, CancellationToken::new());
         tracing::info!("the status page is at {}/", listener.url());
         tokio::spawn(listener.serve(self.overview.clone(), stop.clone()));
@@ -102,7 +114,8 @@ impl Node {
 
     async fn reload(&mut self, file: &ConfigFile) {
         let outcome = async { self.apply(file.load()?).await }.await;
-        self.overview.change(|view| view.reload_failed = outcome.is_err());
+        self.overview
+            .change(|view| view.reload_failed = outcome.is_err());
         if let Err(error) = outcome {
             tracing::error!("not reloaded: {}", secrets::describe(&error));
         }
@@ -110,16 +123,33 @@ impl Node {
 
     /// The other roles go on without one that has failed. With none left, the node ends.
     async fn report(&mut self, table: &str, error: anyhow::Error) -> Result<()> {
-        let (time, summary) = (time::now(), "it has stopped; the node's log says why".into());
+        let (time, summary) = (
+            time::now(),
+            "it has stopped; the node's log says why".into(),
+        );
         let (id, kind) = (format!("{table} stopped {time}"), "role stopped".into());
-        let alert = Alert { id, severity: Severity::Critical, kind, origin: format!("[{table}]"), summary, time };
-        tracing::error!("[{table}] has stopped, and SIGHUP starts it again: {}", secrets::describe(&error));
+        let alert = Alert {
+            id,
+            severity: Severity::Critical,
+            kind,
+            origin: format!("[{table}]"),
+            summary,
+            time,
+        };
+        tracing::error!(
+            "[{table}] has stopped, and SIGHUP starts it again: {}",
+            secrets::describe(&error)
+        );
         let alerter = self.alerter.clone();
         if self.roles.is_empty() {
-            alerter.deliver(&alert).await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            alerter
+                .deliver(&alert)
+                .await
+                .unwrap_or_else(|error| tracing::warn!("{error:#}"));
             return Err(error).context(format!("[{table}]"));
         }
-        self.alerts.spawn(async move { alerter.insist(&alert).await });
+        self.alerts
+            .spawn(async move { alerter.insist(&alert).await });
         Ok(())
     }
 

@@ -41,16 +41,31 @@ impl Running {
             RoleOptions::Witness(options) => {
                 let service = onlooker_witness::start(*options).await?;
                 overview.change(|view| view.witness = Some(service.witness().clone()));
-                (tokio::spawn(service.run(stop.clone()).in_current_span()), Weak::new())
+                (
+                    tokio::spawn(service.run(stop.clone()).in_current_span()),
+                    Weak::new(),
+                )
             }
             RoleOptions::Monitor(options) => {
                 let service = onlooker_monitor::service::Service::start(*options).await?;
-                let (name, monitor) = (role.monitor_name().unwrap_or_default(), Arc::downgrade(service.monitor()));
-                overview.change(|view| view.monitors.insert(name.into(), service.monitor().clone()));
-                (tokio::spawn(service.run(stop.clone()).map(Ok).in_current_span()), monitor)
+                let (name, monitor) = (
+                    role.monitor_name().unwrap_or_default(),
+                    Arc::downgrade(service.monitor()),
+                );
+                overview
+                    .change(|view| view.monitors.insert(name.into(), service.monitor().clone()));
+                (
+                    tokio::spawn(service.run(stop.clone()).map(Ok).in_current_span()),
+                    monitor,
+                )
             }
         };
-        Ok(Self { role, stop, task, monitor })
+        Ok(Self {
+            role,
+            stop,
+            task,
+            monitor,
+        })
     }
 
     /// Ends once the role's folder and ports are free.
@@ -68,7 +83,12 @@ impl Running {
 
 impl Roles {
     pub fn new(overview: Arc<Overview>, stop: CancellationToken) -> Self {
-        Self { running: Vec::new(), lost: Vec::new(), overview, stop }
+        Self {
+            running: Vec::new(),
+            lost: Vec::new(),
+            overview,
+            stop,
+        }
     }
 
     /// Whether no role runs, and `failure` has told of each.
@@ -78,7 +98,11 @@ impl Roles {
 
     /// Restarts only the roles that differ. If one does not start, those that ran before are put back.
     pub async fn change_to(&mut self, wanted: Vec<Role>) -> Result<()> {
-        let before: Vec<_> = self.running.iter().map(|running| running.role.clone()).collect();
+        let before: Vec<_> = self
+            .running
+            .iter()
+            .map(|running| running.role.clone())
+            .collect();
         self.stop_all_but(&wanted).await;
         let Some((_, error)) = self.start_missing(&wanted).await.into_iter().next() else {
             self.overview.change(|view| view.failed.clear());
@@ -86,7 +110,10 @@ impl Roles {
         };
         self.stop_all_but(&before).await;
         self.lost = self.start_missing(&before).await;
-        self.overview.change(|view| view.failed.extend(self.lost.iter().map(|(table, _)| table.clone())));
+        self.overview.change(|view| {
+            view.failed
+                .extend(self.lost.iter().map(|(table, _)| table.clone()))
+        });
         Err(error)
     }
 
@@ -102,17 +129,30 @@ impl Roles {
         if self.is_empty() {
             return std::future::pending().await;
         }
-        let (ended, index, _) = select_all(self.running.iter_mut().map(|running| &mut running.task)).await;
+        let (ended, index, _) =
+            select_all(self.running.iter_mut().map(|running| &mut running.task)).await;
         let role = self.running.remove(index).role;
         self.hide(&role);
-        self.overview.change(|view| view.failed.insert(role.table.clone()));
-        (role.table, ended.map_err(Error::from).flatten().err().unwrap_or_else(|| anyhow!("it ended")))
+        self.overview
+            .change(|view| view.failed.insert(role.table.clone()));
+        (
+            role.table,
+            ended
+                .map_err(Error::from)
+                .flatten()
+                .err()
+                .unwrap_or_else(|| anyhow!("it ended")),
+        )
     }
 
     /// Gives the table and the error of each role that did not start.
     async fn start_missing(&mut self, wanted: &[Role]) -> Vec<(String, Error)> {
         let running = by_table(self.running.iter().map(|running| &running.role));
-        let missing: Vec<_> = wanted.iter().filter(|role| !running.contains_key(&*role.table)).cloned().collect();
+        let missing: Vec<_> = wanted
+            .iter()
+            .filter(|role| !running.contains_key(&*role.table))
+            .cloned()
+            .collect();
         let mut starts = stream::iter(missing)
             .map(|role| {
                 let (table, stop) = (role.table.clone(), self.stop.clone());
@@ -123,7 +163,11 @@ impl Roles {
             .buffered(AT_ONCE);
         let mut failures = Vec::new();
         while let Some((table, started)) = starts.next().await {
-            match started.map_err(Error::from).and_then(Option::transpose).with_context(|| format!("[{table}]")) {
+            match started
+                .map_err(Error::from)
+                .and_then(Option::transpose)
+                .with_context(|| format!("[{table}]"))
+            {
                 Ok(running) => {
                     self.running.extend(running);
                     self.overview.change(|view| view.failed.remove(&table));
@@ -136,7 +180,9 @@ impl Roles {
 
     async fn stop_all_but(&mut self, kept: &[Role]) {
         let kept = by_table(kept);
-        let goes = |Running { role, .. }: &mut Running| !kept.get(&*role.table).is_some_and(|it| it.is_same_as(role));
+        let goes = |Running { role, .. }: &mut Running| {
+            !kept.get(&*role.table).is_some_and(|it| it.is_same_as(role))
+        };
         let going: Vec<_> = self.running.extract_if(.., goes).collect();
         let stops = stream::iter(going).inspect(|running| self.hide(&running.role));
         stops.for_each_concurrent(AT_ONCE, Running::stop).await;
@@ -151,5 +197,8 @@ impl Roles {
 }
 
 fn by_table<'a>(roles: impl IntoIterator<Item = &'a Role>) -> HashMap<&'a str, &'a Role> {
-    roles.into_iter().map(|role| (role.table.as_str(), role)).collect()
+    roles
+        .into_iter()
+        .map(|role| (role.table.as_str(), role))
+        .collect()
 }

@@ -35,8 +35,19 @@ pub struct MonitorArgs {
 }
 
 fn parse_time(text: &str) -> Result<u64, &'static str> {
-    let written = || text.trim().parse::<jiff::Timestamp>().ok()?.as_second().try_into().ok();
-    text.trim().parse().ok().or_else(written).ok_or("write a time such as 2027-01-02T09:05:18Z, or Unix seconds")
+    let written = || {
+        text.trim()
+            .parse::<jiff::Timestamp>()
+            .ok()?
+            .as_second()
+            .try_into()
+            .ok()
+    };
+    text.trim()
+        .parse()
+        .ok()
+        .or_else(written)
+        .ok_or("write a time such as 2027-01-02T09:05:18Z, or Unix seconds")
 }
 
 pub struct Monitors<'a> {
@@ -65,7 +76,9 @@ impl<'a> Monitors<'a> {
                 );
                 sources.push(Published::on_web(url, client));
             } else {
-                let copies = (1..).map(|number| saved_copy(source.as_ref(), number)).take_while(|copy| copy.is_dir());
+                let copies = (1..)
+                    .map(|number| saved_copy(source.as_ref(), number))
+                    .take_while(|copy| copy.is_dir());
                 let copies: Vec<_> = copies.collect();
                 if copies.is_empty() {
                     sources.push(Published::on_disk(source.as_ref()));
@@ -74,11 +87,22 @@ impl<'a> Monitors<'a> {
             }
         }
         if let Some(folder) = &args.save_monitors {
-            let unused = !folder.exists() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-            ensure!(unused, "--save-monitors needs a new or empty folder, which {} is not", folder.display());
+            let unused = !folder.exists()
+                || folder
+                    .read_dir()
+                    .is_ok_and(|mut entries| entries.next().is_none());
+            ensure!(
+                unused,
+                "--save-monitors needs a new or empty folder, which {} is not",
+                folder.display()
+            );
             sources.iter_mut().for_each(Published::start_keeping);
         }
-        sources.extend(args.monitor_report.iter().map(|path| Published::on_disk(path)));
+        sources.extend(
+            args.monitor_report
+                .iter()
+                .map(|path| Published::on_disk(path)),
+        );
         Ok(Self { args, sources })
     }
 
@@ -86,7 +110,15 @@ impl<'a> Monitors<'a> {
     pub fn conclude(self, examined: Examined, pins: &[MonitorPin]) -> Result<Verdict> {
         let subject = examined.subject.clone();
         self.conclude_with(examined, |source, now, opinions| {
-            subject.iter().for_each(|subject| Asking { source, subject, pins, now }.ask(opinions));
+            subject.iter().for_each(|subject| {
+                Asking {
+                    source,
+                    subject,
+                    pins,
+                    now,
+                }
+                .ask(opinions)
+            });
         })
     }
 
@@ -99,18 +131,32 @@ impl<'a> Monitors<'a> {
         let now = self.args.as_of.unwrap_or_else(time::now);
         let mut opinions = Opinions::default();
         opinions.proof_required = !self.args.monitors.is_empty();
-        self.sources.iter_mut().for_each(|source| ask(source, now, &mut opinions));
+        self.sources
+            .iter_mut()
+            .for_each(|source| ask(source, now, &mut opinions));
         let mut verdict = examined.conclude(&opinions);
-        if self.args.as_of.or(self.args.save_monitors.as_ref().map(|_| now)).is_some() {
-            verdict.notes.push(format!("monitors were judged as of {}", utc(now)));
+        if self
+            .args
+            .as_of
+            .or(self.args.save_monitors.as_ref().map(|_| now))
+            .is_some()
+        {
+            verdict
+                .notes
+                .push(format!("monitors were judged as of {}", utc(now)));
         }
         if let Some(folder) = &self.args.save_monitors {
             let named = self.sources.len() - self.args.monitor_report.len();
             for (source, number) in self.sources.iter().take(named).zip(1..) {
-                source.save(&saved_copy(folder, number)).context("cannot save what the monitors gave")?;
+                source
+                    .save(&saved_copy(folder, number))
+                    .context("cannot save what the monitors gave")?;
             }
             let quoted = folder.to_string_lossy().replace('\'', r"'\''");
-            eprintln!("To get this result offline, use: --monitors '{quoted}' --as-of {}", utc(now));
+            eprintln!(
+                "To get this result offline, use: --monitors '{quoted}' --as-of {}",
+                utc(now)
+            );
         }
         Ok(verdict)
     }
@@ -134,10 +180,14 @@ pub fn unusable(error: OpenError) -> anyhow::Error {
 impl Asking<'_> {
     fn ask(&mut self, opinions: &mut Opinions) {
         let outcome = match self.source.named_document() {
-            Some(document) => document.and_then(|document| match self.statement(&document, opinions) {
-                Err(OpenError::Shape(_)) => self.report(&document, opinions).map(drop).map_err(unusable),
-                outcome => outcome.map_err(unusable),
-            }),
+            Some(document) => {
+                document.and_then(|document| match self.statement(&document, opinions) {
+                    Err(OpenError::Shape(_)) => {
+                        self.report(&document, opinions).map(drop).map_err(unusable)
+                    }
+                    outcome => outcome.map_err(unusable),
+                })
+            }
             None => self.ask_folder(opinions),
         };
         if let Err(error) = outcome {
@@ -152,11 +202,18 @@ impl Asking<'_> {
             document => document.ok(),
         };
         let Some(statement) = statement else {
-            let sized = self.source.document(&format!("{}?size={}", report::FILE_NAME, self.subject.checkpoint.size));
+            let sized = self.source.document(&format!(
+                "{}?size={}",
+                report::FILE_NAME,
+                self.subject.checkpoint.size
+            ));
             let document = sized.or_else(|_| self.source.document(report::FILE_NAME))?;
-            if self.report(&document, opinions).map_err(unusable)?.has_statement() {
-                let lack =
-                    "the monitor's statement.json is missing, so its warnings and acknowledgements are not known";
+            if self
+                .report(&document, opinions)
+                .map_err(unusable)?
+                .has_statement()
+            {
+                let lack = "the monitor's statement.json is missing, so its warnings and acknowledgements are not known";
                 opinions.checks.push(Check::warn("monitor", lack));
             }
             return Ok(());
@@ -176,12 +233,18 @@ impl Asking<'_> {
     }
 
     fn statement(&mut self, document: &[u8], opinions: &mut Opinions) -> Result<(), OpenError> {
-        let opened = open_pinned(self.pins, |key| Statement::open_without_details(document, key));
+        let opened = open_pinned(self.pins, |key| {
+            Statement::open_without_details(document, key)
+        });
         if !matches!(opened, Err(OpenError::Shape(_))) {
             self.source.keep_document(statement::FILE_NAME, document);
         }
         let (pin, statement) = opened?;
-        let mut read_tile = |tree: &_, tile| self.source.tile(tree, tile).map_err(|error| format!("{error:#}"));
+        let mut read_tile = |tree: &_, tile| {
+            self.source
+                .tile(tree, tile)
+                .map_err(|error| format!("{error:#}"))
+        };
         opinions.judge_statement(self.subject, pin, &statement, self.now, &mut read_tile);
         Ok(())
     }
@@ -196,7 +259,11 @@ impl Asking<'_> {
 
 /// A bucket that may not be listed answers 403 for a file that it lacks.
 fn is_absent(error: &anyhow::Error) -> bool {
-    let status = error.downcast_ref::<FetchError>().and_then(FetchError::status);
+    let status = error
+        .downcast_ref::<FetchError>()
+        .and_then(FetchError::status);
     status.is_some_and(|status| matches!(status.as_u16(), 403 | 404))
-        || error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+        || error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound)
 }

@@ -32,13 +32,21 @@ impl Published {
     pub fn on_disk(path: &Path) -> Self {
         let public = path.join(onlooker_monitor::PUBLIC_FOLDER);
         let path = if public.is_dir() { public } else { path.into() };
-        Self { is_document: !path.is_dir(), place: Place::Disk(path), kept: None }
+        Self {
+            is_document: !path.is_dir(),
+            place: Place::Disk(path),
+            kept: None,
+        }
     }
 
     /// What [`Self::save`] wrote.
     pub fn saved_in(folder: &Path) -> Self {
         let document = folder.join(NAMED_DOCUMENT);
-        Self::on_disk(if document.is_file() { &document } else { folder })
+        Self::on_disk(if document.is_file() {
+            &document
+        } else {
+            folder
+        })
     }
 
     pub fn on_web(mut url: Url, client: Client) -> Self {
@@ -46,12 +54,17 @@ impl Published {
         if !is_document && !url.path().ends_with('/') {
             url.set_path(&format!("{}/", url.path()));
         }
-        Self { place: Place::Web(url, client), is_document, kept: None }
+        Self {
+            place: Place::Web(url, client),
+            is_document,
+            kept: None,
+        }
     }
 
     /// The document that the auditor named, if they named one and not a folder.
     pub fn named_document(&self) -> Option<Result<Vec<u8>>> {
-        self.is_document.then(|| self.read("", statement::MAX_BYTES))
+        self.is_document
+            .then(|| self.read("", statement::MAX_BYTES))
     }
 
     /// A file of the folder. `name` may have a query, which only a running monitor heeds.
@@ -61,8 +74,14 @@ impl Published {
 
     /// Tiles lie beside the statement.
     pub fn tile(&mut self, tree: &Tree, tile: Tile) -> Result<Vec<u8>> {
-        let plain = tree.path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_-".contains(&byte));
-        ensure!(plain && !tree.path.starts_with('/'), "the statement gives a path outside the monitor's folder");
+        let plain = tree
+            .path
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"/_-".contains(&byte));
+        ensure!(
+            plain && !tree.path.starts_with('/'),
+            "the statement gives a path outside the monitor's folder"
+        );
         let name = |tile: Tile| format!("{}{}", tree.path, tile.path());
         let hashes = tile.read(|served| self.read(&name(served), served.byte_len()))?;
         self.keep(&name(tile), &hashes);
@@ -74,14 +93,23 @@ impl Published {
         match &self.place {
             Place::Disk(path) if name.is_empty() => files::read(path, limit as u64),
             Place::Disk(path) => {
-                let folder = if self.is_document { files::parent(path) } else { path };
-                files::read(&folder.join(name.split('?').next().unwrap_or(name)), limit as u64)
+                let folder = if self.is_document {
+                    files::parent(path)
+                } else {
+                    path
+                };
+                files::read(
+                    &folder.join(name.split('?').next().unwrap_or(name)),
+                    limit as u64,
+                )
             }
             Place::Web(url, client) => {
                 let url = url.join(name)?;
                 let body = Handle::current().block_on(client.get(&url, limit));
                 Ok(body
-                    .map_err(|error| anyhow::Error::new(error).context(format!("cannot fetch {}", redact(&url))))?
+                    .map_err(|error| {
+                        anyhow::Error::new(error).context(format!("cannot fetch {}", redact(&url)))
+                    })?
                     .into())
             }
         }
@@ -92,7 +120,14 @@ impl Published {
     }
 
     pub fn keep_document(&mut self, name: &str, content: &[u8]) {
-        self.keep(if self.is_document { NAMED_DOCUMENT } else { name }, content);
+        self.keep(
+            if self.is_document {
+                NAMED_DOCUMENT
+            } else {
+                name
+            },
+            content,
+        );
     }
 
     fn keep(&mut self, name: &str, content: &[u8]) {

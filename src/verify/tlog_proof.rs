@@ -42,20 +42,27 @@ impl LeafArgs {
         match (&self.entry, self.leaf_hash) {
             (Some(path), _) => Ok(leaf_hash(&files::read(path, MAX_ENTRY_BYTES)?)),
             (None, Some(hash)) => Ok(hash),
-            (None, None) => bail!("a tlog-proof does not hold its entry: give --entry FILE or --leaf-hash HASH"),
+            (None, None) => {
+                bail!("a tlog-proof does not hold its entry: give --entry FILE or --leaf-hash HASH")
+            }
         }
     }
 }
 
 pub fn is_one(path: &Path) -> bool {
-    let named = path.extension().is_some_and(|extension| extension == "tlog-proof");
+    let named = path
+        .extension()
+        .is_some_and(|extension| extension == "tlog-proof");
     named || super::starts_with(path, b"c2sp.org/tlog-proof")
 }
 
 fn read(path: &Path) -> Result<String> {
-    let text = String::from_utf8(files::read(path, MAX_PROOF_BYTES)?).context("the tlog-proof is not UTF-8")?;
+    let text = String::from_utf8(files::read(path, MAX_PROOF_BYTES)?)
+        .context("the tlog-proof is not UTF-8")?;
     if text.contains('\r') || text.starts_with('\u{feff}') {
-        bail!("the tlog-proof has CRLF line ends or a byte order mark; it is signed, so it must be kept byte for byte");
+        bail!(
+            "the tlog-proof has CRLF line ends or a byte order mark; it is signed, so it must be kept byte for byte"
+        );
     }
     Ok(text)
 }
@@ -67,7 +74,8 @@ pub fn note(path: &Path) -> Result<String> {
 pub fn examine(path: &Path, leaf: &LeafArgs, trust: &Trust) -> Result<Examined> {
     let leaf = leaf.hash()?;
     let examined = read(path).and_then(|text| Ok(check(&TlogProof::parse(&text)?, &leaf, trust)));
-    Ok(examined.unwrap_or_else(|error| Verdict::unusable("bundle readable", format!("{error:#}")).into()))
+    Ok(examined
+        .unwrap_or_else(|error| Verdict::unusable("bundle readable", format!("{error:#}")).into()))
 }
 
 fn check(proof: &TlogProof<'_>, leaf: &Hash, trust: &Trust) -> Examined {
@@ -79,15 +87,25 @@ fn check(proof: &TlogProof<'_>, leaf: &Hash, trust: &Trust) -> Examined {
                 TlogProofError::Inclusion(_) => "inclusion",
                 TlogProofError::Malformed(_) | TlogProofError::Note(_) => "checkpoint",
             };
-            return Verdict { checks: vec![Check::fail(check, error)], ..Verdict::default() }.into();
+            return Verdict {
+                checks: vec![Check::fail(check, error)],
+                ..Verdict::default()
+            }
+            .into();
         }
     };
     let (origin, size, index) = (&checkpoint.origin, checkpoint.size, proof.index);
     let verdict = Verdict {
         checks: vec![
-            Check::pass("checkpoint", format!("{origin} at tree size {size}, signed by its pinned log key")),
+            Check::pass(
+                "checkpoint",
+                format!("{origin} at tree size {size}, signed by its pinned log key"),
+            ),
             quorum_check(&checkpoint, trust),
-            Check::pass("inclusion", format!("the entry with leaf hash {leaf} is at index {index}")),
+            Check::pass(
+                "inclusion",
+                format!("the entry with leaf hash {leaf} is at index {index}"),
+            ),
         ],
         integrity: Integrity::Verified(String::new()),
         notes: proof
@@ -101,7 +119,13 @@ fn check(proof: &TlogProof<'_>, leaf: &Hash, trust: &Trust) -> Examined {
         subject_name: None,
         monitor_line: verdict.checks.len(),
         verdict,
-        assurance: Some(Assurance::new(format!("checkpoint of {origin}"), &checkpoint, proof.note, None, trust)),
+        assurance: Some(Assurance::new(
+            format!("checkpoint of {origin}"),
+            &checkpoint,
+            proof.note,
+            None,
+            trust,
+        )),
         subject: Some(Subject {
             checkpoint: (*checkpoint).clone(),
             registries: Vec::new(),

@@ -62,11 +62,19 @@ impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
             Self::Keys(command) => command.run().await,
-            Self::Import { store, lists, identity } => report(&import::import(&identity, &store, &lists).await?),
-            Self::CarryOver { old, identity } => report(&import::carry_over(&identity, &old).await?),
+            Self::Import {
+                store,
+                lists,
+                identity,
+            } => report(&import::import(&identity, &store, &lists).await?),
+            Self::CarryOver { old, identity } => {
+                report(&import::carry_over(&identity, &old).await?)
+            }
             Self::Migrate(state) => {
                 let logs = import::migrate(&state).await?;
-                tracing::info!("logs moved: {logs}. The old store is sealed; run the witness with --database");
+                tracing::info!(
+                    "logs moved: {logs}. The old store is sealed; run the witness with --database"
+                );
                 Ok(())
             }
         }
@@ -80,9 +88,10 @@ impl Keys {
                 change::rotate(&state.state, &*state.open().await?).await?,
                 "restart the witness to sign with the old keys and the new",
             ),
-            Self::Retire { state } => {
-                (change::retire(&state)?, "restart the witness to stop signing with the old keys")
-            }
+            Self::Retire { state } => (
+                change::retire(&state)?,
+                "restart the witness to stop signing with the old keys",
+            ),
             Self::Add { state, keys } => (
                 change::add(&keys, &state.state, &*state.open().await?).await?,
                 "restart the witness with a --key for each key that is to sign",
@@ -99,5 +108,7 @@ fn report(moved: &Moved) -> Result<()> {
 }
 
 pub fn print(vkeys: &[impl Display]) -> Result<()> {
-    Ok(vkeys.iter().try_for_each(|vkey| writeln!(io::stdout(), "{vkey}"))?)
+    Ok(vkeys
+        .iter()
+        .try_for_each(|vkey| writeln!(io::stdout(), "{vkey}"))?)
 }

@@ -70,14 +70,19 @@ impl Command {
         let changed = match self {
             Self::List { state, json } => return list(&state, json).await,
             Self::ResetTimes(state) => {
-                let count = catalog::reset_times(&*state.open().await?, &state.state, time::now()).await?;
+                let count =
+                    catalog::reset_times(&*state.open().await?, &state.state, time::now()).await?;
                 return Ok(writeln!(io::stdout(), "reset the times of {count} logs")?);
             }
             Self::Add { log, qpd, contact } => {
                 catalog::add(&*log.state.open().await?, &log.key, qpd, contact.as_deref()).await
             }
-            Self::Pause(log) => catalog::set_paused(&*log.state.open().await?, &log.origin, true).await,
-            Self::Resume(log) => catalog::set_paused(&*log.state.open().await?, &log.origin, false).await,
+            Self::Pause(log) => {
+                catalog::set_paused(&*log.state.open().await?, &log.origin, true).await
+            }
+            Self::Resume(log) => {
+                catalog::set_paused(&*log.state.open().await?, &log.origin, false).await
+            }
             Self::AddKey(log) => catalog::add_key(&*log.state.open().await?, &log.key).await,
             Self::RemoveKey(log) => catalog::remove_key(&*log.state.open().await?, &log.key).await,
         };
@@ -91,17 +96,35 @@ async fn list(state: &StateOptions, as_json: bool) -> Result<()> {
         format!("{size:>12}  {source:12}  {qpd:>10}  {state:6}  {origin}")
     };
     if !as_json {
-        writeln!(out, "{}", columns(["SIZE", "SOURCE", "QPD", "STATE", "ORIGIN"]))?;
+        writeln!(
+            out,
+            "{}",
+            columns(["SIZE", "SOURCE", "QPD", "STATE", "ORIGIN"])
+        )?;
     }
     let print = |log: Log| {
         let log = Summary::from(log);
         let line = if as_json {
             json(&log)?
         } else {
-            let Summary { origin, source, qpd, paused, size, .. } = log;
-            let [size, qpd] = [size, qpd.map(u64::from)].map(|number| number.map_or("-".into(), |n| n.to_string()));
+            let Summary {
+                origin,
+                source,
+                qpd,
+                paused,
+                size,
+                ..
+            } = log;
+            let [size, qpd] = [size, qpd.map(u64::from)]
+                .map(|number| number.map_or("-".into(), |n| n.to_string()));
             let source = format!("{source:?}").to_lowercase();
-            columns([&size, &source, &qpd, if paused { "paused" } else { "active" }, &printable(&origin)])
+            columns([
+                &size,
+                &source,
+                &qpd,
+                if paused { "paused" } else { "active" },
+                &printable(&origin),
+            ])
         };
         Ok(writeln!(out, "{line}")?)
     };
@@ -111,5 +134,7 @@ async fn list(state: &StateOptions, as_json: bool) -> Result<()> {
 
 /// JSON in ASCII alone, so that no origin or contact can steer a terminal.
 pub fn json(value: &impl serde::Serialize) -> Result<String> {
-    Ok(onlooker_host::text::ascii_json(&serde_json::to_string(value)?))
+    Ok(onlooker_host::text::ascii_json(&serde_json::to_string(
+        value,
+    )?))
 }

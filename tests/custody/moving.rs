@@ -17,7 +17,9 @@ fn used_witness(log: &Log) -> Witness {
 }
 
 fn forks(witness: &Witness) -> usize {
-    serde_json::from_str::<Vec<serde_json::Value>>(&witness.admin(&["forks"]).expect_code(0).stdout).unwrap().len()
+    serde_json::from_str::<Vec<serde_json::Value>>(&witness.admin(&["forks"]).expect_code(0).stdout)
+        .unwrap()
+        .len()
 }
 
 #[test]
@@ -33,9 +35,12 @@ fn a_backup_serves_only_a_new_key() {
     old.refuses_to_start("older copy");
 
     let backup = backup.to_str().unwrap();
-    old.replica().set_up(&["carry-over", backup]).expect_error("has cosigned on the old store");
+    old.replica()
+        .set_up(&["carry-over", backup])
+        .expect_error("has cosigned on the old store");
     let new = Witness::of(&[]);
-    new.set_up(&["carry-over", old.path("state").to_str().unwrap()]).expect_code(0);
+    new.set_up(&["carry-over", old.path("state").to_str().unwrap()])
+        .expect_code(0);
     new.set_up(&["carry-over", backup]).expect_error("in use");
     assert_ne!(new.vkeys(), old.vkeys());
     assert_eq!(forks(&new), 1);
@@ -63,7 +68,10 @@ fn migrate_moves_everything_once_and_seals_the_old_store() {
     witness.admin(&["migrate"]).expect_error("already");
     assert_eq!(forks(&witness), 1);
     let server = witness.start();
-    assert_eq!((witness.vkeys(), witness.checkpoint(&log).body), (vkeys, checkpoint));
+    assert_eq!(
+        (witness.vkeys(), witness.checkpoint(&log).body),
+        (vkeys, checkpoint)
+    );
     witness.holds(&log, 5);
     witness.cosigns(&log, 5, 9);
     drop(server);
@@ -72,7 +80,9 @@ fn migrate_moves_everything_once_and_seals_the_old_store() {
     fs::remove_file(witness.path("state/postgresql.mark")).unwrap();
     postgres.sql("CREATE DATABASE second");
     witness.database = Some(format!("postgresql://postgres@{}/second", postgres.address));
-    witness.admin(&["migrate"]).expect_error("moved to another database");
+    witness
+        .admin(&["migrate"])
+        .expect_error("moved to another database");
     witness.refuses_to_start("does not know the key");
     witness.database = None;
     witness.refuses_to_start("is sealed");
@@ -85,11 +95,18 @@ fn a_migration_that_is_cut_short_lets_neither_store_sign_until_it_is_finished() 
     let (log, postgres) = (Log::new("log.example"), Postgres::start());
     let mut witness = used_witness(&log).on(postgres.url());
     // Leaves empty tables behind, which are then made to refuse the last rows to be copied.
-    Witness::of(&[]).on(postgres.url()).set_up(&["init"]).expect_code(0);
-    witness.admin(&["migrate"]).expect_error("holds a witness already");
+    Witness::of(&[])
+        .on(postgres.url())
+        .set_up(&["init"])
+        .expect_code(0);
+    witness
+        .admin(&["migrate"])
+        .expect_error("holds a witness already");
     postgres.sql("DELETE FROM witness_facts; ALTER TABLE witness_incidents ADD CONSTRAINT broken CHECK (false)");
 
-    witness.admin(&["migrate"]).expect_error("run this command again");
+    witness
+        .admin(&["migrate"])
+        .expect_error("run this command again");
     witness.refuses_to_start("does not know the key");
     let database = witness.database.take();
     witness.refuses_to_start("is sealed");

@@ -14,9 +14,20 @@ use crate::support::{DEADLINE, free_address, repository, run};
 #[test]
 fn a_database_that_is_down_at_the_start_is_named_without_its_password() {
     let witness = Witness::of(&[]).on(format!("postgresql://w:hunter2@{}/w", free_address()));
-    assert!(!witness.refuses_to_start("PostgreSQL").stderr.contains("hunter2"));
+    assert!(
+        !witness
+            .refuses_to_start("PostgreSQL")
+            .stderr
+            .contains("hunter2")
+    );
     assert_eq!(fs::read_dir(witness.path("state")).unwrap().count(), 0);
-    assert!(!witness.admin(&["--help"]).expect_code(0).stdout.contains("hunter2"));
+    assert!(
+        !witness
+            .admin(&["--help"])
+            .expect_code(0)
+            .stdout
+            .contains("hunter2")
+    );
 }
 
 #[test]
@@ -26,12 +37,20 @@ fn a_witness_keeps_to_its_own_database() {
     let url = |name| format!("postgresql://postgres@{}/{name}", postgres.address);
     postgres.sql("CREATE DATABASE empty");
     postgres.sql("CREATE DATABASE other");
-    let (mut witness, other) = (Witness::of(&[]).on(postgres.url()), Witness::of(&[]).on(url("other")));
+    let (mut witness, other) = (
+        Witness::of(&[]).on(postgres.url()),
+        Witness::of(&[]).on(url("other")),
+    );
     drop((witness.start(), other.start()));
-    Witness::of(&[]).on(postgres.url()).refuses_to_start("copy it from another replica");
+    Witness::of(&[])
+        .on(postgres.url())
+        .refuses_to_start("copy it from another replica");
 
     let mut replica = witness.replica();
-    for (name, cause) in [("empty", "holds no witness store"), ("other", "does not know the key")] {
+    for (name, cause) in [
+        ("empty", "holds no witness store"),
+        ("other", "does not know the key"),
+    ] {
         (witness.database, replica.database) = (Some(url(name)), Some(url(name)));
         witness.refuses_to_start("another database");
         witness.set_up(&["init"]).expect_error("another database");
@@ -48,11 +67,16 @@ fn a_witness_keeps_to_its_own_database() {
 fn servers_that_could_lose_or_misstate_a_head_are_refused() {
     let mut postgres = Postgres::start();
     postgres.sql("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0");
-    Witness::of(&[]).on(format!("postgresql://postgres@{}/latin", postgres.address)).refuses_to_start("must be UTF8");
+    Witness::of(&[])
+        .on(format!("postgresql://postgres@{}/latin", postgres.address))
+        .refuses_to_start("must be UTF8");
     let witness = Witness::of(&[]).on(postgres.url());
     drop(witness.start());
     let standby = postgres.standby();
-    witness.replica().on(standby.url()).refuses_to_start("does not allow writes");
+    witness
+        .replica()
+        .on(standby.url())
+        .refuses_to_start("does not allow writes");
     postgres.configure("fsync = off");
     witness.refuses_to_start("fsync off");
 }
@@ -63,8 +87,15 @@ fn a_host_that_hangs_is_passed_over_and_each_hosts_failure_is_named() {
     let (log, postgres) = (Log::new("log.example"), Postgres::start());
     // The kernel takes its connections, as for a server that is frozen.
     let frozen = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = |first, name| format!("postgresql://postgres@{first},{}/{name}?connect_timeout=1", postgres.address);
-    let refusal = Witness::of(&[]).on(url(free_address(), "absent")).refuses_to_start("does not exist");
+    let url = |first, name| {
+        format!(
+            "postgresql://postgres@{first},{}/{name}?connect_timeout=1",
+            postgres.address
+        )
+    };
+    let refusal = Witness::of(&[])
+        .on(url(free_address(), "absent"))
+        .refuses_to_start("does not exist");
     assert!(refusal.stderr.contains("refused"), "{}", refusal.stderr);
     let witness = Witness::of(&[&log]).on(url(frozen.local_addr().unwrap(), "postgres"));
     let _server = witness.start();
@@ -76,7 +107,9 @@ fn a_host_that_hangs_is_passed_over_and_each_hosts_failure_is_named() {
 async fn processes_that_start_together_on_an_empty_database_make_one_store() {
     let (postgres, dir) = (Postgres::start(), tempfile::tempdir().unwrap());
     let url = postgres.url().parse().unwrap();
-    try_join_all((0..4).map(|_| PostgresStore::open(&url, DEADLINE, dir.path(), Access::Create))).await.unwrap();
+    try_join_all((0..4).map(|_| PostgresStore::open(&url, DEADLINE, dir.path(), Access::Create)))
+        .await
+        .unwrap();
     assert_eq!(postgres.sql("SELECT count(*) FROM witness_store"), "1");
 }
 
@@ -84,12 +117,25 @@ async fn processes_that_start_together_on_an_empty_database_make_one_store() {
 #[ignore = "needs PostgreSQL"]
 fn a_store_of_format_1_opens_and_a_newer_one_does_not() {
     let (log, postgres) = (Log::new("log.example"), Postgres::start());
-    postgres.sql(&fs::read_to_string(repository("tests/custody/fixtures/postgresql-1.sql")).unwrap());
+    postgres
+        .sql(&fs::read_to_string(repository("tests/custody/fixtures/postgresql-1.sql")).unwrap());
     let witness = Witness::of(&[]).on(postgres.url()).with_note_key([2; 32]);
     let server = witness.start();
-    assert_eq!(witness.vkeys(), [Signer::new(NAME, &[2; 32]).unwrap().cosignature_vkey().clone()]);
+    assert_eq!(
+        witness.vkeys(),
+        [Signer::new(NAME, &[2; 32])
+            .unwrap()
+            .cosignature_vkey()
+            .clone()]
+    );
     assert!(witness.checkpoint(&log).text().starts_with(&log.note(5)));
-    assert!(witness.admin(&["forks"]).expect_code(0).stdout.contains(&log.fork(0, 1).tree(5).root().to_string()));
+    assert!(
+        witness
+            .admin(&["forks"])
+            .expect_code(0)
+            .stdout
+            .contains(&log.fork(0, 1).tree(5).root().to_string())
+    );
     witness.holds(&log, 5);
     witness.cosigns(&log, 5, 6);
     drop(server);
@@ -111,12 +157,24 @@ fn tls_checks_the_server_and_can_identify_the_witness() {
     let issued = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
     certify("ca", "ca", "");
     certify("self", "localhost", "");
-    certify("server", "localhost", &format!("{issued} -addext subjectAltName=DNS:localhost"));
+    certify(
+        "server",
+        "localhost",
+        &format!("{issued} -addext subjectAltName=DNS:localhost"),
+    );
     certify("client", "witness", issued);
-    postgres.sql("CREATE ROLE witness LOGIN PASSWORD 'p@ss'; GRANT CREATE ON SCHEMA public TO witness");
-    let (home, port) = (postgres.path("").display().to_string(), postgres.address.port());
-    let url =
-        |host, query: &str| format!("postgresql://witness:p%40ss@{host}:{port}/postgres?{}", query.replace('~', &home));
+    postgres
+        .sql("CREATE ROLE witness LOGIN PASSWORD 'p@ss'; GRANT CREATE ON SCHEMA public TO witness");
+    let (home, port) = (
+        postgres.path("").display().to_string(),
+        postgres.address.port(),
+    );
+    let url = |host, query: &str| {
+        format!(
+            "postgresql://witness:p%40ss@{host}:{port}/postgres?{}",
+            query.replace('~', &home)
+        )
+    };
     let on = |host, query| Witness::of(&[]).on(url(host, query));
     on("localhost", "sslmode=require&sslrootcert=~ca.pem").refuses_to_start("does not support TLS");
 
@@ -131,8 +189,10 @@ fn tls_checks_the_server_and_can_identify_the_witness() {
     on("localhost", "sslrootcert=~ca.pem").refuses_to_start("client certificate");
 
     let log = Log::new("log.example");
-    let query = "sslcert=~client.pem&sslkey=~client.key&channel_binding=require&sslmode=verify-full";
-    let witness = Witness::of(&[&log]).on(url("localhost", &format!("{query}&sslrootcert=~ca.pem")));
+    let query =
+        "sslcert=~client.pem&sslkey=~client.key&channel_binding=require&sslmode=verify-full";
+    let witness =
+        Witness::of(&[&log]).on(url("localhost", &format!("{query}&sslrootcert=~ca.pem")));
     let server = witness.start();
     witness.cosigns(&log, 0, 5);
     drop(server);

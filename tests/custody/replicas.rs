@@ -20,7 +20,9 @@ fn pair(log: &Log, database: String) -> [(Witness, Process); 2] {
 }
 
 fn wait_until_it_answers(witness: &Witness, log: &Log) {
-    wait_until("an answer other than 503", || witness.checkpoint(log).status != 503);
+    wait_until("an answer other than 503", || {
+        witness.checkpoint(log).status != 503
+    });
 }
 
 #[test]
@@ -35,7 +37,8 @@ fn no_replica_answers_from_its_cache_even_while_the_database_is_down() {
 
     postgres.crash();
     for witness in [&first, &second] {
-        let statuses = [(5, 5), (5, 6), (0, 6)].map(|(old, new)| witness.add(&log, old, new).status);
+        let statuses =
+            [(5, 5), (5, 6), (0, 6)].map(|(old, new)| witness.add(&log, old, new).status);
         assert_eq!((statuses, witness.checkpoint(&log).status), ([503; 3], 503));
     }
     postgres.restart();
@@ -55,7 +58,9 @@ fn a_database_that_hangs_gives_503_and_no_cosignature() {
     witness.cosigns(&log, 0, 5);
     // No standby has this name, so every commit waits for ever.
     let set_standby = |name: &str| {
-        postgres.sql(&format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'"));
+        postgres.sql(&format!(
+            "ALTER SYSTEM SET synchronous_standby_names = '{name}'"
+        ));
         postgres.sql("SELECT pg_reload_conf()");
     };
     set_standby("absent");
@@ -68,7 +73,12 @@ fn a_database_that_hangs_gives_503_and_no_cosignature() {
     assert!(witness.checkpoint(&log).text().starts_with(&log.text(size)));
     set_standby("");
     // The commit that was never acknowledged now takes effect.
-    wait_until("the commit", || witness.checkpoint(&log).text().starts_with(&log.text(size + 1)));
+    wait_until("the commit", || {
+        witness
+            .checkpoint(&log)
+            .text()
+            .starts_with(&log.text(size + 1))
+    });
     witness.cosigns(&log, size + 1, size + 2);
 }
 
@@ -77,7 +87,13 @@ fn feed(log: &Log, replicas: [SocketAddr; 2], cosigned: &AtomicU64, stop: &Atomi
     let mut size = 0;
     for turn in (0..2).cycle().take_while(|_| !stop.load(SeqCst)) {
         let next = size + 1;
-        match request(replicas[turn], "POST", "/add-checkpoint", &[], log.request(size, next).as_bytes()) {
+        match request(
+            replicas[turn],
+            "POST",
+            "/add-checkpoint",
+            &[],
+            log.request(size, next).as_bytes(),
+        ) {
             Ok(reply) if reply.status == 200 => {
                 size = next;
                 cosigned.store(size, SeqCst);
@@ -86,7 +102,11 @@ fn feed(log: &Log, replicas: [SocketAddr; 2], cosigned: &AtomicU64, stop: &Atomi
             Ok(reply) => assert_eq!(reply.status, 503, "{}", reply.text()),
             Err(_) => thread::yield_now(),
         }
-        assert!(size >= cosigned.load(SeqCst), "{} went back to {size}", log.origin);
+        assert!(
+            size >= cosigned.load(SeqCst),
+            "{} went back to {size}",
+            log.origin
+        );
     }
 }
 
@@ -105,17 +125,29 @@ fn nothing_cosigned_is_lost_when_a_replica_or_the_database_is_killed_under_load(
     // Defaults under which a crash would lose the last seconds, and a race would fail instead of waiting.
     postgres
         .configure("synchronous_commit = off\nwal_writer_delay = 10s\ndefault_transaction_isolation = serializable");
-    let logs: Vec<_> = (0..8).map(|number| Log::new(&format!("log{number}.example"))).collect();
+    let logs: Vec<_> = (0..8)
+        .map(|number| Log::new(&format!("log{number}.example")))
+        .collect();
     let first = Witness::of(&logs.iter().collect::<Vec<_>>()).on(postgres.url());
     let mut servers = vec![first.start()];
     let replicas = [first.replica(), first];
     servers.insert(0, replicas[0].start());
 
-    let (cosigned, stop): (Vec<_>, _) = (logs.iter().map(|_| AtomicU64::new(0)).collect(), AtomicBool::new(false));
+    let (cosigned, stop): (Vec<_>, _) = (
+        logs.iter().map(|_| AtomicU64::new(0)).collect(),
+        AtomicBool::new(false),
+    );
     thread::scope(|scope| {
         let _stop = StopOnDrop(&stop);
         for (log, cosigned) in logs.iter().zip(&cosigned) {
-            scope.spawn(|| feed(log, [replicas[0].address, replicas[1].address], cosigned, &stop));
+            scope.spawn(|| {
+                feed(
+                    log,
+                    [replicas[0].address, replicas[1].address],
+                    cosigned,
+                    &stop,
+                )
+            });
         }
         let total = || cosigned.iter().map(|size| size.load(SeqCst)).sum::<u64>();
         for victim in [0, 2, 1, 2, 0, 1, 2, 3] {
@@ -133,7 +165,14 @@ fn nothing_cosigned_is_lost_when_a_replica_or_the_database_is_killed_under_load(
     });
     for (log, cosigned) in logs.iter().zip(&cosigned) {
         wait_until_it_answers(&replicas[0], log);
-        let held: u64 = replicas[0].checkpoint(log).text().lines().nth(1).unwrap().parse().unwrap();
+        let held: u64 = replicas[0]
+            .checkpoint(log)
+            .text()
+            .lines()
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap();
         assert!(held >= cosigned.load(SeqCst));
     }
     assert!(servers.iter_mut().all(Process::is_running));
@@ -178,7 +217,13 @@ fn other_commits_cannot_hide_a_restore_and_one_under_live_connections_is_seen() 
          DELETE FROM witness_writers; INSERT INTO witness_writers TABLE old_writers UNION VALUES (1, 1000000)",
     );
     server.signal(Signal::CONT);
-    let reply = request(witness.address, "POST", "/add-checkpoint", &[], log.fork(0, 1).request(0, 9).as_bytes());
+    let reply = request(
+        witness.address,
+        "POST",
+        "/add-checkpoint",
+        &[],
+        log.fork(0, 1).request(0, 9).as_bytes(),
+    );
     assert!(reply.map_or(true, |reply| reply.status == 503));
     server.wait().expect_error("has gone back");
 }
@@ -189,8 +234,13 @@ fn replicas_follow_a_failover_to_a_synchronous_standby() {
     let (log, mut primary) = (Log::new("log.example"), Postgres::start());
     let standby = primary.standby();
     primary.configure("synchronous_standby_names = '*'");
-    wait_until("the standby", || primary.sql("SELECT sync_state FROM pg_stat_replication") == "sync");
-    let url = format!("postgresql://postgres@{},{}/postgres", standby.address, primary.address);
+    wait_until("the standby", || {
+        primary.sql("SELECT sync_state FROM pg_stat_replication") == "sync"
+    });
+    let url = format!(
+        "postgresql://postgres@{},{}/postgres",
+        standby.address, primary.address
+    );
     let [(first, _a), (second, _b)] = pair(&log, url);
     (0..5).for_each(|size| first.cosigns(&log, size, size + 1));
 
@@ -209,17 +259,24 @@ fn replicas_follow_a_failover_to_a_synchronous_standby() {
 fn a_standby_that_lagged_is_refused_even_by_a_replica_that_only_watched() {
     let (log, mut primary) = (Log::new("log.example"), Postgres::start());
     let mut standby = primary.standby();
-    let url = format!("postgresql://postgres@{},{}/postgres", primary.address, standby.address);
+    let url = format!(
+        "postgresql://postgres@{},{}/postgres",
+        primary.address, standby.address
+    );
     let [(writer, writer_server), (watcher, watcher_server)] = pair(&log, url);
     writer.cosigns(&log, 0, 5);
     let commits = |server: &Postgres| server.sql("SELECT sum(commits) FROM witness_writers");
     let written = primary.sql("SELECT pg_current_wal_lsn()");
-    wait_until("the standby", || standby.sql(&format!("SELECT pg_last_wal_replay_lsn() >= '{written}'")) == "t");
+    wait_until("the standby", || {
+        standby.sql(&format!("SELECT pg_last_wal_replay_lsn() >= '{written}'")) == "t"
+    });
     standby.crash();
     writer.cosigns(&log, 5, 8);
     drop(writer_server);
     let mark = || std::fs::read_to_string(watcher.path("state/postgresql.mark")).unwrap();
-    wait_until("the other replica's mark", || mark().contains(&format!("{:0>20} ", commits(&primary))));
+    wait_until("the other replica's mark", || {
+        mark().contains(&format!("{:0>20} ", commits(&primary)))
+    });
 
     primary.crash();
     standby.restart();

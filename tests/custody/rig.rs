@@ -32,23 +32,45 @@ impl Deref for Witness {
 
 impl Witness {
     pub fn of(logs: &[&Log]) -> Self {
-        let flags = logs.iter().map(|log| format!("--log={}", log.vkey())).collect();
-        Self { site: Site::sqlite(), database: None, key_flags: Vec::new(), flags }
+        let flags = logs
+            .iter()
+            .map(|log| format!("--log={}", log.vkey()))
+            .collect();
+        Self {
+            site: Site::sqlite(),
+            database: None,
+            key_flags: Vec::new(),
+            flags,
+        }
     }
 
     pub fn on(self, database: String) -> Self {
-        Self { database: Some(database), ..self }
+        Self {
+            database: Some(database),
+            ..self
+        }
     }
 
     pub fn with_keys(self, flags: &[&str]) -> Self {
-        Self { key_flags: flags.iter().map(|&flag| flag.into()).collect(), ..self }
+        Self {
+            key_flags: flags.iter().map(|&flag| flag.into()).collect(),
+            ..self
+        }
     }
 
     /// Another machine, with a copy of this one's key and nothing else.
     pub fn replica(&self) -> Self {
-        let replica = Self { database: self.database.clone(), flags: self.flags.clone(), ..Self::of(&[]) };
+        let replica = Self {
+            database: self.database.clone(),
+            flags: self.flags.clone(),
+            ..Self::of(&[])
+        };
         fs::create_dir(replica.path("state")).unwrap();
-        fs::copy(self.path("state/witness.key"), replica.path("state/witness.key")).unwrap();
+        fs::copy(
+            self.path("state/witness.key"),
+            replica.path("state/witness.key"),
+        )
+        .unwrap();
         replica
     }
 
@@ -60,14 +82,21 @@ impl Witness {
     /// Runs another program, which must succeed.
     #[track_caller]
     pub fn tool(&self, program: &str, args: &[&str]) -> String {
-        run(Command::new(program).args(args).current_dir(self.path(""))).expect_code(0).stdout
+        run(Command::new(program).args(args).current_dir(self.path("")))
+            .expect_code(0)
+            .stdout
     }
 
     /// `onlooker witness WORDS…` on this witness's store.
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = self.site.command(words);
-        command.current_dir(self.path("")).env("SOFTHSM2_CONF", self.path("softhsm.conf"));
-        command.env_remove("SSH_AUTH_SOCK").env_remove("ONLOOKER_DATABASE").env_remove("PGPASSWORD");
+        command
+            .current_dir(self.path(""))
+            .env("SOFTHSM2_CONF", self.path("softhsm.conf"));
+        command
+            .env_remove("SSH_AUTH_SOCK")
+            .env_remove("ONLOOKER_DATABASE")
+            .env_remove("PGPASSWORD");
         command.envs(self.database.iter().map(|url| ("ONLOOKER_DATABASE", url)));
         command
     }
@@ -78,7 +107,10 @@ impl Witness {
 
     /// A command that takes the witness's name and keys.
     pub fn set_up(&self, words: &[&str]) -> Finished {
-        run(self.command(words).args(["--name", NAME]).args(&self.key_flags))
+        run(self
+            .command(words)
+            .args(["--name", NAME])
+            .args(&self.key_flags))
     }
 
     pub fn server(&self) -> Command {
@@ -121,7 +153,10 @@ impl Witness {
     /// Writes the key of `seed` as Go's tools would, and signs with it.
     pub fn with_note_key(self, seed: [u8; 32]) -> Self {
         let id = u32::from_be_bytes(Signer::new(NAME, &seed).unwrap().vkey().id());
-        let text = format!("PRIVATE+KEY+{NAME}+{id:08x}+{}\n", to_base64([&[1], &seed[..]].concat()));
+        let text = format!(
+            "PRIVATE+KEY+{NAME}+{id:08x}+{}\n",
+            to_base64([&[1], &seed[..]].concat())
+        );
         fs::write(self.path("note.key"), text).unwrap();
         self.with_keys(&["--key=note.key"])
     }
@@ -130,9 +165,15 @@ impl Witness {
 /// Expects one valid line by each of `keys`, and no other.
 #[track_caller]
 pub fn expect_cosigned_by(keys: &[VerifierKey], log: &Log, size: u64, reply: &Reply) {
-    assert_eq!((reply.status, reply.text().lines().count()), (200, keys.len()), "{}", reply.text());
+    assert_eq!(
+        (reply.status, reply.text().lines().count()),
+        (200, keys.len()),
+        "{}",
+        reply.text()
+    );
     let note = log.note(size) + reply.text();
-    let note = SignedCheckpoint::open(note.as_bytes(), &log.origin, [log.signer.vkey()], keys).unwrap();
+    let note =
+        SignedCheckpoint::open(note.as_bytes(), &log.origin, [log.signer.vkey()], keys).unwrap();
     assert_eq!(note.cosignatures().len(), keys.len());
 }
 

@@ -23,13 +23,18 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(kind: &str, log: &str) -> Self {
-        Self { dir: TempDir::new().unwrap(), flags: ["--kind", kind, "--log", log].map(String::from).into() }
+        Self {
+            dir: TempDir::new().unwrap(),
+            flags: ["--kind", kind, "--log", log].map(String::from).into(),
+        }
     }
 
     /// Sets a flag, in place of its earlier value.
     pub fn with(mut self, flag: &str, value: impl AsRef<OsStr>) -> Self {
-        self.flags.retain(|earlier| !earlier.starts_with(&format!("{flag}=")));
-        self.flags.push(format!("{flag}={}", value.as_ref().display()));
+        self.flags
+            .retain(|earlier| !earlier.starts_with(&format!("{flag}=")));
+        self.flags
+            .push(format!("{flag}={}", value.as_ref().display()));
         self
     }
 
@@ -67,17 +72,33 @@ impl Watch {
         self.poll().expect_code(code);
         let mut findings = self.report().findings;
         findings.sort_by(|one, other| kind(one).cmp(kind(other)));
-        assert_eq!(findings.iter().map(kind).collect::<Vec<_>>(), kinds, "{findings:#?}");
-        assert_eq!(findings.iter().any(|finding| finding.standing == Standing::Conflict), code == 1);
+        assert_eq!(
+            findings.iter().map(kind).collect::<Vec<_>>(),
+            kinds,
+            "{findings:#?}"
+        );
+        assert_eq!(
+            findings
+                .iter()
+                .any(|finding| finding.standing == Standing::Conflict),
+            code == 1
+        );
         findings
     }
 
     pub fn vkey(&self) -> VerifierKey {
-        fs::read_to_string(self.state().join("monitor.vkey")).unwrap().parse().unwrap()
+        fs::read_to_string(self.state().join("monitor.vkey"))
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     pub fn report(&self) -> Statement {
-        Statement::open(&fs::read(self.state().join("report.json")).unwrap(), &self.vkey()).unwrap()
+        Statement::open(
+            &fs::read(self.state().join("report.json")).unwrap(),
+            &self.vkey(),
+        )
+        .unwrap()
     }
 
     /// Expects a poll that names `cause`, and that leaves no report.
@@ -112,22 +133,40 @@ impl Watch {
     #[track_caller]
     pub fn expect_status(&self, verdict: &str, texts: &[&str]) -> String {
         let address = free_address();
-        let mut monitor = Process::listening(self.command().arg(format!("--listen={address}")), address);
+        let mut monitor =
+            Process::listening(self.command().arg(format!("--listen={address}")), address);
         monitor.wait_for_stderr("is checked");
         let page = get(address, "/").text().to_owned();
-        assert!(page.contains(&format!(r#"data-verdict="{verdict}""#)) && !page.contains("?size="), "{page}");
-        assert_eq!(get(address, "/report.json").body, fs::read(self.state().join("report.json")).unwrap());
+        assert!(
+            page.contains(&format!(r#"data-verdict="{verdict}""#)) && !page.contains("?size="),
+            "{page}"
+        );
+        assert_eq!(
+            get(address, "/report.json").body,
+            fs::read(self.state().join("report.json")).unwrap()
+        );
         assert_eq!(get(address, "/report.json?size=0").status, 404);
         let terminal = run(onlooker(["status"]).arg(self.state())).stdout;
         for text in texts {
-            assert!(page.contains(text) && terminal.contains(text), "no {text:?} in\n{page}\n{terminal}");
+            assert!(
+                page.contains(text) && terminal.contains(text),
+                "no {text:?} in\n{page}\n{terminal}"
+            );
         }
         monitor.terminate().expect_code(0);
         page
     }
 
     pub fn acknowledge(&self, finding: &Finding) -> Finished {
-        run(onlooker(["monitor", "acknowledge", &finding.id, "--reason", "known", "--state"]).arg(self.state()))
+        run(onlooker([
+            "monitor",
+            "acknowledge",
+            &finding.id,
+            "--reason",
+            "known",
+            "--state",
+        ])
+        .arg(self.state()))
     }
 }
 
@@ -139,7 +178,10 @@ pub struct Guide {
 
 impl Guide {
     pub fn open(page: &str) -> Self {
-        Self { text: crate::support::guide::read(page), dir: TempDir::new().unwrap() }
+        Self {
+            text: crate::support::guide::read(page),
+            dir: TempDir::new().unwrap(),
+        }
     }
 
     pub fn fill(&mut self, placeholder: &str, value: &str) -> &mut Self {
@@ -152,13 +194,20 @@ impl Guide {
     }
 
     pub fn commands(&self) -> Vec<String> {
-        self.text.lines().filter_map(|line| line.strip_prefix("onlooker ")).map(String::from).collect()
+        self.text
+            .lines()
+            .filter_map(|line| line.strip_prefix("onlooker "))
+            .map(String::from)
+            .collect()
     }
 
     /// A monitor polls once.
     pub fn run(&self, command: &str) -> Finished {
-        let once = (command.starts_with("monitor") && !command.contains("--once")).then_some("--once");
-        run(onlooker(command.split_whitespace().chain(once)).envs(TOKENS).current_dir(&self.dir))
+        let once =
+            (command.starts_with("monitor") && !command.contains("--once")).then_some("--once");
+        run(onlooker(command.split_whitespace().chain(once))
+            .envs(TOKENS)
+            .current_dir(&self.dir))
     }
 }
 
@@ -171,12 +220,19 @@ pub fn read_json(path: impl AsRef<Path>) -> Value {
 }
 
 pub fn query(request: &Request, name: &str) -> Option<String> {
-    let mut pairs = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-    pairs.find(|(own, _)| own == name).map(|(_, value)| value.into())
+    let mut pairs =
+        url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    pairs
+        .find(|(own, _)| own == name)
+        .map(|(_, value)| value.into())
 }
 
 /// Both products' servers want the token, and we send them nothing but GET.
 pub fn is_allowed(request: &Request) -> bool {
     let bearer = format!("Bearer {TOKEN}");
-    request.method() == "GET" && request.headers().get("authorization").is_some_and(|given| *given == bearer)
+    request.method() == "GET"
+        && request
+            .headers()
+            .get("authorization")
+            .is_some_and(|given| *given == bearer)
 }

@@ -21,9 +21,17 @@ pub fn webhook(watch: &mut Watch) -> Host {
 pub fn alerted(host: &Host, field: &str) -> Vec<String> {
     let read = |body: &str| {
         check_for_secrets(body.as_bytes(), "an alert");
-        Some(serde_json::from_str::<Value>(body).ok()?["alert"][field].as_str().unwrap().to_owned())
+        Some(
+            serde_json::from_str::<Value>(body).ok()?["alert"][field]
+                .as_str()
+                .unwrap()
+                .to_owned(),
+        )
     };
-    host.requests().iter().filter_map(|request| read(&request.body)).collect()
+    host.requests()
+        .iter()
+        .filter_map(|request| read(&request.body))
+        .collect()
 }
 
 #[test]
@@ -31,7 +39,10 @@ fn each_finding_is_alerted_once_as_a_warning_and_once_as_a_conflict() {
     let log = sample_log();
     let mut watch = Watch::started(&log, &NO_WINDOWS);
     let (host, file) = (webhook(&mut watch), watch.path("alerts"));
-    watch.add(&["--alert-command", &format!("echo \"$ONLOOKER_ALERT_SEVERITY\" >> {file}")]);
+    watch.add(&[
+        "--alert-command",
+        &format!("echo \"$ONLOOKER_ALERT_SEVERITY\" >> {file}"),
+    ]);
     watch.host.withhold(&grown(&log, 5), "tile/entries", 404);
     watch.poll(2);
     watch.poll(1);
@@ -80,7 +91,9 @@ fn a_stall_is_alerted_once_and_so_is_its_end_while_heartbeats_go_on() {
 fn heartbeats_go_on_while_the_log_has_the_monitor_wait() {
     let heart = Host::new();
     let watch = Watch::new(sample_log().vkey(), &["--heartbeat-url", &heart.url]);
-    watch.host.answer(|_| Answer::with("429 Too Many Requests\r\nRetry-After: 3600", ""));
+    watch
+        .host
+        .answer(|_| Answer::with("429 Too Many Requests\r\nRetry-After: 3600", ""));
     let _monitor = watch.spawn();
     wait_until("a second heartbeat", || heart.requests().len() > 1);
     assert_eq!(watch.host.requests().len(), 1);
@@ -92,12 +105,22 @@ fn a_conflict_is_published_and_alerted_while_its_poll_hangs() {
     log.register(ACME, RUN);
     for (flags, code) in [(&["--once"][..], 1), (&[], 0)] {
         let mut watch = Watch::of(&log, &[]);
-        watch.host.serve_but(&log, |path| (path == "logs/v0").then(Answer::silence));
+        watch
+            .host
+            .serve_but(&log, |path| (path == "logs/v0").then(Answer::silence));
         let host = webhook(&mut watch);
         let monitor = Process::spawn(&mut watch.command(flags));
-        watch.wait_until("the conflict", |status| !status.statement.findings.is_empty());
+        watch.wait_until("the conflict", |status| {
+            !status.statement.findings.is_empty()
+        });
         wait_until("the alert", || !host.requests().is_empty());
-        assert_eq!((Status::read(&watch.state).unwrap().polls.polled_at, watch.report().conflicts.len()), (None, 1));
+        assert_eq!(
+            (
+                Status::read(&watch.state).unwrap().polls.polled_at,
+                watch.report().conflicts.len()
+            ),
+            (None, 1)
+        );
         monitor.terminate().expect_code(code);
     }
 }
@@ -126,7 +149,11 @@ fn a_monitor_run_from_a_timer_alerts_no_stall_and_still_alerts_after_100_warning
 
     log.gap();
     watch.host.serve_but(&log, |path| {
-        std::thread::sleep(std::time::Duration::from_millis(if path == "logs/v0" { 1500 } else { 0 }));
+        std::thread::sleep(std::time::Duration::from_millis(if path == "logs/v0" {
+            1500
+        } else {
+            0
+        }));
         None
     });
     watch.clock_ahead = Some("+1d");

@@ -19,18 +19,30 @@ fn sigterm_stops_a_catch_up_and_the_next_start_resumes_it() {
     let log = grown(&sample_log(), 800);
     for (flags, code) in [(&["--once"][..], 2), (&[], 0)] {
         let watch = Watch::of(&log, &["--connections", "1"]);
-        watch.host.serve_but(&log, |path| path.starts_with("tile/entries/003").then(Answer::silence));
+        watch.host.serve_but(&log, |path| {
+            path.starts_with("tile/entries/003").then(Answer::silence)
+        });
         let monitor = Process::spawn(&mut watch.command(flags));
         // With one connection, that bundle is asked for only once the first two have been applied.
         wait_until("the last bundle", || {
-            watch.host.take_requests().iter().any(|asked| asked.path.starts_with("tile/entries/003"))
+            watch
+                .host
+                .take_requests()
+                .iter()
+                .any(|asked| asked.path.starts_with("tile/entries/003"))
         });
         monitor.terminate().expect_code(code);
         assert!(!watch.state.join("report.json").exists());
 
         watch.see(&log, 0);
         watch.vouches_for(&log.records);
-        assert!(!watch.host.requests().iter().any(|request| request.path == "tile/entries/001"));
+        assert!(
+            !watch
+                .host
+                .requests()
+                .iter()
+                .any(|request| request.path == "tile/entries/001")
+        );
     }
 }
 
@@ -84,7 +96,8 @@ fn interrupt(mount: impl FnOnce(&mut Watch) -> Option<Disk>) {
             let monitor = Process::spawn(&mut killed.command(&["--once"]));
             sleep(whole.mul_f64(share * 0.7));
             drop(monitor);
-            disk.iter().for_each(|disk| disk.cut_power(&killed.state, &mut random));
+            disk.iter()
+                .for_each(|disk| disk.cut_power(&killed.state, &mut random));
             if killed.public().join("statement.json").exists() {
                 killed.check_published(&killed.statement());
             }
@@ -101,9 +114,18 @@ fn interrupt(mount: impl FnOnce(&mut Watch) -> Option<Disk>) {
     killed.vouches_for(&log.records);
     let [expected, found] = [&unbroken, &killed].map(|watch| {
         let statement = watch.statement();
-        let findings = statement.findings.into_iter().map(|finding| (finding.id, finding.detail, finding.proof));
+        let findings = statement
+            .findings
+            .into_iter()
+            .map(|finding| (finding.id, finding.detail, finding.proof));
         (findings.collect::<BTreeSet<_>>(), statement.trees)
     });
     assert_eq!(found, expected);
-    assert_eq!(alerted(&host, "id").into_iter().collect::<BTreeSet<_>>().len(), expected.0.len());
+    assert_eq!(
+        alerted(&host, "id")
+            .into_iter()
+            .collect::<BTreeSet<_>>()
+            .len(),
+        expected.0.len()
+    );
 }

@@ -19,8 +19,12 @@ fn a_fork_at_any_size_is_proof_that_anyone_can_check() {
         assert!(watch.finding(CONSISTENCY, Conflict).proof);
         watch.vouches_for(&log.records);
         let report = watch.state.join("report.json");
-        let checked = run(onlooker(["check-fork", "--log-key", &log.vkey().to_string()]).arg(report));
-        assert!(checked.stdout.contains(ORIGIN) && checked.code != Some(2), "{checked:?}");
+        let checked =
+            run(onlooker(["check-fork", "--log-key", &log.vkey().to_string()]).arg(report));
+        assert!(
+            checked.stdout.contains(ORIGIN) && checked.code != Some(2),
+            "{checked:?}"
+        );
     }
 }
 
@@ -49,7 +53,9 @@ fn a_log_restored_from_a_backup_forks_when_it_grows_again_and_stays_reported() {
 fn a_fork_needs_no_entries() {
     let watch = Watch::of_tiles(&plain_log("first", 10), &[]);
     watch.poll(0);
-    watch.host.withhold(&plain_log("second", 700), "tile/entries", 404);
+    watch
+        .host
+        .withhold(&plain_log("second", 700), "tile/entries", 404);
     watch.poll(1);
     watch.finding(CONSISTENCY, Conflict);
 }
@@ -61,7 +67,12 @@ fn a_note_whose_tiles_were_kept_back_is_a_fork_once_the_log_passes_it() {
     watch.host.withhold(&plain_log("second", 20), "tile/", 404);
     watch.poll(2);
     watch.see(&plain_log("first", 10), 0);
-    assert!(watch.finding(AVAILABILITY, Warning).detail.contains("size 20"));
+    assert!(
+        watch
+            .finding(AVAILABILITY, Warning)
+            .detail
+            .contains("size 20")
+    );
     watch.see(&plain_log("first", 30), 1);
     watch.finding(CONSISTENCY, Conflict);
 }
@@ -72,7 +83,9 @@ fn other_extension_lines_are_no_fork() {
     let watch = Watch::of_tiles(&tree, &NO_WINDOWS);
     for extension in ["", "Timestamp: 1\n", "Timestamp: 2\n"] {
         let note = tree.signer.sign_note(&(tree.text() + extension));
-        watch.host.serve_but(&tree, move |path| (path == "checkpoint").then(|| Answer::body(note.clone())));
+        watch.host.serve_but(&tree, move |path| {
+            (path == "checkpoint").then(|| Answer::body(note.clone()))
+        });
         watch.poll(0);
         watch.has_no_finding();
     }
@@ -86,8 +99,15 @@ fn a_note_that_does_not_open_is_never_a_conflict() {
     let stranger = Signer::new(ORIGIN, &[9; 32]).unwrap();
     let (text, genuine) = (fork.records.text(), fork.records.note());
     let of_a_registry = fork.registries[ACME].note();
-    for note in [stranger.sign_note(&text), genuine.replace("\n13\n", "\n12\n"), of_a_registry, ACME.into()] {
-        watch.host.serve_but(&fork, move |path| (path == "checkpoint").then(|| Answer::body(note.clone())));
+    for note in [
+        stranger.sign_note(&text),
+        genuine.replace("\n13\n", "\n12\n"),
+        of_a_registry,
+        ACME.into(),
+    ] {
+        watch.host.serve_but(&fork, move |path| {
+            (path == "checkpoint").then(|| Answer::body(note.clone()))
+        });
         watch.poll(2);
         watch.has_no_finding();
     }
@@ -97,13 +117,22 @@ fn a_note_that_does_not_open_is_never_a_conflict() {
 fn a_log_cannot_spoil_the_evidence_by_padding_its_note() {
     let (mut tree, cosigner) = (plain_log("first", 10), witness("a"));
     let mut watch = Watch::of_tiles(&tree, &[]);
-    watch.policy(&format!("witness a {}\nquorum a\n", cosigner.cosignature_vkey()));
+    watch.policy(&format!(
+        "witness a {}\nquorum a\n",
+        cosigner.cosignature_vkey()
+    ));
     tree.cosign(&cosigner, now());
     watch.see(&tree, 0);
     tree.cosignatures.clear();
     (0..99).for_each(|index| tree.cosign(&witness(&index.to_string()), 1));
     watch.see(&tree, 0);
-    assert!(watch.statement().trees[0].note.as_ref().unwrap().contains(cosigner.vkey().name()));
+    assert!(
+        watch.statement().trees[0]
+            .note
+            .as_ref()
+            .unwrap()
+            .contains(cosigner.vkey().name())
+    );
     watch.see(&plain_log("second", 10), 1);
     assert!(watch.finding(CONSISTENCY, Conflict).fork.is_some());
 }
@@ -117,7 +146,14 @@ fn a_fork_gets_its_proof_once_the_log_serves_the_tiles_for_it() {
     watch.poll(2);
     watch.host.withhold(&other, "tile/", 404);
     watch.poll(1);
-    let fork = || watch.statement().findings_that_are(Conflict).next().unwrap().clone();
+    let fork = || {
+        watch
+            .statement()
+            .findings_that_are(Conflict)
+            .next()
+            .unwrap()
+            .clone()
+    };
     let unproved = fork();
     assert!(unproved.proof && unproved.fork.is_none());
 

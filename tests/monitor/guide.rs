@@ -14,8 +14,16 @@ fn its_commands_watch_a_log_and_retire_it() {
     let page = guide::read("docs/monitor.md");
     for script in guide::scripts(&page) {
         let mut shell = guide::shell(script, watch.state.parent().unwrap());
-        support::run(shell.env("LOG_URL", &watch.log_url).env("LOG_VKEY", log.vkey().to_string())).expect_code(0);
+        support::run(
+            shell
+                .env("LOG_URL", &watch.log_url)
+                .env("LOG_VKEY", log.vkey().to_string()),
+        )
+        .expect_code(0);
     }
     watch.poll(0);
-    assert_eq!(watch.statement().end.unwrap().reason, "The signer was shut down");
+    assert_eq!(
+        watch.statement().end.unwrap().reason,
+        "The signer was shut down"
+    );
 }

@@ -22,7 +22,10 @@ fn an_older_checkpoint_or_a_damaged_tile_served_once_is_no_conflict() {
         let served = log.clone();
         watch.host.serve_but(&log, move |path| {
             let mut body = served.get(path).filter(|_| path.starts_with(damaged))?;
-            body.iter_mut().skip(4).step_by(30).for_each(|byte| *byte ^= 1);
+            body.iter_mut()
+                .skip(4)
+                .step_by(30)
+                .for_each(|byte| *byte ^= 1);
             Some(Answer::body(body))
         });
         watch.poll(2);
@@ -33,7 +36,10 @@ fn an_older_checkpoint_or_a_damaged_tile_served_once_is_no_conflict() {
 
 #[test]
 fn a_bit_flipped_for_good_is_a_warning_then_a_conflict_and_nothing_past_it_is_vouched_for() {
-    for (field, rule) in [("sample-tool", "log chain"), ("\"hash\":\"sha256:", AVAILABILITY)] {
+    for (field, rule) in [
+        ("sample-tool", "log chain"),
+        ("\"hash\":\"sha256:", AVAILABILITY),
+    ] {
         let mut log = grown(&sample_log(), 600);
         let line = &mut log.records.entries[300];
         let at = str::from_utf8(line).unwrap().find(field).unwrap() + field.len() - 2;
@@ -44,7 +50,10 @@ fn a_bit_flipped_for_good_is_a_warning_then_a_conflict_and_nothing_past_it_is_vo
         // A newer note does not restart the clock.
         watch.see(&grown(&log, 3), 1);
         let conflict = watch.finding(rule, Conflict);
-        assert_eq!((conflict.id, conflict.first_seen), (warning.id, warning.first_seen));
+        assert_eq!(
+            (conflict.id, conflict.first_seen),
+            (warning.id, warning.first_seen)
+        );
         assert_eq!(watch.report().checked_size, 300);
     }
 }
@@ -53,7 +62,12 @@ fn a_bit_flipped_for_good_is_a_warning_then_a_conflict_and_nothing_past_it_is_vo
 fn whatever_is_withheld_becomes_a_conflict() {
     let old = sample_log();
     let log = grown(&old, 5);
-    for prefix in ["tile/0", "tile/entries", "logs/v0", &registry_path(&log, ACME)] {
+    for prefix in [
+        "tile/0",
+        "tile/entries",
+        "logs/v0",
+        &registry_path(&log, ACME),
+    ] {
         let watch = Watch::started(&old, &NO_WINDOWS);
         watch.host.withhold(&log, prefix, 404);
         watch.poll(2);
@@ -77,7 +91,9 @@ fn a_warning_says_when_it_will_be_a_conflict() {
 fn a_log_that_is_down_gives_no_report_and_no_finding() {
     let watch = Watch::new(sample_log().vkey(), &NO_WINDOWS);
     for status in [404, 503, 401] {
-        watch.host.answer(move |_| Answer::with(&format!("{status} No"), ACME));
+        watch
+            .host
+            .answer(move |_| Answer::with(&format!("{status} No"), ACME));
         assert!(watch.poll(2).stderr.contains(&status.to_string()));
         watch.has_no_finding();
     }
@@ -100,13 +116,15 @@ fn replies_may_be_gzipped_and_a_partial_tile_may_be_gone() {
     let old = sample_log();
     let log = grown(&old, 300);
     let (watch, served) = (Watch::of(&old, &[]), log.clone());
-    watch.host.answer(move |path| match old.get(path).filter(|_| !path.starts_with("tile/")) {
-        Some(body) => Answer::gzipped(&body),
-        None if path.ends_with("000") => Answer::gzipped(&served.get(path).unwrap()),
-        // As S3 does.
-        None if path.starts_with("tile/entries") => Answer::status(403),
-        None => Answer::status(404),
-    });
+    watch.host.answer(
+        move |path| match old.get(path).filter(|_| !path.starts_with("tile/")) {
+            Some(body) => Answer::gzipped(&body),
+            None if path.ends_with("000") => Answer::gzipped(&served.get(path).unwrap()),
+            // As S3 does.
+            None if path.starts_with("tile/entries") => Answer::status(403),
+            None => Answer::status(404),
+        },
+    );
     watch.poll(0);
     assert_eq!(watch.report().checked_size, 10);
     watch.see(&log, 0);
@@ -141,7 +159,10 @@ fn retry_after_is_honoured_and_the_monitor_catches_up() {
 /// A log of `size` entries, each bundle of which takes `delay`.
 fn behind_a_slow_link(size: u64, delay: Duration, progress_timeout: &str) -> Watch {
     let tree = plain_log("first", size);
-    let watch = Watch::of_tiles(&tree, &["--connections", "1", "--progress-timeout", progress_timeout]);
+    let watch = Watch::of_tiles(
+        &tree,
+        &["--connections", "1", "--progress-timeout", progress_timeout],
+    );
     watch.host.serve_but(&tree, move |path| {
         if path.starts_with("tile/entries") {
             std::thread::sleep(delay);
@@ -163,7 +184,10 @@ fn a_reply_that_takes_longer_than_a_poll_may_wait_gets_through_in_the_end() {
     let watch = behind_a_slow_link(5, Duration::from_millis(4500), "1s");
     let _monitor = watch.spawn();
     let status = watch.wait_until("a finished poll", |status| status.polls.finished > 0);
-    assert!(status.polls.unfinished > 0 && status.statement.findings.is_empty(), "{status:?}");
+    assert!(
+        status.polls.unfinished > 0 && status.statement.findings.is_empty(),
+        "{status:?}"
+    );
 }
 
 #[test]
@@ -188,21 +212,54 @@ fn an_acknowledgement_covers_one_spell_of_a_problem() {
 #[test]
 fn the_token_goes_to_the_log_alone_and_is_never_written_down() {
     let (log, others) = (sample_log(), Host::new());
-    let mut watch =
-        Watch::of(&log, &["--heartbeat-url", &others.url, "--alert-webhook", &format!("{}/hunter2", others.url)]);
+    let mut watch = Watch::of(
+        &log,
+        &[
+            "--heartbeat-url",
+            &others.url,
+            "--alert-webhook",
+            &format!("{}/hunter2", others.url),
+        ],
+    );
     let located = format!("{}@{}", witness("a").cosignature_vkey(), others.url);
-    watch.add(&["--token-file", &watch.write("token", "hunter2\r\n"), "--feed", &located]);
+    watch.add(&[
+        "--token-file",
+        &watch.write("token", "hunter2\r\n"),
+        "--feed",
+        &located,
+    ]);
     watch.log_url += "/?key=hunter2";
     let served = log.clone();
-    watch.host.answer(move |path| match served.get(path.trim_end_matches("?key=hunter2")) {
-        Some(body) if path != "logs/v0?key=hunter2" => Answer::body(body),
-        _ => Answer::with("403 Forbidden", "hunter2"),
-    });
+    watch.host.answer(
+        move |path| match served.get(path.trim_end_matches("?key=hunter2")) {
+            Some(body) if path != "logs/v0?key=hunter2" => Answer::body(body),
+            _ => Answer::with("403 Forbidden", "hunter2"),
+        },
+    );
     assert!(!watch.poll(2).stderr.contains("hunter2"));
-    visit(&watch.state, &mut |path| assert!(!String::from_utf8_lossy(&fs::read(path).unwrap()).contains("hunter2")));
-    assert!(watch.host.requests().iter().all(|request| request.head.contains("Bearer hunter2")));
-    assert!(others.requests().len() >= 4 && others.requests().iter().all(|request| !request.head.contains("Bearer")));
-    assert!(!watch.finding(AVAILABILITY, Warning).detail.contains("127.0.0.1"));
+    visit(&watch.state, &mut |path| {
+        assert!(!String::from_utf8_lossy(&fs::read(path).unwrap()).contains("hunter2"))
+    });
+    assert!(
+        watch
+            .host
+            .requests()
+            .iter()
+            .all(|request| request.head.contains("Bearer hunter2"))
+    );
+    assert!(
+        others.requests().len() >= 4
+            && others
+                .requests()
+                .iter()
+                .all(|request| !request.head.contains("Bearer"))
+    );
+    assert!(
+        !watch
+            .finding(AVAILABILITY, Warning)
+            .detail
+            .contains("127.0.0.1")
+    );
 }
 
 #[test]
@@ -210,9 +267,13 @@ fn the_token_goes_to_the_log_alone_and_is_never_written_down() {
 fn the_time_of_an_outage_does_not_count_toward_a_window() {
     let old = sample_log();
     let (mut watch, log) = (Watch::started(&old, &[]), grown(&old, 5));
-    for (ahead, withheld, code) in
-        [("+0", "tile/", 2), ("+1h", "", 2), ("+50h", "tile/", 2), ("+72h", "tile/", 2), ("+74h", "tile/", 1)]
-    {
+    for (ahead, withheld, code) in [
+        ("+0", "tile/", 2),
+        ("+1h", "", 2),
+        ("+50h", "tile/", 2),
+        ("+72h", "tile/", 2),
+        ("+74h", "tile/", 1),
+    ] {
         watch.clock_ahead = Some(ahead);
         watch.host.withhold(&log, withheld, 404);
         watch.poll(code);

@@ -24,14 +24,56 @@ pub fn without_last_leaf(log: &Log) -> (Log, Leaf) {
 #[test]
 fn a_wrong_leaf_is_proof_at_once() {
     let faults: [(&str, LeafFault); 9] = [
-        ("89 bytes", |log, leaf| log.add_leaf(ACME, &leaf.encode()[1..])),
-        ("another type", |log, leaf| log.add_leaf(ACME, &Leaf { leaf_type: LeafType::Gap, ..leaf }.encode())),
-        ("another type", |log, leaf| log.add_leaf(ACME, &Leaf { log_id: [1; 16], ..leaf }.encode())),
-        ("another type", |log, leaf| log.add_leaf(ACME, &Leaf { record_hash: Hash::of("x"), ..leaf }.encode())),
-        ("another run hash", |log, leaf| log.add_leaf(ACME, &Leaf { run_hash: Hash::of("x"), ..leaf }.encode())),
-        ("owed no leaf", |log, leaf| log.add_leaf(ACME, &Leaf { seq: 2, ..leaf }.encode())),
+        ("89 bytes", |log, leaf| {
+            log.add_leaf(ACME, &leaf.encode()[1..])
+        }),
+        ("another type", |log, leaf| {
+            log.add_leaf(
+                ACME,
+                &Leaf {
+                    leaf_type: LeafType::Gap,
+                    ..leaf
+                }
+                .encode(),
+            )
+        }),
+        ("another type", |log, leaf| {
+            log.add_leaf(
+                ACME,
+                &Leaf {
+                    log_id: [1; 16],
+                    ..leaf
+                }
+                .encode(),
+            )
+        }),
+        ("another type", |log, leaf| {
+            log.add_leaf(
+                ACME,
+                &Leaf {
+                    record_hash: Hash::of("x"),
+                    ..leaf
+                }
+                .encode(),
+            )
+        }),
+        ("another run hash", |log, leaf| {
+            log.add_leaf(
+                ACME,
+                &Leaf {
+                    run_hash: Hash::of("x"),
+                    ..leaf
+                }
+                .encode(),
+            )
+        }),
+        ("owed no leaf", |log, leaf| {
+            log.add_leaf(ACME, &Leaf { seq: 2, ..leaf }.encode())
+        }),
         ("not owed", |log, leaf| log.add_leaf(GLOBEX, &leaf.encode())),
-        ("second registry", |log, leaf| log.add_leaf("another", &leaf.encode())),
+        ("second registry", |log, leaf| {
+            log.add_leaf("another", &leaf.encode())
+        }),
         ("passing over", |log, _| log.run(ACME, "run-id-later", 0)),
     ];
     for (detail, fault) in faults {
@@ -41,7 +83,10 @@ fn a_wrong_leaf_is_proof_at_once() {
         fault(&mut log, leaf);
         watch.see(&log, 1);
         let finding = watch.finding(LEAVES, Conflict);
-        assert!(finding.proof && finding.detail.contains(detail), "{finding:?}");
+        assert!(
+            finding.proof && finding.detail.contains(detail),
+            "{finding:?}"
+        );
     }
 }
 
@@ -51,7 +96,10 @@ fn a_leaf_may_come_late_but_must_come() {
     let [late, never] = [(); 2].map(|()| Watch::started(&log, &NO_WINDOWS));
     never.poll(1);
     let finding = never.finding(LEAVES, Conflict);
-    assert_eq!((finding.proof, finding.evidence["seq"].as_u64()), (false, Some(leaf.seq)));
+    assert_eq!(
+        (finding.proof, finding.evidence["seq"].as_u64()),
+        (false, Some(leaf.seq))
+    );
 
     log.add_leaf(ACME, &leaf.encode());
     late.see(&log, 0);
@@ -67,7 +115,12 @@ fn a_leaf_for_every_tenant_is_owed_to_each() {
     log.drop_leaf(GLOBEX);
     let watch = Watch::started(&log, &NO_WINDOWS);
     watch.poll(1);
-    assert!(watch.finding(LEAVES, Conflict).detail.contains(registry_path(&log, GLOBEX).trim_end_matches('/')));
+    assert!(
+        watch
+            .finding(LEAVES, Conflict)
+            .detail
+            .contains(registry_path(&log, GLOBEX).trim_end_matches('/'))
+    );
 }
 
 #[test]
@@ -79,7 +132,12 @@ fn a_registry_may_be_ahead_of_the_records_but_not_for_ever() {
     briefly.see(&later, 0);
     briefly.has_no_finding();
     for_ever.poll(1);
-    assert!(for_ever.finding(LEAVES, Conflict).detail.contains("past the end"));
+    assert!(
+        for_ever
+            .finding(LEAVES, Conflict)
+            .detail
+            .contains("past the end")
+    );
 }
 
 #[test]
@@ -87,8 +145,13 @@ fn a_registry_that_never_gets_a_note_or_is_never_listed_owes_its_leaves() {
     let log = sample_log();
     let mut unlisted = log.clone();
     unlisted.registries.remove(GLOBEX);
-    let watches = [Watch::of(&log, &NO_WINDOWS), Watch::of(&unlisted, &NO_WINDOWS)];
-    watches[0].host.withhold(&log, &registry_path(&log, GLOBEX), 404);
+    let watches = [
+        Watch::of(&log, &NO_WINDOWS),
+        Watch::of(&unlisted, &NO_WINDOWS),
+    ];
+    watches[0]
+        .host
+        .withhold(&log, &registry_path(&log, GLOBEX), 404);
     for watch in watches {
         watch.poll(0);
         watch.poll(1);
@@ -100,13 +163,24 @@ fn a_registry_that_never_gets_a_note_or_is_never_listed_owes_its_leaves() {
 fn a_small_registry_is_bound_to_its_root_without_hash_tiles() {
     let log = sample_log();
     let asked = Watch::started(&log, &[]).host.requests();
-    assert_eq!(asked.iter().filter(|request| request.path.starts_with("registry/")).count(), 2 * 2);
+    assert_eq!(
+        asked
+            .iter()
+            .filter(|request| request.path.starts_with("registry/"))
+            .count(),
+        2 * 2
+    );
 
     let mut damaged = log.clone();
     damaged.registries.get_mut(GLOBEX).unwrap().entries[1][20] ^= 1;
     let watch = Watch::of(&damaged, &[]);
     watch.poll(2);
-    assert!(watch.finding(AVAILABILITY, Warning).detail.contains("entry 1 is not the one"));
+    assert!(
+        watch
+            .finding(AVAILABILITY, Warning)
+            .detail
+            .contains("entry 1 is not the one")
+    );
 }
 
 #[test]
@@ -114,7 +188,9 @@ fn a_registry_is_followed_after_it_leaves_the_list() {
     let mut log = sample_log();
     let watch = Watch::started(&log, &[]);
     log.add_leaf(GLOBEX, b"wrong");
-    watch.host.serve_but(&log, |path| (path == "logs/v0").then(|| Answer::body("logs/v0\n")));
+    watch.host.serve_but(&log, |path| {
+        (path == "logs/v0").then(|| Answer::body("logs/v0\n"))
+    });
     watch.poll(1);
     watch.finding(LEAVES, Conflict);
 }
@@ -126,7 +202,10 @@ fn one_registry_that_fails_hides_no_fault_of_another() {
     log.add_leaf(GLOBEX, b"wrong");
     watch.host.withhold(&log, &registry_path(&log, ACME), 403);
     watch.poll(1);
-    assert_eq!((watch.rules(Conflict), watch.rules(Warning)), (vec![LEAVES.into()], vec![AVAILABILITY.into()]));
+    assert_eq!(
+        (watch.rules(Conflict), watch.rules(Warning)),
+        (vec![LEAVES.into()], vec![AVAILABILITY.into()])
+    );
 }
 
 #[test]

@@ -15,14 +15,27 @@ use crate::support::{self, Process};
 /// Pins the witness `a` with a URL, and gives its server.
 fn ask_witness(watch: &mut Watch) -> Host {
     let host = Host::new();
-    watch.policy(&format!("witness a {} {}/prefix\nquorum a\n", witness("a").cosignature_vkey(), host.url));
+    watch.policy(&format!(
+        "witness a {} {}/prefix\nquorum a\n",
+        witness("a").cosignature_vkey(),
+        host.url
+    ));
     host
 }
 
 pub fn was_shown(host: &Host, tree: &Tree, time: u64) {
-    let (mut tree, path) = (tree.clone(), format!("prefix/{}/checkpoint", Hash::of(ORIGIN).to_hex()));
+    let (mut tree, path) = (
+        tree.clone(),
+        format!("prefix/{}/checkpoint", Hash::of(ORIGIN).to_hex()),
+    );
     tree.cosign(&witness("a"), time);
-    host.answer(move |asked| if asked == path { Answer::body(tree.note()) } else { Answer::status(404) });
+    host.answer(move |asked| {
+        if asked == path {
+            Answer::body(tree.note())
+        } else {
+            Answer::status(404)
+        }
+    });
 }
 
 #[test]
@@ -39,10 +52,23 @@ fn a_witness_that_was_shown_another_history_brings_the_fork() {
     was_shown(&host, &forked(&common, 5).records, now());
     watch.poll(1);
     assert_eq!(watch.rules(Conflict), [CONSISTENCY]);
-    let named = watch.statement().findings_that_are(Warning).next().unwrap().clone();
-    assert!(named.detail.contains("witness.example/a cosigned both sides"));
+    let named = watch
+        .statement()
+        .findings_that_are(Warning)
+        .next()
+        .unwrap()
+        .clone();
+    assert!(
+        named
+            .detail
+            .contains("witness.example/a cosigned both sides")
+    );
     let key = [witness("a").cosignature_vkey().clone()];
-    let sides = named.fork.unwrap().verify(ORIGIN, &[log.vkey().clone()], &key).unwrap();
+    let sides = named
+        .fork
+        .unwrap()
+        .verify(ORIGIN, &[log.vkey().clone()], &key)
+        .unwrap();
     assert!(sides.iter().all(|side| side.cosignatures().len() == 1));
 }
 
@@ -103,25 +129,44 @@ fn a_cosignature_that_the_log_does_not_serve_counts_and_is_published() {
     host.answer(|_| Answer::status(404));
     watch.poll(0);
     watch.has_no_finding();
-    assert_eq!(cosigned_size(&watch, witness("a").cosignature_vkey()), Some(10));
+    assert_eq!(
+        cosigned_size(&watch, witness("a").cosignature_vkey()),
+        Some(10)
+    );
 }
 
 #[test]
 fn witnesses_and_peers_that_are_down_slow_or_lying_cause_nothing() {
     let common = sample_log();
     let (log, fork, liar) = (grown(&common, 5), forked(&common, 5), witness("a"));
-    let forged = Signer::new(ORIGIN, &[9; 32]).unwrap().sign_note(&fork.records.text());
+    let forged = Signer::new(ORIGIN, &[9; 32])
+        .unwrap()
+        .sign_note(&fork.records.text());
     let mut statement = Watch::started(&log, &[]).statement();
     statement.trees[0].note = Some(forged.clone());
-    let false_fork = |notes| Fork { notes, prefix_root: log.records.hashes.root(), proof: Vec::new() };
-    for notes in [[forged.clone(), log.records.note()], [plain_log("empty", 0).note(), log.records.note()]] {
+    let false_fork = |notes| Fork {
+        notes,
+        prefix_root: log.records.hashes.root(),
+        proof: Vec::new(),
+    };
+    for notes in [
+        [forged.clone(), log.records.note()],
+        [plain_log("empty", 0).note(), log.records.note()],
+    ] {
         let finding = serde_json::json!({
             "id": "1", "rule": CONSISTENCY, "detail": "", "standing": "conflict", "proof": true, "first_seen": 0,
             "fork": false_fork(notes),
         });
-        statement.findings.push(serde_json::from_value(finding).unwrap());
+        statement
+            .findings
+            .push(serde_json::from_value(finding).unwrap());
     }
-    let bodies = [forged.into(), fork.registries[ACME].note().into(), vec![b'a'; 2 << 20], statement.sign(&liar)];
+    let bodies = [
+        forged.into(),
+        fork.registries[ACME].note().into(),
+        vec![b'a'; 2 << 20],
+        statement.sign(&liar),
+    ];
     let mut urls = vec![format!("http://{}", support::free_address())];
     for body in bodies.map(Some).into_iter().chain([None]) {
         let host = Host::new();
@@ -131,7 +176,12 @@ fn witnesses_and_peers_that_are_down_slow_or_lying_cause_nothing() {
     let mut watch = Watch::of(&log, &NO_WINDOWS);
     for (index, url) in urls.iter().enumerate() {
         let key = witness(&index.to_string()).cosignature_vkey().clone();
-        watch.add(&["--feed", &format!("{key}@{url}"), "--peer", &format!("{}@{url}", liar.vkey())]);
+        watch.add(&[
+            "--feed",
+            &format!("{key}@{url}"),
+            "--peer",
+            &format!("{}@{url}", liar.vkey()),
+        ]);
     }
     watch.poll(0);
     watch.has_no_finding();
@@ -149,7 +199,10 @@ fn a_peer_brings_the_history_that_it_was_shown_and_the_forks_that_it_caught() {
             peer.see(*history, index);
         }
         host.serve(&peer.public());
-        let unpinned = Watch::of(&log, &["--peer", &format!("{}@{}", witness("a").vkey(), host.url)]);
+        let unpinned = Watch::of(
+            &log,
+            &["--peer", &format!("{}@{}", witness("a").vkey(), host.url)],
+        );
         assert!(unpinned.poll(0).stderr.contains("not signed by this key"));
         let watch = Watch::of(&log, &["--peer", &format!("{}@{}", peer.vkey(), host.url)]);
         watch.poll(code);
@@ -160,18 +213,45 @@ fn a_peer_brings_the_history_that_it_was_shown_and_the_forks_that_it_caught() {
 /// The size of the published note, if `key` cosigned it.
 pub fn cosigned_size(watch: &Watch, key: &VerifierKey) -> Option<u64> {
     let note = watch.statement().trees.remove(0).note.unwrap();
-    assert_eq!(fs::read_to_string(watch.public().join("checkpoint")).unwrap(), note);
-    let note = SignedCheckpoint::open(note.as_bytes(), watch.log_key.name(), [&watch.log_key], [key]).unwrap();
+    assert_eq!(
+        fs::read_to_string(watch.public().join("checkpoint")).unwrap(),
+        note
+    );
+    let note = SignedCheckpoint::open(
+        note.as_bytes(),
+        watch.log_key.name(),
+        [&watch.log_key],
+        [key],
+    )
+    .unwrap();
     note.cosignatures().first().map(|_| note.size)
 }
 
 /// Our own witness, with its folder beside that of `watch`.
-pub fn start_witness(watch: &Watch, address: SocketAddr, log: &VerifierKey) -> (Process, VerifierKey) {
+pub fn start_witness(
+    watch: &Watch,
+    address: SocketAddr,
+    log: &VerifierKey,
+) -> (Process, VerifierKey) {
     let state = watch.path("witness");
-    let mut command = support::onlooker(["witness", "--state", &state, "--name", "witness.example/own"]);
-    let process =
-        Process::listening(command.args(["--listen", &address.to_string(), "--log", &log.to_string()]), address);
-    (process, fs::read_to_string(format!("{state}/witness.vkey")).unwrap().parse().unwrap())
+    let mut command = support::onlooker([
+        "witness",
+        "--state",
+        &state,
+        "--name",
+        "witness.example/own",
+    ]);
+    let process = Process::listening(
+        command.args(["--listen", &address.to_string(), "--log", &log.to_string()]),
+        address,
+    );
+    (
+        process,
+        fs::read_to_string(format!("{state}/witness.vkey"))
+            .unwrap()
+            .parse()
+            .unwrap(),
+    )
 }
 
 #[test]
@@ -186,12 +266,21 @@ fn a_log_that_pushes_to_nobody_gets_witnessed() {
         assert_eq!(cosigned_size(&watch, &key), Some(size));
     }
     let by_another_feeder = plain_log("first", 400).add_checkpoint(300).unwrap();
-    assert_eq!(support::post(address, "/add-checkpoint", by_another_feeder).status, 200);
+    assert_eq!(
+        support::post(address, "/add-checkpoint", by_another_feeder).status,
+        200
+    );
     let mut flipped = plain_log("first", 600);
     flipped.entries[500][3] ^= 1;
     watch.see(&flipped, 2);
-    let held = support::get(address, &format!("/{}/checkpoint", Hash::of(ORIGIN).to_hex()));
-    assert!(held.text().contains("\n400\n"), "what was not checked was fed");
+    let held = support::get(
+        address,
+        &format!("/{}/checkpoint", Hash::of(ORIGIN).to_hex()),
+    );
+    assert!(
+        held.text().contains("\n400\n"),
+        "what was not checked was fed"
+    );
 
     watch.see(&plain_log("first", 600), 0);
     drop(witness);
@@ -207,7 +296,12 @@ fn feeding_a_witness_that_is_on_another_history_ends_in_the_fork() {
     watch.policy(&format!("witness own {key} http://{address}\nquorum own\n"));
     watch.add(&["--feed", "own"]);
     assert_eq!(
-        support::post(address, "/add-checkpoint", plain_log("second", 7).add_checkpoint(0).unwrap()).status,
+        support::post(
+            address,
+            "/add-checkpoint",
+            plain_log("second", 7).add_checkpoint(0).unwrap()
+        )
+        .status,
         200
     );
     watch.poll(1);

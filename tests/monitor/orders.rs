@@ -17,17 +17,34 @@ fn a_running_monitor_takes_an_acknowledgement_and_keeps_it_on_the_record() {
     let (mut log, _) = without_last_leaf(&sample_log());
     let watch = Watch::of(&log, &NO_WINDOWS);
     let monitor = watch.spawn();
-    watch.wait_until("the conflict", |status| !status.statement.findings.is_empty());
+    watch.wait_until("the conflict", |status| {
+        !status.statement.findings.is_empty()
+    });
     let finding = watch.finding(LEAVES, Conflict);
-    watch.order(&["acknowledge", &finding.id, "--reason", " "]).expect_error("reason");
-    watch.order(&["acknowledge", "0123", "--reason", "Why not?"]).expect_error("no finding");
+    watch
+        .order(&["acknowledge", &finding.id, "--reason", " "])
+        .expect_error("reason");
+    watch
+        .order(&["acknowledge", "0123", "--reason", "Why not?"])
+        .expect_error("no finding");
     watch.acknowledge(&finding);
-    watch.wait_until("the acknowledgement", |status| status.statement.findings[0].standing == Acknowledged);
-    watch.order(&["acknowledge", &finding.id, "--reason", "Again."]).expect_error("already");
+    watch.wait_until("the acknowledgement", |status| {
+        status.statement.findings[0].standing == Acknowledged
+    });
+    watch
+        .order(&["acknowledge", &finding.id, "--reason", "Again."])
+        .expect_error("already");
     monitor.terminate().expect_code(0);
 
     watch.poll(0);
-    assert_eq!(watch.finding(LEAVES, Acknowledged).acknowledgement.unwrap().reason, "We know why.");
+    assert_eq!(
+        watch
+            .finding(LEAVES, Acknowledged)
+            .acknowledgement
+            .unwrap()
+            .reason,
+        "We know why."
+    );
     log.close();
     log.drop_leaf(ACME);
     watch.see(&log, 0);
@@ -43,8 +60,13 @@ fn neither_proof_nor_a_warning_can_be_acknowledged() {
     let watch = Watch::of(&log, &[]);
     watch.poll(1);
     let findings = watch.statement().findings;
-    for (finding, cause) in findings.iter().zip(["never be acknowledged", "is a warning"]) {
-        watch.order(&["acknowledge", &finding.id, "--reason", "Please."]).expect_error(cause);
+    for (finding, cause) in findings
+        .iter()
+        .zip(["never be acknowledged", "is a warning"])
+    {
+        watch
+            .order(&["acknowledge", &finding.id, "--reason", "Please."])
+            .expect_error(cause);
         // The monitor does not rely on the command's check.
         let order = json!({ "acknowledge": { "id": finding.id, "reason": "Please." } });
         fs::write(watch.state.join("inbox/1.json"), order.to_string()).unwrap();
@@ -61,7 +83,9 @@ fn a_retired_log_gets_a_final_statement_and_no_more_requests() {
     let monitor = watch.spawn();
     watch.wait_until("a poll", |status| status.polls.finished > 0);
     assert!(!watch.statement().is_final());
-    watch.order(&["retire", "--reason", "It is closed."]).expect_code(0);
+    watch
+        .order(&["retire", "--reason", "It is closed."])
+        .expect_code(0);
     watch.wait_until("the end", |status| status.statement.end.is_some());
     monitor.terminate().expect_code(0);
 
@@ -88,7 +112,9 @@ fn a_submitted_note_is_compared_without_waiting_for_the_next_poll() {
     watch.wait_until("its poll", |status| status.polls.finished == 3);
     watch.finding(CONSISTENCY, Conflict);
     submit(fork.registries[ACME].note()).expect_code(0);
-    watch.wait_until("the registry's fork", |status| status.statement.findings.len() == 2);
+    watch.wait_until("the registry's fork", |status| {
+        status.statement.findings.len() == 2
+    });
     submit("not a note".into()).expect_code(2);
 }
 
@@ -96,10 +122,20 @@ fn a_submitted_note_is_compared_without_waiting_for_the_next_poll() {
 fn a_submitted_note_waits_for_a_stopped_monitor_and_for_a_registry_that_is_behind() {
     let log = sample_log();
     let (watch, later) = (Watch::started(&log, &[]), grown(&log, 4));
-    let sent = watch.order(&["submit", &watch.write("note", later.registries[ACME].note())]).expect_code(0);
+    let sent = watch
+        .order(&[
+            "submit",
+            &watch.write("note", later.registries[ACME].note()),
+        ])
+        .expect_code(0);
     assert!(sent.stdout.contains("next starts"));
     watch.poll(0);
-    assert!(watch.finding(AVAILABILITY, Warning).detail.contains("from the operator"));
+    assert!(
+        watch
+            .finding(AVAILABILITY, Warning)
+            .detail
+            .contains("from the operator")
+    );
     watch.see(&later, 0);
     watch.has_no_finding();
 }
@@ -113,13 +149,24 @@ fn the_report_for_a_size_has_our_root_there_and_todays_conflicts() {
     watch.see(&log, 1);
     let report = |size: u64| watch.order(&["report", "--size", &size.to_string()]);
     for size in [0, 1, 10, 255, 256, 257, 512, log.size()] {
-        let report = Report::open(report(size).expect_code(0).stdout.as_bytes(), &watch.vkey()).unwrap();
-        assert_eq!((report.checked_size, Some(report.checked_root)), (size, log.records.hashes.hash(0..size)));
-        assert_eq!((Some(report.time), report.conflicts.len()), (watch.statement().checked_at, 1));
+        let report =
+            Report::open(report(size).expect_code(0).stdout.as_bytes(), &watch.vkey()).unwrap();
+        assert_eq!(
+            (report.checked_size, Some(report.checked_root)),
+            (size, log.records.hashes.hash(0..size))
+        );
+        assert_eq!(
+            (Some(report.time), report.conflicts.len()),
+            (watch.statement().checked_at, 1)
+        );
     }
     report(log.size() + 1).expect_error("only up to size 611");
 
-    fs::write(watch.public().join("tile/0/000"), [Hash::of("other").0; 256].concat()).unwrap();
+    fs::write(
+        watch.public().join("tile/0/000"),
+        [Hash::of("other").0; 256].concat(),
+    )
+    .unwrap();
     report(10).expect_error("damaged");
 }
 
@@ -131,7 +178,9 @@ fn a_closed_log_that_still_owes_a_leaf_gets_no_final_statement() {
     let watch = Watch::of(&log, &[]);
     let _monitor = watch.spawn();
     watch.wait_until("a poll", |status| status.polls.finished > 0);
-    watch.order(&["retire", "--reason", "It is closed."]).expect_code(0);
+    watch
+        .order(&["retire", "--reason", "It is closed."])
+        .expect_code(0);
     let status = watch.wait_until("the end", |status| status.statement.end.is_some());
     assert!(!status.statement.is_final());
 }

@@ -27,11 +27,29 @@ impl Live {
     fn start(folder: &Path, flags: &[&str]) -> (Self, VerifierKey) {
         let _ = fs::remove_file(folder.join("log.url"));
         let mut command = Command::new(shared("tools/tracekit-live"));
-        command.arg("--dir").arg(folder).args(["--timeout", "180"]).args(flags);
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let live = Self { child, folder: folder.to_str().unwrap().into() };
-        wait_for("the signer", || fs::read_to_string(live.path("log.url")).ok().filter(|url| url.ends_with('\n')));
-        let key = fs::read_to_string(live.path("log.vkey")).unwrap().parse().unwrap();
+        command
+            .arg("--dir")
+            .arg(folder)
+            .args(["--timeout", "180"])
+            .args(flags);
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let live = Self {
+            child,
+            folder: folder.to_str().unwrap().into(),
+        };
+        wait_for("the signer", || {
+            fs::read_to_string(live.path("log.url"))
+                .ok()
+                .filter(|url| url.ends_with('\n'))
+        });
+        let key = fs::read_to_string(live.path("log.vkey"))
+            .unwrap()
+            .parse()
+            .unwrap();
         (live, key)
     }
 
@@ -41,13 +59,21 @@ impl Live {
 
     /// Waits until its runs are over and cosigned, and gives the log's size.
     fn settle(&mut self) -> u64 {
-        let line = BufReader::new(self.child.stdout.take().unwrap()).lines().next().expect("tracekit-live failed");
-        serde_json::from_str::<Value>(&line.unwrap()).unwrap()["size"].as_u64().unwrap()
+        let line = BufReader::new(self.child.stdout.take().unwrap())
+            .lines()
+            .next()
+            .expect("tracekit-live failed");
+        serde_json::from_str::<Value>(&line.unwrap()).unwrap()["size"]
+            .as_u64()
+            .unwrap()
     }
 
     fn watch(&self, key: &VerifierKey, flags: &[&str]) -> Watch {
         let mut watch = Watch::new(key, flags);
-        watch.log_url = fs::read_to_string(self.path("log.url")).unwrap().trim().into();
+        watch.log_url = fs::read_to_string(self.path("log.url"))
+            .unwrap()
+            .trim()
+            .into();
         watch
     }
 }
@@ -61,11 +87,19 @@ impl Drop for Live {
 
 /// The real verifier, with the monitor of `watch` pinned.
 fn tracekit_verify(live: &Live, watch: &Watch) -> Finished {
-    let mut trust: Value = serde_json::from_slice(&fs::read(live.path("trust.json")).unwrap()).unwrap();
+    let mut trust: Value =
+        serde_json::from_slice(&fs::read(live.path("trust.json")).unwrap()).unwrap();
     trust["monitors"] = json!([{ "vkey": watch.vkey(), "class": "customer", "max_age_s": 3600 }]);
     let mut command = Command::new("tracekit");
-    command.args(["verify", &live.path("run-set.tkb"), "--trust", &watch.write("pinned.json", trust.to_string())]);
-    run(command.arg("--monitor-report").arg(watch.state.join("report.json")))
+    command.args([
+        "verify",
+        &live.path("run-set.tkb"),
+        "--trust",
+        &watch.write("pinned.json", trust.to_string()),
+    ]);
+    run(command
+        .arg("--monitor-report")
+        .arg(watch.state.join("report.json")))
 }
 
 #[test]
@@ -78,29 +112,48 @@ fn a_real_signer_is_witnessed_and_monitored() {
     drop(first);
     let site = Watch::new(&key, &[]);
     let (_witness, witness_key) = start_witness(&site, address, &key);
-    let flags = ["--witness-url", &format!("http://{address}"), "--witness-vkey", &witness_key.to_string()];
+    let flags = [
+        "--witness-url",
+        &format!("http://{address}"),
+        "--witness-vkey",
+        &witness_key.to_string(),
+    ];
     let (mut live, _) = Live::start(folder.path(), &flags);
     let size = live.settle();
 
     let located = format!("{witness_key}@http://{address}");
-    let mut watch = live.watch(&key, &["--trust", &live.path("trust.json"), "--witness", &located]);
+    let mut watch = live.watch(
+        &key,
+        &["--trust", &live.path("trust.json"), "--witness", &located],
+    );
     watch.add(&[&NO_WINDOWS[..], &["--witness-window", "5m"]].concat());
     watch.poll(0);
     watch.poll(0);
     watch.has_no_finding();
     assert_eq!(watch.report().checked_size, size);
     let verdict = tracekit_verify(&live, &watch).expect_code(0).stdout;
-    assert!(verdict.contains("Assurance: witnessed+monitored"), "{verdict}");
+    assert!(
+        verdict.contains("Assurance: witnessed+monitored"),
+        "{verdict}"
+    );
 }
 
 #[test]
 #[ignore = "needs ../shared and tracekit"]
 fn it_stays_clean_under_traffic_new_tenants_and_restarts() {
     let (folder, port) = (TempDir::new().unwrap(), free_address().port().to_string());
-    let start = |tenants| Live::start(folder.path(), &["--port", &port, "--runs", "40", "--tenants", tenants]);
+    let start = |tenants| {
+        Live::start(
+            folder.path(),
+            &["--port", &port, "--runs", "40", "--tenants", tenants],
+        )
+    };
     let (mut live, key) = start("2");
     // The signer drops an address's ninth connection, and tracekit-live fails if that is its own.
-    let modes = [&["--connections=2"][..], &["--connections=1", "--without-records"]];
+    let modes = [
+        &["--connections=2"][..],
+        &["--connections=1", "--without-records"],
+    ];
     let mut watches = modes.map(|flags| live.watch(&key, flags));
     let monitors = watches.each_ref().map(Watch::spawn);
     let mut size = live.settle();
@@ -110,7 +163,9 @@ fn it_stays_clean_under_traffic_new_tenants_and_restarts() {
         size = live.settle();
     }
     for (watch, monitor) in watches.iter_mut().zip(monitors) {
-        watch.wait_until("the whole log", |status| status.read_size == size && status.polls.problems.is_empty());
+        watch.wait_until("the whole log", |status| {
+            status.read_size == size && status.polls.problems.is_empty()
+        });
         monitor.terminate().expect_code(0);
         watch.add(&NO_WINDOWS);
         watch.poll(0);
@@ -118,23 +173,42 @@ fn it_stays_clean_under_traffic_new_tenants_and_restarts() {
         watch.has_no_finding();
         assert_eq!(watch.statement().trees.len(), 6);
     }
-    assert!(tracekit_verify(&live, &watches[0]).stdout.contains("witnessed+monitored"));
-    assert!(!tracekit_verify(&live, &watches[1]).stdout.contains("+monitored"));
+    assert!(
+        tracekit_verify(&live, &watches[0])
+            .stdout
+            .contains("witnessed+monitored")
+    );
+    assert!(
+        !tracekit_verify(&live, &watches[1])
+            .stdout
+            .contains("+monitored")
+    );
 }
 
 #[test]
 #[ignore = "needs ../shared and tracekit"]
 fn a_signer_that_turns_hybrid_stays_clean_with_an_idle_registry() {
     let folder = TempDir::new().unwrap();
-    Live::start(folder.path(), &["--runs", "2", "--tenants", "2"]).0.settle();
-    let (mut live, key) = Live::start(folder.path(), &["--runs", "1", "--tenants", "1", "--hybrid"]);
+    Live::start(folder.path(), &["--runs", "2", "--tenants", "2"])
+        .0
+        .settle();
+    let (mut live, key) = Live::start(
+        folder.path(),
+        &["--runs", "1", "--tenants", "1", "--hybrid"],
+    );
     let size = live.settle();
-    let watch = live.watch(&key, &[&NO_WINDOWS[..], &["--trust", &live.path("trust.json")]].concat());
+    let watch = live.watch(
+        &key,
+        &[&NO_WINDOWS[..], &["--trust", &live.path("trust.json")]].concat(),
+    );
     watch.poll(0);
     watch.poll(0);
     watch.has_no_finding();
     assert_eq!(watch.report().checked_size, size);
-    assert!(watch.statement().trees[0].note.as_ref().unwrap().len() > 10_000, "it has no SLH-DSA line");
+    assert!(
+        watch.statement().trees[0].note.as_ref().unwrap().len() > 10_000,
+        "it has no SLH-DSA line"
+    );
 }
 
 #[test]
@@ -154,7 +228,10 @@ fn a_real_signer_that_serves_no_records_is_named_and_can_be_watched_without() {
 #[track_caller]
 fn tracekit_monitor(watch: &Watch, code: i32) {
     let ours = watch.command(&["--once"]);
-    run(Command::new("tracekit").env("no_proxy", "127.0.0.1").args(ours.get_args())).expect_code(code);
+    run(Command::new("tracekit")
+        .env("no_proxy", "127.0.0.1")
+        .args(ours.get_args()))
+    .expect_code(code);
 }
 
 #[test]
@@ -173,7 +250,9 @@ fn a_folder_of_tracekits_monitor_keeps_its_key_and_its_checkpoint() {
     honest.vouches_for(&later.records);
     assert_eq!(honest.vkey(), vkey);
 
-    forking.host.withhold(&forked(&common, 300), "registry/", 404);
+    forking
+        .host
+        .withhold(&forked(&common, 300), "registry/", 404);
     forking.poll(1);
     assert!(forking.statement().findings[0].fork.is_some());
 
@@ -195,14 +274,27 @@ fn its_conflicts_are_kept_without_names_and_are_proof_only_if_we_prove_them() {
     // It takes a cache's older note for a rollback.
     watch.host.serve(&old);
     tracekit_monitor(&watch, 1);
-    assert!(fs::read_to_string(watch.state.join("report.json")).unwrap().contains(ACME));
+    assert!(
+        fs::read_to_string(watch.state.join("report.json"))
+            .unwrap()
+            .contains(ACME)
+    );
 
     watch.host.answer(|_| Answer::status(404));
     watch.poll(1);
-    assert_eq!(watch.rules(Conflict), ["run chain", CONSISTENCY, CONSISTENCY]);
+    assert_eq!(
+        watch.rules(Conflict),
+        ["run chain", CONSISTENCY, CONSISTENCY]
+    );
     let monitor = watch.spawn();
-    watch.statement().findings.iter().for_each(|inherited| watch.acknowledge(inherited));
-    watch.wait_until("the last", |status| status.statement.findings_that_are(Acknowledged).count() == 3);
+    watch
+        .statement()
+        .findings
+        .iter()
+        .for_each(|inherited| watch.acknowledge(inherited));
+    watch.wait_until("the last", |status| {
+        status.statement.findings_that_are(Acknowledged).count() == 3
+    });
     monitor.terminate().expect_code(0);
     watch.see(&log, 1);
     assert_eq!(watch.rules(Conflict), ["run chain"]);
@@ -225,8 +317,12 @@ fn what_tracekits_monitor_sees_between_two_takeovers_is_not_lost() {
 #[ignore = "needs ../shared"]
 fn tesseras_log_is_followed_size_by_size_but_not_past_a_flipped_entry() {
     let folder = shared("data/tiles/log");
-    let key = fs::read_to_string(shared("data/tiles/log.vkey")).unwrap().parse().unwrap();
-    let [honest, flipped] = [(); 2].map(|()| Watch::new(&key, &[&NO_WINDOWS[..], &["--kind", "tlog-tiles"]].concat()));
+    let key = fs::read_to_string(shared("data/tiles/log.vkey"))
+        .unwrap()
+        .parse()
+        .unwrap();
+    let [honest, flipped] =
+        [(); 2].map(|()| Watch::new(&key, &[&NO_WINDOWS[..], &["--kind", "tlog-tiles"]].concat()));
     for size in 0..=15 {
         let note = folder.file(&format!("checkpoint.{size}")).unwrap();
         let root = Checkpoint::unverified(&note).unwrap().root;
@@ -236,7 +332,8 @@ fn tesseras_log_is_followed_size_by_size_but_not_past_a_flipped_entry() {
                 "checkpoint" => Some(Answer::body(note.clone())),
                 _ if flips && size >= 9 && path.starts_with("tile/entries") => {
                     // The last byte of entry 8.
-                    let (mut bundle, end) = (files.file(path)?, files.file("tile/entries/000.p/9")?.len());
+                    let (mut bundle, end) =
+                        (files.file(path)?, files.file("tile/entries/000.p/9")?.len());
                     bundle[end - 1] ^= 1;
                     Some(Answer::body(bundle))
                 }
@@ -244,7 +341,10 @@ fn tesseras_log_is_followed_size_by_size_but_not_past_a_flipped_entry() {
             });
         }
         honest.poll(0);
-        assert_eq!((honest.report().checked_size, honest.report().checked_root), (size, root));
+        assert_eq!(
+            (honest.report().checked_size, honest.report().checked_root),
+            (size, root)
+        );
         flipped.poll(match size {
             ..9 => 0,
             9 => 2,

@@ -9,7 +9,9 @@ use onlooker_tlog::encoding::to_base64;
 use onlooker_tlog::{Hash, Signer};
 use serde_json::{Value, json};
 
-use crate::support::monitor::{ACME, GLOBEX, NO_WINDOWS, ORIGIN, RUN, Watch, grow, grown, sample_log, witness};
+use crate::support::monitor::{
+    ACME, GLOBEX, NO_WINDOWS, ORIGIN, RUN, Watch, grow, grown, sample_log, witness,
+};
 
 const SIGNATURES: &str = "record signatures";
 const ANNOUNCEMENTS: &str = "key announcements";
@@ -30,7 +32,15 @@ fn key(label: &str) -> Signer {
 }
 
 fn allowing_rotation(log: &Log) -> Watch {
-    Watch::started(log, &["--allow", &kid(&log.record_key), "--allow", &kid(&key("next"))])
+    Watch::started(
+        log,
+        &[
+            "--allow",
+            &kid(&log.record_key),
+            "--allow",
+            &kid(&key("next")),
+        ],
+    )
 }
 
 /// One test for each fault that is proof in the first poll that reads it.
@@ -49,13 +59,23 @@ fn is_proof<T>(rule: &str, fault: fn(&mut Log) -> T) {
     fault(&mut log);
     watch.see(&log, 1);
     let finding = watch.finding(rule, Conflict);
-    assert!(finding.proof && finding.evidence["seq"].as_u64() >= Some(10), "{finding:?}");
+    assert!(
+        finding.proof && finding.evidence["seq"].as_u64() >= Some(10),
+        "{finding:?}"
+    );
 
     grow(&mut log, 3);
     watch.see(&log, 1);
     watch.vouches_for(&log.records);
     assert_eq!(watch.statement().findings.first(), Some(&finding));
-    assert_eq!(watch.report().conflicts.len(), if rule == "log closed" { watch.rules(Conflict).len() } else { 1 });
+    assert_eq!(
+        watch.report().conflicts.len(),
+        if rule == "log closed" {
+            watch.rules(Conflict).len()
+        } else {
+            1
+        }
+    );
 }
 
 proofs! {
@@ -95,7 +115,8 @@ proofs! {
 fn declaration(key: &Signer) -> Value {
     let mut log = Log::new(ORIGIN, 0).unwrap();
     log.rotate_key(key.clone());
-    serde_json::from_slice::<Value>(&log.records.entries[1]).unwrap()["event"]["data"]["keys"][0].take()
+    serde_json::from_slice::<Value>(&log.records.entries[1]).unwrap()["event"]["data"]["keys"][0]
+        .take()
 }
 
 #[test]
@@ -111,7 +132,12 @@ fn an_honest_log_stays_clean_through_all_that_a_signer_does() {
             // Two runs whose tenant and id would join to the same text.
             log.run("a/b", "c", 0);
             log.run("a", "b/c", 0);
-            log.write(ACME, RUN, "a.type.of.the.future", json!({ "text": "é\n\u{1f600}", "number": 1.5 }));
+            log.write(
+                ACME,
+                RUN,
+                "a.type.of.the.future",
+                json!({ "text": "é\n\u{1f600}", "number": 1.5 }),
+            );
         },
         |log| _ = log.write(GLOBEX, SIGNER_RUN_ID, "capture.gap", json!({})),
         |log| _ = log.close(),
@@ -124,7 +150,10 @@ fn an_honest_log_stays_clean_through_all_that_a_signer_does() {
     watch.poll(0);
     watch.has_no_finding();
     let statement = watch.statement();
-    assert_eq!((statement.closed_at_seq, statement.trees.len()), (Some(log.size() - 1), 5));
+    assert_eq!(
+        (statement.closed_at_seq, statement.trees.len()),
+        (Some(log.size() - 1), 5)
+    );
 }
 
 #[test]
@@ -132,8 +161,16 @@ fn an_idle_poll_reads_only_notes_and_the_list() {
     let watch = Watch::started(&grown(&sample_log(), 600), &[]);
     watch.host.take_requests();
     watch.poll(0);
-    let paths: Vec<_> = watch.host.requests().into_iter().map(|request| request.path).collect();
-    assert!(paths.len() == 4 && !paths.iter().any(|path| path.contains("tile")), "{paths:?}");
+    let paths: Vec<_> = watch
+        .host
+        .requests()
+        .into_iter()
+        .map(|request| request.path)
+        .collect();
+    assert!(
+        paths.len() == 4 && !paths.iter().any(|path| path.contains("tile")),
+        "{paths:?}"
+    );
 }
 
 #[test]
@@ -143,13 +180,22 @@ fn a_rotation_that_nobody_announced_is_a_conflict_but_no_proof() {
     let watch = Watch::of(&log, &[]);
     watch.poll(1);
     assert_eq!(watch.rules(Conflict), [ANNOUNCEMENTS; 2]);
-    assert!(watch.statement().findings.iter().all(|finding| !finding.proof));
+    assert!(
+        watch
+            .statement()
+            .findings
+            .iter()
+            .all(|finding| !finding.proof)
+    );
 }
 
 #[test]
 fn a_certified_key_needs_no_announcement_and_is_held_to_its_certificate() {
     let (mut log, next, cosigner) = (sample_log(), key("next"), witness("a"));
-    let (issuer, mut issuance) = (key("issuer"), Tree::new("issuance.example", "issuance.example").unwrap());
+    let (issuer, mut issuance) = (
+        key("issuer"),
+        Tree::new("issuance.example", "issuance.example").unwrap(),
+    );
     let mut declared = declaration(&next);
     let cert = json!({
         "kid": declared["kid"], "spki": declared["spki"], "log_id": log.event("", "", "", json!({}))["log_id"],
@@ -160,11 +206,13 @@ fn a_certified_key_needs_no_announcement_and_is_held_to_its_certificate() {
     let certificate = json!({ "cert": cert, "sig": to_base64(issuer.sign(&canonical(&tagged))) });
     issuance.add_entry(&Hash::of(canonical(&certificate)).0);
     issuance.cosign(&cosigner, now());
-    declared["cert"] =
-        json!({ "certificate": certificate, "index": 0, "inclusion": [], "checkpoint": issuance.note() });
+    declared["cert"] = json!({ "certificate": certificate, "index": 0, "inclusion": [], "checkpoint": issuance.note() });
     let old = std::mem::replace(&mut log.record_key, next);
     let seq = log.write_own("signer.epoch", json!({ "keys": [declared] }));
-    log.write_own("key.retire", json!({ "kid": kid(&old), "last_seq": seq - 1 }));
+    log.write_own(
+        "key.retire",
+        json!({ "kid": kid(&old), "last_seq": seq - 1 }),
+    );
 
     let mut watch = Watch::of(&log, &[]);
     watch.trust(
@@ -174,7 +222,12 @@ fn a_certified_key_needs_no_announcement_and_is_held_to_its_certificate() {
     watch.poll(0);
     log.time += 61;
     watch.see(&grown(&log, 4), 1);
-    assert!(watch.finding(SIGNATURES, Conflict).detail.contains("outside its certificate"));
+    assert!(
+        watch
+            .finding(SIGNATURES, Conflict)
+            .detail
+            .contains("outside its certificate")
+    );
 }
 
 #[test]
@@ -186,7 +239,10 @@ fn a_bad_signature_is_read_again_and_is_proof_only_if_it_lasts() {
     ];
     for damage in damages {
         let log = grown(&sample_log(), 5);
-        let (mut damaged, mut line) = (log.clone(), serde_json::from_slice(&log.records.entries[12]).unwrap());
+        let (mut damaged, mut line) = (
+            log.clone(),
+            serde_json::from_slice(&log.records.entries[12]).unwrap(),
+        );
         damage(&mut line);
         damaged.records.entries[12] = format!("{line}\n").into();
 
@@ -209,7 +265,12 @@ fn what_the_signer_records_against_itself_is_a_warning_that_stays() {
     let watch = Watch::started(&log, &NO_WINDOWS);
     watch.has_no_finding();
     log.gap();
-    log.write(SIGNER_TENANT, SIGNER_RUN_ID, "trace.tamper", json!({ "tenant_level": true }));
+    log.write(
+        SIGNER_TENANT,
+        SIGNER_RUN_ID,
+        "trace.tamper",
+        json!({ "tenant_level": true }),
+    );
     watch.see(&log, 0);
     watch.poll(0);
     assert_eq!(watch.rules(Warning), ["signer reports"; 2]);
@@ -224,7 +285,18 @@ fn a_flood_of_one_rule_is_capped_and_hides_neither_another_rule_nor_the_latest_w
     let watch = Watch::of(&log, &[]);
     watch.poll(1);
     let (report, statement) = (watch.report(), watch.statement());
-    assert_eq!((report.conflicts.len(), statement.findings_omitted), (101, 100));
+    assert_eq!(
+        (report.conflicts.len(), statement.findings_omitted),
+        (101, 100)
+    );
     assert_eq!(report.conflicts[100].rule, "one run.registered per run");
-    assert_eq!(statement.findings_that_are(Warning).last().unwrap().evidence["seq"].as_u64(), last_gap);
+    assert_eq!(
+        statement
+            .findings_that_are(Warning)
+            .last()
+            .unwrap()
+            .evidence["seq"]
+            .as_u64(),
+        last_gap
+    );
 }

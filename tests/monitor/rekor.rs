@@ -30,26 +30,41 @@ impl Sigstore {
     fn new() -> Self {
         let mut shard = Tree::new(SHARD, SHARD).unwrap();
         (0..300).for_each(|index| shard.add_entry(format!("{{\"another\":{index}}}").as_bytes()));
-        Self { host: Host::new(), shard, authority: Authority::new(), publishing_key: p256() }
+        Self {
+            host: Host::new(),
+            shard,
+            authority: Authority::new(),
+            publishing_key: p256(),
+        }
     }
 
     /// Its first four bytes are the key ID.
     fn id(&self) -> Hash {
-        Hash::of_parts(&[SHARD.as_bytes(), b"\n\x01", self.shard.signer.vkey().public()])
+        Hash::of_parts(&[
+            SHARD.as_bytes(),
+            b"\n\x01",
+            self.shard.signer.vkey().public(),
+        ])
     }
 
     fn watch(&self, log: &Log, flags: &[&str]) -> Watch {
         let always = json!({ "start": "2020-01-01T00:00:00Z" });
         let key = to_base64([ED25519_SPKI, self.shard.signer.vkey().public()].concat());
         let key = json!({ "rawBytes": key, "keyDetails": "PKIX_ED25519", "validFor": always });
-        let chain = json!({ "certificates": [{ "rawBytes": to_base64(&self.authority.certificate) }] });
+        let chain =
+            json!({ "certificates": [{ "rawBytes": to_base64(&self.authority.certificate) }] });
         let root = json!({
             "tlogs": [{ "baseUrl": self.host.url, "logId": { "keyId": self.id() }, "publicKey": key }],
             "timestampAuthorities": [{ "certChain": chain, "validFor": always }],
         });
         let mut watch = Watch::of(log, &[&NO_WINDOWS, flags].concat());
         let spki = to_base64(self.publishing_key.subject_public_key_info());
-        watch.add(&["--rekor", &watch.write("root.json", root.to_string()), "--publishing-key", &spki]);
+        watch.add(&[
+            "--rekor",
+            &watch.write("root.json", root.to_string()),
+            "--publishing-key",
+            &spki,
+        ]);
         watch
     }
 
@@ -62,30 +77,44 @@ impl Sigstore {
             "verifier": { "keyDetails": "PKIX_ECDSA_P256_SHA_256", "publicKey": key },
         });
         let entry = json!({ "data": { "algorithm": "SHA2_256", "digest": Hash::of(&note) }, "signature": signature });
-        let body =
-            canonical(&json!({ "apiVersion": "0.0.2", "kind": "hashedrekord", "spec": { "hashedRekordV002": entry } }));
+        let body = canonical(
+            &json!({ "apiVersion": "0.0.2", "kind": "hashedrekord", "spec": { "hashedRekordV002": entry } }),
+        );
         self.shard.add_entry(&body);
         let shard = self.shard.clone();
-        self.host.answer(move |path| shard.get(&path["api/v2/".len()..]).map_or(Answer::status(404), Answer::body));
+        self.host.answer(move |path| {
+            shard
+                .get(&path["api/v2/".len()..])
+                .map_or(Answer::status(404), Answer::body)
+        });
 
         let proof = json!({
             "logIndex": index.to_string(), "treeSize": (index + 1).to_string(), "rootHash": self.shard.hashes.root(),
             "hashes": self.shard.hashes.proof(&Path::inclusion(index, index + 1).unwrap()),
             "checkpoint": { "envelope": self.shard.note() },
         });
-        let rekor =
-            json!({ "logId": { "keyId": self.id() }, "canonicalizedBody": to_base64(body), "inclusionProof": proof });
+        let rekor = json!({ "logId": { "keyId": self.id() }, "canonicalizedBody": to_base64(body), "inclusionProof": proof });
         let token = from_base64(self.authority.stamp(&Hash::of(&note), Timestamp::now())).unwrap();
         let granted = [&[0x30, 3, 2, 1, 0], &token[..]].concat();
-        let response = [&[0x30, 0x82], &(granted.len() as u16).to_be_bytes()[..], &granted].concat();
-        format!("{}\n", json!({ "size": log.size(), "note": note, "rekor": rekor, "tsa": to_base64(response) }))
+        let response = [
+            &[0x30, 0x82],
+            &(granted.len() as u16).to_be_bytes()[..],
+            &granted,
+        ]
+        .concat();
+        format!(
+            "{}\n",
+            json!({ "size": log.size(), "note": note, "rekor": rekor, "tsa": to_base64(response) })
+        )
     }
 }
 
 #[track_caller]
 fn see(watch: &Watch, log: &Log, anchors: &str, code: i32) {
     let anchors = anchors.to_owned();
-    watch.host.serve_but(log, move |path| (path == "anchors").then(|| Answer::body(anchors.clone())));
+    watch.host.serve_but(log, move |path| {
+        (path == "anchors").then(|| Answer::body(anchors.clone()))
+    });
     watch.poll(code);
 }
 
@@ -99,10 +128,20 @@ fn honest_anchors_are_clean_and_the_shard_is_read_from_the_first() {
     see(&watch, &log, &anchors, 0);
     see(&watch, &later, &anchors, 0);
     watch.has_no_finding();
-    assert!(watch.report().rules_checked.contains(&ANCHORS.into()) && watch.statement().trees.len() == 3);
-    let bundles =
-        sigstore.host.requests().into_iter().map(|request| request.path).filter(|path| path.contains("entries"));
-    assert_eq!(bundles.collect::<Vec<_>>(), ["api/v2/tile/entries/001.p/46"]);
+    assert!(
+        watch.report().rules_checked.contains(&ANCHORS.into())
+            && watch.statement().trees.len() == 3
+    );
+    let bundles = sigstore
+        .host
+        .requests()
+        .into_iter()
+        .map(|request| request.path)
+        .filter(|path| path.contains("entries"));
+    assert_eq!(
+        bundles.collect::<Vec<_>>(),
+        ["api/v2/tile/entries/001.p/46"]
+    );
 }
 
 #[test]
@@ -132,13 +171,19 @@ fn an_anchor_that_does_not_verify_is_a_conflict_only_if_it_lasts() {
 fn an_entry_that_the_signer_does_not_serve_is_only_ever_a_warning() {
     let (mut sigstore, log) = (Sigstore::new(), sample_log());
     let (hidden, served) = (sigstore.anchor(&forked(&log, 3)), sigstore.anchor(&log));
-    let [by_default, from_the_start] = [&[][..], &["--rekor-start-at", "0"]].map(|flags| sigstore.watch(&log, flags));
+    let [by_default, from_the_start] =
+        [&[][..], &["--rekor-start-at", "0"]].map(|flags| sigstore.watch(&log, flags));
     for _ in 0..3 {
         see(&by_default, &log, &served, 0);
         see(&from_the_start, &log, &served, 0);
     }
     by_default.has_no_finding();
-    assert!(from_the_start.finding(ANCHORS, Warning).detail.contains("entry 300"));
+    assert!(
+        from_the_start
+            .finding(ANCHORS, Warning)
+            .detail
+            .contains("entry 300")
+    );
     see(&from_the_start, &grown(&log, 3), &(hidden + &served), 1);
 }
 
@@ -153,7 +198,9 @@ fn rekors_outage_or_fork_is_not_held_against_the_log() {
 
     sigstore.shard = Sigstore::new().shard;
     sigstore.anchor(&grown(&log, 3));
-    watch.host.serve_but(&log, move |path| (path == "anchors").then(|| Answer::body(anchor.clone())));
+    watch.host.serve_but(&log, move |path| {
+        (path == "anchors").then(|| Answer::body(anchor.clone()))
+    });
     crate::support::run(&mut watch.command(&["--once"])).expect_code(0);
     assert!(watch.rules(Warning).contains(&CONSISTENCY.into()));
 }
@@ -163,5 +210,13 @@ fn an_endless_list_of_anchors_is_cut_short() {
     let log = sample_log();
     let watch = Sigstore::new().watch(&log, &[]);
     see(&watch, &log, &"\n".repeat(8 << 20), 2);
-    assert!(watch.statement().findings.last().unwrap().detail.contains("100 of them do not verify"));
+    assert!(
+        watch
+            .statement()
+            .findings
+            .last()
+            .unwrap()
+            .detail
+            .contains("100 of them do not verify")
+    );
 }

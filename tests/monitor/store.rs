@@ -20,12 +20,25 @@ fn today() -> String {
 fn a_first_start_makes_a_private_key_and_publishes_nothing_secret() {
     let watch = Watch::started(&sample_log(), &["--name", "monitor.example/a"]);
     let key = watch.state.join("monitor.key");
-    assert_eq!(fs::metadata(&key).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        fs::metadata(&key).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     assert_eq!(watch.vkey().name(), "monitor.example/a");
     let seed = fs::read(key).unwrap();
-    visit(&watch.public(), &mut |path| assert!(!fs::read(path).unwrap().windows(32).any(|bytes| bytes == seed)));
+    visit(&watch.public(), &mut |path| {
+        assert!(
+            !fs::read(path)
+                .unwrap()
+                .windows(32)
+                .any(|bytes| bytes == seed)
+        )
+    });
     for name in ["report.json", "monitor.vkey"] {
-        assert_eq!(fs::read(watch.public().join(name)).unwrap(), fs::read(watch.state.join(name)).unwrap());
+        assert_eq!(
+            fs::read(watch.public().join(name)).unwrap(),
+            fs::read(watch.state.join(name)).unwrap()
+        );
     }
 }
 
@@ -63,7 +76,14 @@ fn a_lost_empty_cut_older_or_newer_store_is_refused_by_name() {
     let mut newer = whole.clone();
     // The last byte of SQLite's user_version.
     newer[63] += 1;
-    for content in [&[][..], &whole[..100], &whole[..whole.len() - 4096], &whole[..whole.len() - 1], &older, &newer] {
+    for content in [
+        &[][..],
+        &whole[..100],
+        &whole[..whole.len() - 4096],
+        &whole[..whole.len() - 1],
+        &older,
+        &newer,
+    ] {
         fs::write(&store, content).unwrap();
         watch.refuses_to_start(&[], store.to_str().unwrap());
     }
@@ -81,7 +101,10 @@ fn a_lost_empty_cut_older_or_newer_store_is_refused_by_name() {
 fn a_folder_serves_one_log_one_key_and_one_process() {
     let mut watch = Watch::started(&sample_log(), &[]);
     watch.refuses_to_start(&["--kind", "tlog-tiles"], "another log");
-    watch.refuses_to_start(&["--key", &watch.write("key", [7; 32])], "not the key of this monitor");
+    watch.refuses_to_start(
+        &["--key", &watch.write("key", [7; 32])],
+        "not the key of this monitor",
+    );
     watch.refuses_to_start(&["--key", &watch.write("key", "7".repeat(64))], "32-byte");
     watch.refuses_to_start(&["--key", &watch.path("missing")], "missing");
 
@@ -102,7 +125,10 @@ fn what_is_published_is_made_again_from_the_store() {
     fs::write(watch.state.join("monitor.vkey"), "").unwrap();
     watch.poll(0);
     assert_eq!(watch.vkey(), vkey);
-    assert_eq!(fs::read_to_string(watch.public().join("checkpoint")).unwrap(), log.records.note());
+    assert_eq!(
+        fs::read_to_string(watch.public().join("checkpoint")).unwrap(),
+        log.records.note()
+    );
 }
 
 /// With `WRITE_FIXTURE` set, it first writes the fixture. That is for a new format version: keep the older folders.
@@ -121,15 +147,22 @@ fn the_store_of_format_1_opens() {
         let watch = watch_with_key(&["--first-use", &today()]);
         watch.poll(1);
         fs::create_dir_all(&fixture).unwrap();
-        FILES.iter().for_each(|name| _ = fs::copy(watch.state.join(name), fixture.join(name)).unwrap());
+        FILES
+            .iter()
+            .for_each(|name| _ = fs::copy(watch.state.join(name), fixture.join(name)).unwrap());
     }
     let watch = watch_with_key(&[]);
     fs::create_dir(&watch.state).unwrap();
-    FILES.iter().for_each(|name| _ = fs::copy(fixture.join(name), watch.state.join(name)).unwrap());
+    FILES
+        .iter()
+        .for_each(|name| _ = fs::copy(fixture.join(name), watch.state.join(name)).unwrap());
 
     log.finish(ACME, RUN);
     log.register(GLOBEX, "run-id-first");
     watch.see(&log, 1);
     watch.vouches_for(&log.records);
-    assert_eq!(watch.rules(Conflict), ["log chain", "one run.final per run, nothing after it"]);
+    assert_eq!(
+        watch.rules(Conflict),
+        ["log chain", "one run.final per run, nothing after it"]
+    );
 }

@@ -39,7 +39,10 @@ fn a_watch_that_starts_late_says_so_and_vouches_for_no_whole_tree() {
         watch.poll(0);
         watch.see(&plain_log("first", 1100), 0);
         let tree = watch.statement().trees.remove(0);
-        assert_eq!((tree.from, tree.size, watch.report().checked_size), (from, 1100, 0));
+        assert_eq!(
+            (tree.from, tree.size, watch.report().checked_size),
+            (from, 1100, 0)
+        );
         assert!(
             !watch
                 .host
@@ -47,17 +50,28 @@ fn a_watch_that_starts_late_says_so_and_vouches_for_no_whole_tree() {
                 .iter()
                 .any(|request| request.path.ends_with("/000") && request.path.contains("entries"))
         );
-        watch.order(&["report", "--size", "800"]).expect_error("vouches for no size");
+        watch
+            .order(&["report", "--size", "800"])
+            .expect_error("vouches for no size");
         watch.see(&plain_log("second", 1200), 1);
     }
-    Watch::of_tiles(&plain_log("first", 7), &["--start-at", "8"]).poll(2).expect_error("it has 7 entries");
+    Watch::of_tiles(&plain_log("first", 7), &["--start-at", "8"])
+        .poll(2)
+        .expect_error("it has 7 entries");
 }
 
 #[test]
 fn a_note_from_before_the_start_is_compared_through_the_logs_tiles() {
     let (tree, other) = (plain_log("first", 700), Host::new());
     let located = format!("{}@{}", witness("a").cosignature_vkey(), other.url);
-    let watch = Watch::of_tiles(&tree, &[&NO_WINDOWS[..], &["--start-at", "latest", "--witness", &located]].concat());
+    let watch = Watch::of_tiles(
+        &tree,
+        &[
+            &NO_WINDOWS[..],
+            &["--start-at", "latest", "--witness", &located],
+        ]
+        .concat(),
+    );
     other.answer(|_| Answer::body(plain_log("first", 30).note()));
     watch.poll(0);
     watch.has_no_finding();
@@ -83,10 +97,19 @@ fn serve(watch: &Watch, tree: &Tree, note: String, has_entries: bool) {
 fn an_origin_may_have_spaces_and_the_log_may_change_its_key() {
     let origin = "go.sum database tree";
     let mut watch = Watch::of_tiles(&plain_log("first", 0), &["--origin", origin]);
-    for (seed, label, size, code) in [(1, "first", 5, 0), (2, "first", 9, 0), (2, "second", 12, 1)] {
-        let (signer, tree) = (Signer::new("sum.example", &[seed; 32]).unwrap(), plain_log(label, size));
+    for (seed, label, size, code) in [(1, "first", 5, 0), (2, "first", 9, 0), (2, "second", 12, 1)]
+    {
+        let (signer, tree) = (
+            Signer::new("sum.example", &[seed; 32]).unwrap(),
+            plain_log(label, size),
+        );
         watch.log_key = signer.vkey().clone();
-        serve(&watch, &tree, signer.sign_note(&tree.hashes.checkpoint(origin).text()), true);
+        serve(
+            &watch,
+            &tree,
+            signer.sign_note(&tree.hashes.checkpoint(origin).text()),
+            true,
+        );
         watch.poll(code);
         assert_eq!(watch.report().origin, origin);
     }
@@ -98,17 +121,33 @@ fn a_static_ct_log_is_followed_by_its_hashes() {
     let vkey = VerifierKey::new(ORIGIN, KeyType::StaticCt, &key.subject_public_key_info()).unwrap();
     let mut watch = Watch::new(&vkey, &["--kind", "tlog-tiles"]);
     let publish = |watch: &Watch, tree: Tree, millis: u64| {
-        let head = [&[0, 1][..], &millis.to_be_bytes(), &tree.size().to_be_bytes(), &tree.hashes.root().0].concat();
+        let head = [
+            &[0, 1][..],
+            &millis.to_be_bytes(),
+            &tree.size().to_be_bytes(),
+            &tree.hashes.root().0,
+        ]
+        .concat();
         let signature = key.sign(&head).unwrap();
-        let line = vkey.line(&[&millis.to_be_bytes()[..], &[4, 3, 0, signature.len() as u8], &signature].concat());
+        let line = vkey.line(
+            &[
+                &millis.to_be_bytes()[..],
+                &[4, 3, 0, signature.len() as u8],
+                &signature,
+            ]
+            .concat(),
+        );
         serve(watch, &tree, format!("{}\n{line}", tree.text()), false);
     };
     publish(&watch, plain_log("first", 300), 1);
     watch.poll(2).expect_error("--without-records");
     watch.add(&["--without-records"]);
-    for (label, size, millis, code) in
-        [("first", 300, 2, 0), ("first", 300, 3, 0), ("first", 600, 4, 0), ("second", 600, 5, 1)]
-    {
+    for (label, size, millis, code) in [
+        ("first", 300, 2, 0),
+        ("first", 300, 3, 0),
+        ("first", 600, 4, 0),
+        ("second", 600, 5, 1),
+    ] {
         publish(&watch, plain_log(label, size), millis);
         watch.poll(code);
     }
@@ -119,9 +158,15 @@ fn a_static_ct_log_is_followed_by_its_hashes() {
 fn a_flag_that_would_do_nothing_is_refused() {
     let watch = Watch::of(&sample_log(), &[]);
     watch.refuses_to_start(&["--start-at", "latest"], "does not apply");
-    watch.refuses_to_start(&["--kind", "tlog-tiles", "--allow", &"0".repeat(64)], "does not apply");
+    watch.refuses_to_start(
+        &["--kind", "tlog-tiles", "--allow", &"0".repeat(64)],
+        "does not apply",
+    );
     watch.refuses_to_start(&["--witness-window", "1h"], "needs witnesses");
     watch.refuses_to_start(&["--feed", "nobody"], "--feed");
-    watch.refuses_to_start(&["--policy", &watch.write("policy", "\nquorum nobody\n")], "line 2");
+    watch.refuses_to_start(
+        &["--policy", &watch.write("policy", "\nquorum nobody\n")],
+        "line 2",
+    );
     assert!(!watch.state.exists());
 }

@@ -22,12 +22,23 @@ fn it_asks_for_no_record_and_vouches_for_none() {
     let watch = hashes_only(&log);
     watch.poll(0);
     watch.poll(0);
-    assert!(!watch.host.requests().iter().any(|request| request.path.starts_with("tile/entries")));
+    assert!(
+        !watch
+            .host
+            .requests()
+            .iter()
+            .any(|request| request.path.starts_with("tile/entries"))
+    );
     let (report, statement) = (watch.report(), watch.statement());
     assert_eq!((report.checked_size, statement.records_checked), (0, false));
     assert_eq!(report.rules_checked, [CONSISTENCY, AVAILABILITY, LEAVES]);
-    assert_eq!((statement.trees[0].root, statement.trees.len()), (log.records.hashes.root(), 3));
-    watch.order(&["report", "--size", "5"]).expect_error("vouches for no size");
+    assert_eq!(
+        (statement.trees[0].root, statement.trees.len()),
+        (log.records.hashes.root(), 3)
+    );
+    watch
+        .order(&["report", "--size", "5"])
+        .expect_error("vouches for no size");
 
     watch.see(&forked(&sample_log(), 400), 1);
     assert_eq!(watch.report().checked_size, 0);
@@ -36,10 +47,39 @@ fn it_asks_for_no_record_and_vouches_for_none() {
 #[test]
 fn it_catches_the_wrong_leaves_that_hashes_show() {
     let faults: [(&str, LeafFault); 4] = [
-        ("another hash", |log, leaf| log.add_leaf(ACME, &Leaf { record_hash: Hash::of("x"), ..leaf }.encode())),
-        ("another log id", |log, leaf| log.add_leaf(ACME, &Leaf { log_id: [1; 16], ..leaf }.encode())),
-        ("no leaf registered", |log, leaf| log.add_leaf(ACME, &Leaf { run_hash: Hash::of("x"), ..leaf }.encode())),
-        ("record order", |log, leaf| (0..2).for_each(|_| log.add_leaf(ACME, &leaf.encode()))),
+        ("another hash", |log, leaf| {
+            log.add_leaf(
+                ACME,
+                &Leaf {
+                    record_hash: Hash::of("x"),
+                    ..leaf
+                }
+                .encode(),
+            )
+        }),
+        ("another log id", |log, leaf| {
+            log.add_leaf(
+                ACME,
+                &Leaf {
+                    log_id: [1; 16],
+                    ..leaf
+                }
+                .encode(),
+            )
+        }),
+        ("no leaf registered", |log, leaf| {
+            log.add_leaf(
+                ACME,
+                &Leaf {
+                    run_hash: Hash::of("x"),
+                    ..leaf
+                }
+                .encode(),
+            )
+        }),
+        ("record order", |log, leaf| {
+            (0..2).for_each(|_| log.add_leaf(ACME, &leaf.encode()))
+        }),
     ];
     for (detail, fault) in faults {
         let (mut log, leaf) = without_last_leaf(&sample_log());
@@ -76,7 +116,9 @@ fn switching_it_reads_everything_again_and_forgets_nothing() {
     watch.flags.pop();
     watch.host.withhold(&log, "tile/entries", 404);
     watch.poll(2);
-    watch.order(&["report", "--size", "5"]).expect_error("only up to size 0");
+    watch
+        .order(&["report", "--size", "5"])
+        .expect_error("only up to size 0");
     watch.see(&log, 0);
     watch.vouches_for(&log.records);
 
@@ -90,6 +132,9 @@ fn switching_it_reads_everything_again_and_forgets_nothing() {
 
     watch.add(&["--without-records"]);
     watch.see(&forked(&common, 5), 1);
-    assert_eq!(watch.rules(Conflict), ["run chain", CONSISTENCY, CONSISTENCY]);
+    assert_eq!(
+        watch.rules(Conflict),
+        ["run chain", CONSISTENCY, CONSISTENCY]
+    );
     assert!(watch.report().rules_checked.contains(&"run chain".into()));
 }

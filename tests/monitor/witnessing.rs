@@ -13,13 +13,18 @@ const HOUR: u64 = 3600;
 
 fn two_of_three(log: &Log, flags: &[&str]) -> Watch {
     let mut watch = Watch::of(log, flags);
-    watch.trust(&[&witness("a"), &witness("b"), &witness("c")], json!({ "witnesses_required": 2 }));
+    watch.trust(
+        &[&witness("a"), &witness("b"), &witness("c")],
+        json!({ "witnesses_required": 2 }),
+    );
     watch
 }
 
 fn cosigned(log: &Log, names: &[&str], time: u64) -> Log {
     let mut log = log.clone();
-    names.iter().for_each(|name| log.records.cosign(&witness(name), time));
+    names
+        .iter()
+        .for_each(|name| log.records.cosign(&witness(name), time));
     log
 }
 
@@ -36,14 +41,22 @@ fn a_note_without_its_quorum_is_a_warning_after_15_minutes_until_it_gets_it() {
     watch.see(&cosigned(&log, &["b"], log.time + 990), 0);
     watch.has_no_finding();
     let witnesses = Status::read(&watch.state).unwrap().witnesses;
-    let delays: Vec<_> = witnesses.iter().map(|witness| witness.last.map(|last| last.delay_s)).collect();
+    let delays: Vec<_> = witnesses
+        .iter()
+        .map(|witness| witness.last.map(|last| last.delay_s))
+        .collect();
     assert_eq!(delays, [Some(7), Some(990), None]);
 }
 
 #[test]
 fn under_a_window_only_a_timely_quorum_counts() {
     let log = sample_log_at(now() - 2 * HOUR);
-    for (names, delay, code) in [(&["a", "b"][..], HOUR, 0), (&["a", "b"], HOUR + 1, 1), (&["a"], 1, 1), (&[], 0, 1)] {
+    for (names, delay, code) in [
+        (&["a", "b"][..], HOUR, 0),
+        (&["a", "b"], HOUR + 1, 1),
+        (&["a"], 1, 1),
+        (&[], 0, 1),
+    ] {
         let watch = two_of_three(&log, &["--witness-window", "1h"]);
         watch.see(&cosigned(&log, names, log.time + delay), code);
         // Lines come and go.
@@ -92,10 +105,17 @@ fn a_pinned_witnesses_bad_or_repeated_line_keeps_the_note_shut() {
 #[test]
 fn a_policy_gives_the_quorum_in_nested_groups() {
     let log = sample_log_at(now() - 2 * HOUR);
-    let pins = ["a", "b", "c"].map(|name| format!("witness {name} {}\n", witness(name).cosignature_vkey())).concat();
+    let pins = ["a", "b", "c"]
+        .map(|name| format!("witness {name} {}\n", witness(name).cosignature_vkey()))
+        .concat();
     for (names, code) in [(["a", "c"], 0), (["b", "c"], 0), (["a", "b"], 1)] {
-        let mut watch = Watch::of(&cosigned(&log, &names, log.time), &["--witness-window", "1h"]);
-        watch.policy(&format!("{pins}group either any a b\ngroup both all either c\nquorum both\n"));
+        let mut watch = Watch::of(
+            &cosigned(&log, &names, log.time),
+            &["--witness-window", "1h"],
+        );
+        watch.policy(&format!(
+            "{pins}group either any a b\ngroup both all either c\nquorum both\n"
+        ));
         watch.poll(code);
     }
 }
@@ -110,7 +130,12 @@ fn a_log_that_grows_and_is_never_cosigned_is_a_warning() {
     log.time = now() + 2 * HOUR;
     grow(&mut log, 3);
     watch.see(&log, 0);
-    assert!(watch.finding(WITNESSING, Warning).detail.contains("has grown"));
+    assert!(
+        watch
+            .finding(WITNESSING, Warning)
+            .detail
+            .contains("has grown")
+    );
     watch.see(&cosigned(&log, &["a", "b"], log.time), 0);
     watch.has_no_finding();
 }

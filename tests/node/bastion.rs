@@ -13,25 +13,51 @@ use crate::support::{Process, free_address, onlooker, wait_for, write_certificat
 
 fn litebastion(dir: &Path, address: SocketAddr) -> Process {
     let mut command = Command::new("litebastion");
-    command.args(["-tls-cert", "tls.pem", "-tls-key", "tls.key", "-backends", "backends"]);
+    command.args([
+        "-tls-cert",
+        "tls.pem",
+        "-tls-key",
+        "tls.key",
+        "-backends",
+        "backends",
+    ]);
     // Debian's build defaults to an older router.
-    command.args(["-listen", &address.to_string()]).current_dir(dir).env("GODEBUG", "httpmuxgo121=0");
+    command
+        .args(["-listen", &address.to_string()])
+        .current_dir(dir)
+        .env("GODEBUG", "httpmuxgo121=0");
     Process::listening(&mut command, address)
 }
 
 #[test]
 #[ignore = "needs litebastion"]
 fn serves_through_a_bastion_once_allowed_and_again_after_its_restart() {
-    let (dir, address, log) = (tempfile::tempdir().unwrap(), free_address(), Log::new("log", 3));
+    let (dir, address, log) = (
+        tempfile::tempdir().unwrap(),
+        free_address(),
+        Log::new("log", 3),
+    );
     let dir = dir.path();
     write_certificate(dir);
     fs::write(dir.join("backends"), "00".repeat(32)).unwrap();
     let mut bastion = litebastion(dir, address);
 
     let start = |trust: &[&str]| {
-        let mut command =
-            onlooker(["witness", "--state", "state", "--name", "example.com/witness", "--log", &log.vkey()]);
-        Process::spawn(command.args(["--bastion", &address.to_string()]).args(trust).current_dir(dir))
+        let mut command = onlooker([
+            "witness",
+            "--state",
+            "state",
+            "--name",
+            "example.com/witness",
+            "--log",
+            &log.vkey(),
+        ]);
+        Process::spawn(
+            command
+                .args(["--bastion", &address.to_string()])
+                .args(trust)
+                .current_dir(dir),
+        )
     };
     let mut distrustful = start(&[]);
     distrustful.wait_for_stderr("invalid peer certificate");
@@ -44,11 +70,23 @@ fn serves_through_a_bastion_once_allowed_and_again_after_its_restart() {
     bastion.signal(Signal::HUP);
 
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let client = Client::new(&ClientOptions { ca_file: Some(dir.join("tls.pem")), ..Default::default() }).unwrap();
-    let url = format!("https://{address}/{key_hash}/add-checkpoint").parse().unwrap();
+    let client = Client::new(&ClientOptions {
+        ca_file: Some(dir.join("tls.pem")),
+        ..Default::default()
+    })
+    .unwrap();
+    let url = format!("https://{address}/{key_hash}/add-checkpoint")
+        .parse()
+        .unwrap();
     let submit = |old| {
-        let reply = || runtime.block_on(client.post(&url, log.submission(old), 1000)).ok();
-        wait_for("an answer from the witness", || reply().filter(|(status, _)| !status.is_server_error()))
+        let reply = || {
+            runtime
+                .block_on(client.post(&url, log.submission(old), 1000))
+                .ok()
+        };
+        wait_for("an answer from the witness", || {
+            reply().filter(|(status, _)| !status.is_server_error())
+        })
     };
     assert!(submit(0).1.starts_with("— example.com/witness ".as_bytes()));
 

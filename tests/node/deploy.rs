@@ -16,10 +16,19 @@ pub fn read(path: &str) -> String {
 
 /// The arguments in a unit's `Exec` lines, or in a YAML file's `args:` and `command:` blocks.
 fn command_lines(text: &str) -> Vec<Vec<&str>> {
-    let executed = text.lines().filter_map(|line| Some(line.split_once("/bin/onlooker ")?.1.split(' ').collect()));
-    let blocks = [" args:\n", " command:\n"].into_iter().flat_map(|key| text.split(key).skip(1));
+    let executed = text
+        .lines()
+        .filter_map(|line| Some(line.split_once("/bin/onlooker ")?.1.split(' ').collect()));
+    let blocks = [" args:\n", " command:\n"]
+        .into_iter()
+        .flat_map(|key| text.split(key).skip(1));
     executed
-        .chain(blocks.map(|block| block.lines().map_while(|line| line.trim().strip_prefix("- ")).collect()))
+        .chain(blocks.map(|block| {
+            block
+                .lines()
+                .map_while(|line| line.trim().strip_prefix("- "))
+                .collect()
+        }))
         .collect()
 }
 
@@ -27,14 +36,24 @@ fn command_lines(text: &str) -> Vec<Vec<&str>> {
 fn every_flag_exists() {
     let units = UNITS.map(|name| format!("systemd/{name}"));
     let manifests = MANIFESTS.map(|name| format!("kubernetes/{name}"));
-    for path in units.into_iter().chain(manifests).chain(["container/compose.yaml".into()]) {
+    for path in units
+        .into_iter()
+        .chain(manifests)
+        .chain(["container/compose.yaml".into()])
+    {
         let text = read(&path);
         let lines = command_lines(&text);
         assert!(!lines.is_empty(), "{path}");
         for line in lines {
             let subcommand = line.iter().take_while(|word| !word.starts_with("--"));
-            let help = run(onlooker(subcommand).arg("--help")).expect_code(0).stdout;
-            for flag in line.iter().filter(|word| word.starts_with("--")).filter_map(|word| word.split('=').next()) {
+            let help = run(onlooker(subcommand).arg("--help"))
+                .expect_code(0)
+                .stdout;
+            for flag in line
+                .iter()
+                .filter(|word| word.starts_with("--"))
+                .filter_map(|word| word.split('=').next())
+            {
                 assert!(help.contains(&format!("  {flag} ")), "{path}: {flag}");
             }
         }
@@ -47,40 +66,67 @@ fn systemd_accepts_the_units_and_rates_them_well_confined() {
     let dir = tempfile::tempdir().unwrap();
     for name in UNITS {
         let (path, unit) = (dir.path().join(name), read(&format!("systemd/{name}")));
-        fs::write(&path, unit.replace("/usr/local/bin/onlooker", env!("CARGO_BIN_EXE_onlooker"))).unwrap();
-        let analyze = |args: &[&str]| run(Command::new("systemd-analyze").args(args).arg(&path)).expect_code(0);
+        fs::write(
+            &path,
+            unit.replace("/usr/local/bin/onlooker", env!("CARGO_BIN_EXE_onlooker")),
+        )
+        .unwrap();
+        let analyze = |args: &[&str]| {
+            run(Command::new("systemd-analyze").args(args).arg(&path)).expect_code(0)
+        };
         // A misspelt setting is only a warning, which names the unit.
         let warnings = analyze(&["verify", "--man=no"]).stderr;
         assert!(!warnings.contains(name), "{warnings}");
         analyze(&["security", "--offline=true", "--threshold=20"]);
     }
     let mut sysusers = Command::new("systemd-sysusers");
-    sysusers.arg("--dry-run").arg("--root").arg(dir.path()).arg(repository("deploy/systemd/onlooker.sysusers.conf"));
-    assert!(run(&mut sysusers).expect_code(0).stderr.contains("onlooker-monitor"));
+    sysusers
+        .arg("--dry-run")
+        .arg("--root")
+        .arg(dir.path())
+        .arg(repository("deploy/systemd/onlooker.sysusers.conf"));
+    assert!(
+        run(&mut sysusers)
+            .expect_code(0)
+            .stderr
+            .contains("onlooker-monitor")
+    );
 }
 
 #[test]
 #[ignore = "needs docker-compose"]
 fn compose_accepts_the_file() {
     let mut compose = Command::new("docker-compose");
-    compose.args(["config", "--format", "json"]).current_dir(repository("deploy/container"));
+    compose
+        .args(["config", "--format", "json"])
+        .current_dir(repository("deploy/container"));
     compose.envs([("WITNESS_NAME", "example.com/w"), ("LOG_KEY", "key")]);
     let config: Value = serde_json::from_str(&run(&mut compose).expect_code(0).stdout).unwrap();
     for service in ["witness", "monitor"] {
         let path = |key| config["services"][service]["build"][key].as_str().unwrap();
-        assert!(std::path::Path::new(path("context")).join(path("dockerfile")).exists());
+        assert!(
+            std::path::Path::new(path("context"))
+                .join(path("dockerfile"))
+                .exists()
+        );
     }
 }
 
 #[test]
 #[ignore = "needs etcd, kube-apiserver and kubectl"]
 fn a_kubernetes_api_server_admits_the_manifests_as_restricted_pods() {
-    let (dir, [store, peer, api]) = (tempfile::tempdir().unwrap(), [(); 3].map(|()| free_address()));
+    let (dir, [store, peer, api]) = (
+        tempfile::tempdir().unwrap(),
+        [(); 3].map(|()| free_address()),
+    );
     let command = |line: String| {
         let mut words = line.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
         // No kubeconfig and no cluster's variables, so that only the server started here can be reached.
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", dir.path());
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("HOME", dir.path());
         command.args(words).current_dir(&dir);
         command
     };
@@ -99,12 +145,23 @@ fn a_kubernetes_api_server_admits_the_manifests_as_restricted_pods() {
         api.port()
     );
     let mut server = Process::listening(&mut command(server), api);
-    let kubectl =
-        |args| command(format!("kubectl --server https://{api} --certificate-authority tls.pem --token test {args}"));
-    server.wait_until("readiness", || run(&mut kubectl("get --raw /readyz")).code == Some(0));
+    let kubectl = |args| {
+        command(format!(
+            "kubectl --server https://{api} --certificate-authority tls.pem --token test {args}"
+        ))
+    };
+    server.wait_until("readiness", || {
+        run(&mut kubectl("get --raw /readyz")).code == Some(0)
+    });
     run(&mut kubectl("create namespace test")).expect_code(0);
-    run(&mut kubectl("label namespace test pod-security.kubernetes.io/warn=restricted")).expect_code(0);
-    let mut apply = kubectl("apply --namespace test --validate=strict --warnings-as-errors --filename");
-    let applied = run(apply.arg(repository("deploy/kubernetes"))).expect_code(0).stdout;
+    run(&mut kubectl(
+        "label namespace test pod-security.kubernetes.io/warn=restricted",
+    ))
+    .expect_code(0);
+    let mut apply =
+        kubectl("apply --namespace test --validate=strict --warnings-as-errors --filename");
+    let applied = run(apply.arg(repository("deploy/kubernetes")))
+        .expect_code(0)
+        .stdout;
     assert_eq!(applied.matches("statefulset.apps/").count(), 2, "{applied}");
 }

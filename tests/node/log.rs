@@ -15,7 +15,11 @@ impl Log {
     /// It must stay below 256 entries, which is one tile.
     pub fn new(name: &str, size: u64) -> Self {
         let signer = Signer::new(&format!("example.com/{name}"), &[7; 32]).unwrap();
-        let mut log = Self { signer, tree: Tree::default(), entries: Vec::new() };
+        let mut log = Self {
+            signer,
+            tree: Tree::default(),
+            entries: Vec::new(),
+        };
         (0..size).for_each(|_| log.grow());
         log
     }
@@ -42,7 +46,8 @@ impl Log {
     }
 
     pub fn note(&self) -> String {
-        self.signer.sign_note(&self.tree.checkpoint(self.signer.vkey().name()).text())
+        self.signer
+            .sign_note(&self.tree.checkpoint(self.signer.vkey().name()).text())
     }
 
     /// The body of an `add-checkpoint` that needs no proof: `old` is 0 or the log's size.
@@ -54,12 +59,15 @@ impl Log {
     pub fn serve(&self, path: &str) -> Response {
         let tile = Tile::from_path(&path.replace("tile/entries/", "tile/0/"));
         let body = match tile {
-            Some(tile) if path == tile.entries_path() => {
-                self.entries.get(..tile.span().end as usize * 10).map(Vec::from)
-            }
+            Some(tile) if path == tile.entries_path() => self
+                .entries
+                .get(..tile.span().end as usize * 10)
+                .map(Vec::from),
             Some(tile) => self.tree.tile(tile),
             None => (path == "checkpoint").then(|| self.note().into()),
         };
-        body.map_or_else(http::not_found, |body| http::reply(StatusCode::OK, "application/octet-stream", body))
+        body.map_or_else(http::not_found, |body| {
+            http::reply(StatusCode::OK, "application/octet-stream", body)
+        })
     }
 }

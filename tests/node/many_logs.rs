@@ -19,7 +19,10 @@ fn serve_raw(answer: fn(TcpStream)) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
-        listener.incoming().flatten().for_each(|stream| drop(std::thread::spawn(move || answer(stream))))
+        listener
+            .incoming()
+            .flatten()
+            .for_each(|stream| drop(std::thread::spawn(move || answer(stream))))
     });
     address
 }
@@ -29,7 +32,9 @@ fn hang(mut stream: TcpStream) {
 }
 
 fn never_end(mut stream: TcpStream) {
-    let _ = stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n"));
+    let _ = stream
+        .read(&mut [0; 4096])
+        .and_then(|_| stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n"));
     while stream.write_all(&[b'x'; 65_536]).is_ok() {}
 }
 
@@ -38,22 +43,40 @@ fn follow(logs: usize, every: Duration) -> u64 {
     let site = Site::new();
     let mut tables = format!("[monitor-defaults]\nevery = {}\n", every.as_secs_f64());
     // Their names sort first, so they also start first.
-    let hostile = [("a-hanging", serve_raw(hang)), ("an-endless", serve_raw(never_end))];
+    let hostile = [
+        ("a-hanging", serve_raw(hang)),
+        ("an-endless", serve_raw(never_end)),
+    ];
     for (name, address) in hostile {
         let key = Log::new(name, 0).vkey();
-        tables += &format!("[monitor.{name}]\nkind = 'tlog-tiles'\nlog = 'http://{address}'\nlog-key = '{key}'\n");
+        tables += &format!(
+            "[monitor.{name}]\nkind = 'tlog-tiles'\nlog = 'http://{address}'\nlog-key = '{key}'\n"
+        );
     }
-    let tiled: Vec<_> = (hostile.len()..logs / 2).map(|number| format!("log{number}")).collect();
+    let tiled: Vec<_> = (hostile.len()..logs / 2)
+        .map(|number| format!("log{number}"))
+        .collect();
     tables.extend(tiled.iter().map(|name| site.add_log(name)));
     // The other half follow one Tracekit signer, each as if it were the only one.
-    let signer = Arc::new(Mutex::new(sample::Log::new("example.com/signer", time::now()).unwrap()));
+    let signer = Arc::new(Mutex::new(
+        sample::Log::new("example.com/signer", time::now()).unwrap(),
+    ));
     let (served, key) = (signer.clone(), signer.lock().vkey().clone());
     let server = Server::start(move |request: Request| {
-        served.lock().get(request.uri().path()).map_or_else(http::not_found, |body| http::text(StatusCode::OK, body))
+        served
+            .lock()
+            .get(request.uri().path())
+            .map_or_else(http::not_found, |body| http::text(StatusCode::OK, body))
     });
-    let tracekit: Vec<_> = (logs / 2..logs).map(|number| format!("signer{number}")).collect();
-    tables
-        .extend(tracekit.iter().map(|name| format!("[monitor.{name}]\nlog = '{}'\nlog-key = '{key}'\n", server.url())));
+    let tracekit: Vec<_> = (logs / 2..logs)
+        .map(|number| format!("signer{number}"))
+        .collect();
+    tables.extend(tracekit.iter().map(|name| {
+        format!(
+            "[monitor.{name}]\nlog = '{}'\nlog-key = '{key}'\n",
+            server.url()
+        )
+    }));
     site.configure(&tables);
 
     let started = Instant::now();
@@ -63,17 +86,36 @@ fn follow(logs: usize, every: Duration) -> u64 {
         let grown = Instant::now();
         signer.lock().run("tenant", &format!("run-{size}"), 1);
         let records = signer.lock().size();
-        let expected = tiled.iter().map(|name| (name, size)).chain(tracekit.iter().map(|name| (name, records)));
+        let expected = tiled
+            .iter()
+            .map(|name| (name, size))
+            .chain(tracekit.iter().map(|name| (name, records)));
         let mut waiting = expected.peekable();
         node.wait_until("every honest log's report", || {
-            while waiting.next_if(|&(name, size)| site.checked_size(name) == Some(size)).is_some() {}
+            while waiting
+                .next_if(|&(name, size)| site.checked_size(name) == Some(size))
+                .is_some()
+            {}
             waiting.peek().is_none()
         });
-        println!("size {size} reported after {:.1?}, at {} MiB", grown.elapsed(), node.peak_mib());
-        assert_eq!([get(site.address, "/").status, get(site.address, "/metrics").status], [200, 200]);
+        println!(
+            "size {size} reported after {:.1?}, at {} MiB",
+            grown.elapsed(),
+            node.peak_mib()
+        );
+        assert_eq!(
+            [
+                get(site.address, "/").status,
+                get(site.address, "/metrics").status
+            ],
+            [200, 200]
+        );
         tiled.iter().for_each(|name| site.grow(name));
     }
-    assert_eq!(hostile.map(|(name, _)| site.checked_size(name)), [None, None]);
+    assert_eq!(
+        hostile.map(|(name, _)| site.checked_size(name)),
+        [None, None]
+    );
     let peak = node.peak_mib();
     node.terminate().expect_code(0);
     peak

@@ -24,7 +24,8 @@ fn reload(node: &mut Process) -> String {
     let before = node.stderr().len();
     node.signal(Signal::HUP);
     crate::support::wait_for("the reload", || {
-        let is_outcome = |line: &&str| line.contains("not reloaded") || line.contains("INFO running ");
+        let is_outcome =
+            |line: &&str| line.contains("not reloaded") || line.contains("INFO running ");
         node.stderr()[before..]
             .split_inclusive('\n')
             .find(|line| is_outcome(line) && line.ends_with('\n'))
@@ -34,12 +35,23 @@ fn reload(node: &mut Process) -> String {
 
 #[test]
 fn every_example_is_valid() {
-    let summaries =
-        [("node", "a witness and 2 monitors"), ("public-witness", "a witness"), ("tracekit-sidecar", "1 monitor")];
-    assert_eq!(fs::read_dir(repository("config")).unwrap().count(), summaries.len());
+    let summaries = [
+        ("node", "a witness and 2 monitors"),
+        ("public-witness", "a witness"),
+        ("tracekit-sidecar", "1 monitor"),
+    ];
+    assert_eq!(
+        fs::read_dir(repository("config")).unwrap().count(),
+        summaries.len()
+    );
     for (name, summary) in summaries {
-        let checked = run(onlooker(["check-config", "--config"]).arg(repository(&format!("config/{name}.toml"))));
-        assert_eq!(checked.expect_code(0).stdout, format!("The configuration is valid: {summary}.\n"));
+        let checked =
+            run(onlooker(["check-config", "--config"])
+                .arg(repository(&format!("config/{name}.toml"))));
+        assert_eq!(
+            checked.expect_code(0).stdout,
+            format!("The configuration is valid: {summary}.\n")
+        );
     }
 }
 
@@ -60,22 +72,35 @@ fn checking_reads_keys_and_names() {
     fs::write(site.path("junk"), "junk").unwrap();
     let (witness, monitor) = ("[witness]\nlisten = '127.0.0.1:0'\n", site.add_log("a"));
     for (tables, cause) in [
-        (format!("{witness}name = 'w'\nkey = 'missing'"), "cannot use the key file missing"),
-        (format!("{witness}name = 'w'\nkey = 'junk'"), "cannot use the key file junk"),
+        (
+            format!("{witness}name = 'w'\nkey = 'missing'"),
+            "cannot use the key file missing",
+        ),
+        (
+            format!("{witness}name = 'w'\nkey = 'junk'"),
+            "cannot use the key file junk",
+        ),
         (format!("{witness}name = 'two words'"), "holds a space"),
         (format!("{monitor}key = 'junk'"), "junk holds 4 bytes"),
         (format!("{monitor}name = 'two words'"), "holds a space"),
     ] {
         site.configure(&tables);
-        run(onlooker(["check-config", "--config"]).arg(site.path("onlooker.toml"))).expect_error(cause);
+        run(onlooker(["check-config", "--config"]).arg(site.path("onlooker.toml")))
+            .expect_error(cause);
     }
 }
 
 #[test]
 fn a_monitor_feeds_the_witness_of_its_own_node() {
     let (site, witness) = (Site::new(), free_address());
-    let init = run(onlooker(["witness", "init", "--name", "example.com/w", "--state"]).arg(site.path("state/witness")));
-    let (vkey, log) = (init.expect_code(0).stdout.trim().to_owned(), Log::new("a", 3));
+    let init = run(
+        onlooker(["witness", "init", "--name", "example.com/w", "--state"])
+            .arg(site.path("state/witness")),
+    );
+    let (vkey, log) = (
+        init.expect_code(0).stdout.trim().to_owned(),
+        Log::new("a", 3),
+    );
     site.configure(&format!(
         "[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlog = '{}'\n{OFTEN}{}feed = '{vkey}@http://{witness}'",
         log.vkey(),
@@ -87,13 +112,28 @@ fn a_monitor_feeds_the_witness_of_its_own_node() {
         let note = get(site.address, "/logs/a/checkpoint");
         note.text().starts_with("example.com/a\n4\n") && note.text().contains("— example.com/w ")
     });
-    assert_eq!(post(witness, "/add-checkpoint", log.submission(0)).text(), "4\n");
+    assert_eq!(
+        post(witness, "/add-checkpoint", log.submission(0)).text(),
+        "4\n"
+    );
 
     let (page, metrics) = (get(site.address, "/"), site.metrics());
-    assert!(page.text().contains(&vkey) && page.text().contains("href=\"logs/a/\""), "{}", page.text());
-    assert!(metrics.contains("onlooker_witness_requests_total{") && metrics.contains("log=\"a\""), "{metrics}");
+    assert!(
+        page.text().contains(&vkey) && page.text().contains("href=\"logs/a/\""),
+        "{}",
+        page.text()
+    );
+    assert!(
+        metrics.contains("onlooker_witness_requests_total{") && metrics.contains("log=\"a\""),
+        "{metrics}"
+    );
     assert_eq!(get(site.address, "/logs/a").header("location"), Some("a/"));
-    for private in ["/logs/a/../monitor.key", "/logs/a/monitor.key", "/logs/../witness/witness.key", "/logs/b/"] {
+    for private in [
+        "/logs/a/../monitor.key",
+        "/logs/a/monitor.key",
+        "/logs/../witness/witness.key",
+        "/logs/b/",
+    ] {
         assert_eq!(get(site.address, private).status, 404, "{private}");
     }
     node.terminate().expect_code(0);
@@ -103,18 +143,31 @@ fn a_monitor_feeds_the_witness_of_its_own_node() {
 fn a_reload_adds_removes_and_restarts_only_what_changed() {
     let (mut site, witness) = (Site::new(), free_address());
     let witness_table = format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\n");
-    let [kept, changed, removed, added] = ["kept", "changed", "removed", "added"].map(|name| site.add_log(name));
-    site.configure(&format!("{witness_table}{OFTEN}{kept}{changed}every = '1h'\n{removed}"));
+    let [kept, changed, removed, added] =
+        ["kept", "changed", "removed", "added"].map(|name| site.add_log(name));
+    site.configure(&format!(
+        "{witness_table}{OFTEN}{kept}{changed}every = '1h'\n{removed}"
+    ));
     let mut node = site.start();
-    node.wait_until("first reports", || ["changed", "removed"].iter().all(|name| site.checked_size(name) == Some(3)));
+    node.wait_until("first reports", || {
+        ["changed", "removed"]
+            .iter()
+            .all(|name| site.checked_size(name) == Some(3))
+    });
 
-    ["kept", "changed"].into_iter().for_each(|name| site.grow(name));
+    ["kept", "changed"]
+        .into_iter()
+        .for_each(|name| site.grow(name));
     let old_address = std::mem::replace(&mut site.address, free_address());
     site.configure(&format!("{witness_table}{OFTEN}{kept}{changed}{added}"));
     assert!(reload(&mut node).contains("a witness and 3 monitors"));
     let sizes = || ["kept", "changed", "removed", "added"].map(|name| site.checked_size(name));
-    node.wait_until("the new setup", || sizes() == [Some(4), Some(4), None, Some(3)]);
-    node.wait_until("the old port to close", || TcpStream::connect(old_address).is_err());
+    node.wait_until("the new setup", || {
+        sizes() == [Some(4), Some(4), None, Some(3)]
+    });
+    node.wait_until("the old port to close", || {
+        TcpStream::connect(old_address).is_err()
+    });
     assert_eq!(node.stderr().matches("cosigning as").count(), 1);
     assert!(site.path("state/monitor/removed/report.json").exists());
 }
@@ -123,41 +176,76 @@ fn a_reload_adds_removes_and_restarts_only_what_changed() {
 fn a_reload_restarts_a_role_whose_file_changed() {
     let (site, witness, log) = (Site::new(), free_address(), Log::new("a", 3));
     fs::write(site.path("list"), "logs/v0\n").unwrap();
-    site.configure(&format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlogs = 'list'"));
+    site.configure(&format!(
+        "[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlogs = 'list'"
+    ));
     let mut node = site.start();
-    assert_eq!(post(witness, "/add-checkpoint", log.submission(0)).status, 404);
-    fs::write(site.path("list"), format!("logs/v0\nvkey {}\nqpd 1000\ncontact nobody\n", log.vkey())).unwrap();
+    assert_eq!(
+        post(witness, "/add-checkpoint", log.submission(0)).status,
+        404
+    );
+    fs::write(
+        site.path("list"),
+        format!("logs/v0\nvkey {}\nqpd 1000\ncontact nobody\n", log.vkey()),
+    )
+    .unwrap();
     assert!(reload(&mut node).contains("running a witness"));
-    assert_eq!(post(witness, "/add-checkpoint", log.submission(0)).status, 200);
+    assert_eq!(
+        post(witness, "/add-checkpoint", log.submission(0)).status,
+        200
+    );
 }
 
 #[test]
 fn a_refused_reload_leaves_the_running_setup() {
     let (site, witness) = (Site::new(), free_address());
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let witness_at = |address| format!("[witness]\nname = 'example.com/w'\nlisten = '{address}'\n{OFTEN}");
+    let witness_at =
+        |address| format!("[witness]\nname = 'example.com/w'\nlisten = '{address}'\n{OFTEN}");
     let (good, a, b) = (witness_at(witness), site.add_log("a"), site.add_log("b"));
     site.configure(&format!("{good}{a}"));
     let mut node = site.start();
     for (size, (tables, cause)) in (4..).zip([
-        (format!("{good}{b}evrey = 1"), "onlooker.toml:12: unknown key `evrey`; did you mean `every`?"),
-        (format!("{good}{b}trust = 'missing.json'"), "cannot read missing.json"),
+        (
+            format!("{good}{b}evrey = 1"),
+            "onlooker.toml:12: unknown key `evrey`; did you mean `every`?",
+        ),
+        (
+            format!("{good}{b}trust = 'missing.json'"),
+            "cannot read missing.json",
+        ),
         // These two show only when the role starts.
-        (format!("{}{b}", witness_at(taken.local_addr().unwrap())), "cannot listen"),
-        (format!("{good}{b}state = 'state/monitor/a'"), "the state of another log"),
+        (
+            format!("{}{b}", witness_at(taken.local_addr().unwrap())),
+            "cannot listen",
+        ),
+        (
+            format!("{good}{b}state = 'state/monitor/a'"),
+            "the state of another log",
+        ),
     ]) {
         site.configure(&tables);
         let outcome = reload(&mut node);
         assert!(outcome.contains(cause), "{outcome}");
         site.grow("a");
-        node.wait_until("the old monitor to go on", || site.checked_size("a") == Some(size));
-        assert_eq!((get(witness, "/").status, get(site.address, "/readyz").status), (200, 200));
+        node.wait_until("the old monitor to go on", || {
+            site.checked_size("a") == Some(size)
+        });
+        assert_eq!(
+            (
+                get(witness, "/").status,
+                get(site.address, "/readyz").status
+            ),
+            (200, 200)
+        );
         assert_eq!(get(site.address, "/logs/b/").status, 404);
         assert!(site.metrics().contains("onlooker_node_reload_failed 1"));
     }
     site.configure(&format!("{good}{a}"));
     assert!(reload(&mut node).contains("running"));
-    node.wait_until("the metric to clear", || site.metrics().contains("onlooker_node_reload_failed 0"));
+    node.wait_until("the metric to clear", || {
+        site.metrics().contains("onlooker_node_reload_failed 0")
+    });
 }
 
 #[test]
@@ -167,7 +255,8 @@ fn a_role_that_cannot_start_ends_the_start() {
     site.start().terminate().expect_code(0);
     fs::write(site.path("state/monitor/b/monitor.db"), "").unwrap();
     let refused = run(onlooker(["run"]).current_dir(site.dir.path()));
-    refused.expect_error("[monitor.b]: cannot use the store state/monitor/b/monitor.db: it is empty");
+    refused
+        .expect_error("[monitor.b]: cannot use the store state/monitor/b/monitor.db: it is empty");
 }
 
 #[test]
@@ -179,12 +268,26 @@ fn a_role_that_is_down_shows_while_the_others_go_on() {
     fs::rename(site.path("state/monitor/b/monitor.key"), site.path("key")).unwrap();
     site.configure(&format!("{OFTEN}{a}{b}every = 1"));
     assert!(reload(&mut node).contains("monitor.key"));
-    assert_eq!([get(site.address, "/healthz").status, get(site.address, "/readyz").status], [200, 503]);
-    assert!(get(site.address, "/").text().contains("[monitor.b] has stopped"));
+    assert_eq!(
+        [
+            get(site.address, "/healthz").status,
+            get(site.address, "/readyz").status
+        ],
+        [200, 503]
+    );
+    assert!(
+        get(site.address, "/")
+            .text()
+            .contains("[monitor.b] has stopped")
+    );
     assert!(site.metrics().contains("onlooker_node_failed_roles 1"));
-    node.wait_until("the alert", || alerts(&site) == "critical: role stopped at [monitor.b]\n");
+    node.wait_until("the alert", || {
+        alerts(&site) == "critical: role stopped at [monitor.b]\n"
+    });
     site.grow("a");
-    node.wait_until("the other monitor to go on", || site.checked_size("a") == Some(4));
+    node.wait_until("the other monitor to go on", || {
+        site.checked_size("a") == Some(4)
+    });
 
     fs::rename(site.path("key"), site.path("state/monitor/b/monitor.key")).unwrap();
     assert!(reload(&mut node).contains("2 monitors"));
@@ -195,17 +298,31 @@ fn a_role_that_is_down_shows_while_the_others_go_on() {
 fn a_witness_that_stops_is_alerted_and_ends_the_node_only_if_nothing_else_runs() {
     for is_alone in [false, true] {
         let (site, witness, log) = (Site::new(), free_address(), Log::new("a", 3));
-        let monitor = if is_alone { String::new() } else { site.add_log("a") };
-        let table = format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlog = '{}'\n", log.vkey());
+        let monitor = if is_alone {
+            String::new()
+        } else {
+            site.add_log("a")
+        };
+        let table = format!(
+            "[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlog = '{}'\n",
+            log.vkey()
+        );
         site.configure(&format!("{ALERTS}{table}{monitor}"));
         if is_alone {
             fs::create_dir(site.path("failed-once")).unwrap();
         }
         let mut node = site.start();
         let store = rusqlite::Connection::open(site.path("state/witness/witness.db")).unwrap();
-        store.execute("UPDATE logs SET digest = zeroblob(32)", []).unwrap();
-        assert_eq!(post(witness, "/add-checkpoint", log.submission(0)).status, 503);
-        node.wait_until("the alert", || alerts(&site) == "critical: role stopped at [witness]\n");
+        store
+            .execute("UPDATE logs SET digest = zeroblob(32)", [])
+            .unwrap();
+        assert_eq!(
+            post(witness, "/add-checkpoint", log.submission(0)).status,
+            503
+        );
+        node.wait_until("the alert", || {
+            alerts(&site) == "critical: role stopped at [witness]\n"
+        });
         if is_alone {
             node.wait().expect_error("damaged");
         } else {

@@ -24,16 +24,27 @@ impl Site {
         let served = logs.clone();
         let server = Server::start(move |request: Request| {
             let (name, path) = request.uri().path()[1..].split_once('/').unwrap();
-            served.lock().unwrap().get(name).map_or_else(http::not_found, |log| log.serve(path))
+            served
+                .lock()
+                .unwrap()
+                .get(name)
+                .map_or_else(http::not_found, |log| log.serve(path))
         });
-        Self { dir: tempfile::tempdir().unwrap(), address: free_address(), logs, server }
+        Self {
+            dir: tempfile::tempdir().unwrap(),
+            address: free_address(),
+            logs,
+            server,
+        }
     }
 
     /// Starts a log of three entries, and gives the table that follows it.
     pub fn add_log(&self, name: &str) -> String {
         let (log, url) = (Log::new(name, 3), self.server.url());
-        let table =
-            format!("[monitor.{name}]\nkind = 'tlog-tiles'\nlog = '{url}/{name}'\nlog-key = '{}'\n", log.vkey());
+        let table = format!(
+            "[monitor.{name}]\nkind = 'tlog-tiles'\nlog = '{url}/{name}'\nlog-key = '{}'\n",
+            log.vkey()
+        );
         self.logs.lock().unwrap().insert(name.into(), log);
         table
     }
@@ -52,7 +63,10 @@ impl Site {
     }
 
     pub fn start(&self) -> Process {
-        let mut node = Process::listening(onlooker(["run", "--config"]).arg(self.path("onlooker.toml")), self.address);
+        let mut node = Process::listening(
+            onlooker(["run", "--config"]).arg(self.path("onlooker.toml")),
+            self.address,
+        );
         node.wait_until("readiness", || get(self.address, "/readyz").status == 200);
         node
     }

@@ -10,7 +10,10 @@ fn it_tells_its_story_whatever_the_environment_and_leaves_nothing() {
     let (scratch, bystander) = (tempfile::tempdir().unwrap(), Host::new());
     let mut command = support::onlooker(["demo"]);
     command.current_dir(&scratch).env("TMPDIR", scratch.path());
-    command.env("ONLOOKER_DATABASE", bystander.url.replace("http", "postgresql"));
+    command.env(
+        "ONLOOKER_DATABASE",
+        bystander.url.replace("http", "postgresql"),
+    );
     command.envs(["ONLOOKER_ALERT_WEBHOOK", "HTTP_PROXY"].map(|name| (name, &bystander.url)));
     let finished = support::run(&mut command).expect_code(0);
     let mut rest = finished.stdout.as_str();
@@ -21,11 +24,18 @@ fn it_tells_its_story_whatever_the_environment_and_leaves_nothing() {
         "422",
         "conflict (checkpoint consistency)",
     ] {
-        rest = rest.split_once(beat).unwrap_or_else(|| panic!("no {beat} in its place:\n{}", finished.stdout)).1;
+        rest = rest
+            .split_once(beat)
+            .unwrap_or_else(|| panic!("no {beat} in its place:\n{}", finished.stdout))
+            .1;
     }
     assert!(!finished.stdout.contains('\x1b'));
     assert_eq!(
-        (finished.stderr.as_str(), fs::read_dir(&scratch).unwrap().count(), bystander.requests().len()),
+        (
+            finished.stderr.as_str(),
+            fs::read_dir(&scratch).unwrap().count(),
+            bystander.requests().len()
+        ),
         ("", 0, 0)
     );
 }
@@ -34,7 +44,13 @@ fn it_tells_its_story_whatever_the_environment_and_leaves_nothing() {
 fn it_can_stay_to_serve_the_page() {
     let demo = Process::spawn(&mut support::onlooker(["demo", "--serve"]));
     let address = support::wait_for("the page's address", || {
-        demo.stdout().split_once("http://")?.1.split_once('/')?.0.parse().ok()
+        demo.stdout()
+            .split_once("http://")?
+            .1
+            .split_once('/')?
+            .0
+            .parse()
+            .ok()
     });
     assert!(support::get(address, "/").text().contains("Fork caught"));
     demo.terminate().expect_code(0);

@@ -39,7 +39,10 @@ impl Destination for Path {
     fn files(&self) -> Files {
         let mut files = Files::new();
         visit(self, &mut |path| {
-            files.insert(path.strip_prefix(self).unwrap().to_str().unwrap().into(), fs::read(path).unwrap());
+            files.insert(
+                path.strip_prefix(self).unwrap().to_str().unwrap().into(),
+                fs::read(path).unwrap(),
+            );
         });
         files
     }
@@ -48,7 +51,10 @@ impl Destination for Path {
 #[track_caller]
 pub fn expect_same(watch: &Watch, destination: &(impl Destination + ?Sized)) {
     let (ours, copy) = (watch.public().files(), destination.files());
-    assert_eq!(copy.keys().collect::<Vec<_>>(), ours.keys().collect::<Vec<_>>());
+    assert_eq!(
+        copy.keys().collect::<Vec<_>>(),
+        ours.keys().collect::<Vec<_>>()
+    );
     assert!(copy == ours, "a file's content differs");
 }
 
@@ -78,16 +84,23 @@ pub fn follows_the_log_and_outlasts_a_restore(destination: &(impl Destination + 
     destination.poll(&watch, 1);
     expect_same(&watch, destination);
 
-    let (caught, id) = (destination.files(), watch.statement().findings[0].id.clone());
+    let (caught, id) = (
+        destination.files(),
+        watch.statement().findings[0].id.clone(),
+    );
     copy_folder(&backup, &watch.state);
     watch.host.serve(&grown(&honest, 2));
-    destination.poll(&watch, 2).expect_error(&format!("holds the conflict {id}"));
+    destination
+        .poll(&watch, 2)
+        .expect_error(&format!("holds the conflict {id}"));
     assert!(destination.files() == caught);
 }
 
 #[test]
 fn a_folder_follows_the_log_and_outlasts_a_restore() {
-    follows_the_log_and_outlasts_a_restore(&*tempfile::tempdir().unwrap().path().join("made/on/demand"));
+    follows_the_log_and_outlasts_a_restore(
+        &*tempfile::tempdir().unwrap().path().join("made/on/demand"),
+    );
 }
 
 fn folder_for(watch: &Watch) -> Box<Path> {
@@ -100,10 +113,14 @@ fn a_tile_is_copied_once_and_a_late_cosignature_still_arrives() {
     let watch = Watch::of(&log, &[]);
     let (copy, signer) = (folder_for(&watch), witness("late"));
     copy.poll(&watch, 0);
-    let inodes = || ["tile/0/000", "tile/0/001.p/54"].map(|name| copy.join(name).metadata().unwrap().ino());
+    let inodes =
+        || ["tile/0/000", "tile/0/001.p/54"].map(|name| copy.join(name).metadata().unwrap().ino());
     let first = inodes();
     log.records.cosign(&signer, log.time);
-    log.registries.get_mut(GLOBEX).unwrap().cosign(&signer, log.time);
+    log.registries
+        .get_mut(GLOBEX)
+        .unwrap()
+        .cosign(&signer, log.time);
     watch.host.serve(&log);
     copy.poll(&watch, 0);
     expect_same(&watch, &*copy);
@@ -127,8 +144,16 @@ fn a_warning_may_end_and_a_conflict_may_be_acknowledged() {
     let watch = Watch::started(&log, &[]);
     let copy = folder_for(&watch);
     let standings = || {
-        let statement = Statement::open(&fs::read(copy.join("statement.json")).unwrap(), &watch.vkey()).unwrap();
-        statement.findings.iter().map(|finding| finding.standing).collect::<Vec<_>>()
+        let statement = Statement::open(
+            &fs::read(copy.join("statement.json")).unwrap(),
+            &watch.vkey(),
+        )
+        .unwrap();
+        statement
+            .findings
+            .iter()
+            .map(|finding| finding.standing)
+            .collect::<Vec<_>>()
     };
     log.rotate_key(sample::record_key("unannounced").unwrap());
     watch.host.withhold(&log, "tile/entries/", 404);
@@ -141,7 +166,11 @@ fn a_warning_may_end_and_a_conflict_may_be_acknowledged() {
     let mut running = watch.command(&[]);
     copy.aim(&mut running);
     let _running = support::Process::spawn(&mut running);
-    watch.statement().findings.iter().for_each(|finding| watch.acknowledge(finding));
+    watch
+        .statement()
+        .findings
+        .iter()
+        .for_each(|finding| watch.acknowledge(finding));
     support::wait_until("the copy", || standings() == [Standing::Acknowledged; 2]);
 }
 
@@ -157,13 +186,17 @@ fn a_restored_monitor_publishes_again_only_on_the_same_history() {
     for shown in [log.clone(), forked(&log, 4), forked(&log, 5)] {
         copy_folder(&backup, &watch.state);
         watch.host.serve(&shown);
-        copy.poll(&watch, 2).expect_error("vouches for entries that this monitor has not seen");
+        copy.poll(&watch, 2)
+            .expect_error("vouches for entries that this monitor has not seen");
         assert!(copy.files() == before);
     }
     copy_folder(&backup, &watch.state);
     watch.host.serve(&grown(&honest, 2));
     copy.poll(&watch, 0);
-    assert_eq!(copy.files()["report.json"], watch.public().files()["report.json"]);
+    assert_eq!(
+        copy.files()["report.json"],
+        watch.public().files()["report.json"]
+    );
 }
 
 #[test]
@@ -175,9 +208,11 @@ fn a_folder_that_is_not_this_monitors_to_write_is_refused() {
     expect_same(&first, &*copy);
 
     std::os::unix::fs::symlink(&first.state, first.path("link")).unwrap();
-    for (folder, cause) in
-        [("state/public", "inside the state"), ("link/more", "inside the state"), ("copy/..", "must stay private")]
-    {
+    for (folder, cause) in [
+        ("state/public", "inside the state"),
+        ("link/more", "inside the state"),
+        ("copy/..", "must stay private"),
+    ] {
         first.refuses_to_start(&["--publish", &first.path(folder)], cause);
     }
 }
@@ -187,17 +222,42 @@ fn a_failure_is_retried_shown_and_alerted_once_and_so_is_its_end() {
     let (mut watch, webhook) = (Watch::of(&sample_log(), &[]), Host::new());
     webhook.answer(|_| Answer::body(""));
     let copy = folder_for(&watch);
-    watch.add(&["--publish", copy.to_str().unwrap(), "--alert-webhook", &webhook.url]);
+    watch.add(&[
+        "--publish",
+        copy.to_str().unwrap(),
+        "--alert-webhook",
+        &webhook.url,
+    ]);
     let (rival, served) = (DirLock::acquire(&copy).unwrap(), Served::start(&watch));
-    support::wait_until("the alert", || !webhook.requests().is_empty() && served.metric("publish_failing") == 1);
+    support::wait_until("the alert", || {
+        !webhook.requests().is_empty() && served.metric("publish_failing") == 1
+    });
     let page = served.page_when("clean");
-    assert!(page.contains("has not been kept up") && !page.contains(&watch.path("")), "{page}");
-    assert!(status(&watch, &[]).stdout.contains("in use by another process"));
+    assert!(
+        page.contains("has not been kept up") && !page.contains(&watch.path("")),
+        "{page}"
+    );
+    assert!(
+        status(&watch, &[])
+            .stdout
+            .contains("in use by another process")
+    );
 
     drop(rival);
-    support::wait_until("the recovery", || webhook.requests().len() > 1 && served.metric("publish_failing") == 0);
-    let alerts: Vec<serde_json::Value> =
-        webhook.requests().iter().map(|sent| serde_json::from_str(&sent.body).unwrap()).collect();
-    assert_eq!(alerts.iter().map(|sent| &sent["alert"]["severity"]).collect::<Vec<_>>(), ["warning", "info"]);
+    support::wait_until("the recovery", || {
+        webhook.requests().len() > 1 && served.metric("publish_failing") == 0
+    });
+    let alerts: Vec<serde_json::Value> = webhook
+        .requests()
+        .iter()
+        .map(|sent| serde_json::from_str(&sent.body).unwrap())
+        .collect();
+    assert_eq!(
+        alerts
+            .iter()
+            .map(|sent| &sent["alert"]["severity"])
+            .collect::<Vec<_>>(),
+        ["warning", "info"]
+    );
     assert!(copy.join("report.json").exists());
 }

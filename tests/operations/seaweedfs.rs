@@ -43,19 +43,33 @@ impl Seaweed {
             "-s3.localSocket=s3.sock",
             "-filer.localSocket=filer.sock",
         ]);
-        command.args(["-master.volumeSizeLimitMB=16", "-volume.max=32", "-volume.minFreeSpace=0"]);
+        command.args([
+            "-master.volumeSizeLimitMB=16",
+            "-volume.max=32",
+            "-volume.minFreeSpace=0",
+        ]);
         let [_, _, filer, s3] = ["master", "volume", "filer", "s3"].map(|part| {
             let (http, grpc) = (support::free_address(), support::free_address());
-            command.arg(format!("-{part}.port={}", http.port())).arg(format!("-{part}.port.grpc={}", grpc.port()));
+            command
+                .arg(format!("-{part}.port={}", http.port()))
+                .arg(format!("-{part}.port.grpc={}", grpc.port()));
             http
         });
         let mut process = Process::listening(&mut command, s3);
         let succeeds = |address, method, path, body| {
             request(address, method, path, &[], body).is_ok_and(|reply| reply.status < 300)
         };
-        process.wait_until("a bucket", || succeeds(filer, "PUT", "/buckets/logs/ready", b"ready"));
-        process.wait_until("its first object", || succeeds(s3, "GET", "/logs/ready", b""));
-        Self { s3, _process: process, _folder: folder }
+        process.wait_until("a bucket", || {
+            succeeds(filer, "PUT", "/buckets/logs/ready", b"ready")
+        });
+        process.wait_until("its first object", || {
+            succeeds(s3, "GET", "/logs/ready", b"")
+        });
+        Self {
+            s3,
+            _process: process,
+            _folder: folder,
+        }
     }
 }
 
@@ -66,7 +80,11 @@ impl Destination for Seaweed {
 
     fn files(&self) -> Files {
         let listing = get(self.s3, "/logs?list-type=2&prefix=one/");
-        let names = listing.text().split("<Key>one/").skip(1).map(|rest| rest.split_once('<').unwrap().0);
+        let names = listing
+            .text()
+            .split("<Key>one/")
+            .skip(1)
+            .map(|rest| rest.split_once('<').unwrap().0);
         names
             .filter(|name| !name.ends_with('/'))
             .map(|name| (name.into(), get(self.s3, &format!("/logs/one/{name}")).body))
@@ -81,12 +99,14 @@ fn a_real_bucket_follows_the_log_and_outlasts_a_restore() {
     let stranger = Watch::of(&sample_log(), &[]);
     let mut wrong_key = stranger.command(&["--once"]);
     seaweed.aim(&mut wrong_key);
-    support::run(wrong_key.env("AWS_SECRET_ACCESS_KEY", "wrong")).expect_error("SignatureDoesNotMatch");
+    support::run(wrong_key.env("AWS_SECRET_ACCESS_KEY", "wrong"))
+        .expect_error("SignatureDoesNotMatch");
 
     follows_the_log_and_outlasts_a_restore(&seaweed);
-    for (name, content_type, caching) in
-        [("report.json", "application/json", "no-cache"), ("tile/0/000", "application/octet-stream", "immutable")]
-    {
+    for (name, content_type, caching) in [
+        ("report.json", "application/json", "no-cache"),
+        ("tile/0/000", "application/octet-stream", "immutable"),
+    ] {
         let reply = get(seaweed.s3, &format!("/logs/one/{name}"));
         assert!(
             reply.header("content-type") == Some(content_type)

@@ -12,7 +12,8 @@ use crate::support;
 use crate::support::monitor::*;
 
 /// As odd as a key's name can be: it holds no space, plus or control.
-pub const ODD_NAME: &str = "</title><script>alert(1)</script><img/src=\"x\">\\\"}1,forged{\u{202e}é";
+pub const ODD_NAME: &str =
+    "</title><script>alert(1)</script><img/src=\"x\">\\\"}1,forged{\u{202e}é";
 const ODD_REASON: &str = "<script>alert(2)</script>\n[proof] forged\r\u{1b}[2J\u{9b}2J\u{2028}";
 
 /// A fork and an acknowledged conflict, with odd text in the origin, a witness's name and the reason.
@@ -26,7 +27,14 @@ pub fn odd_watch() -> Watch {
     watch.trust(&[&witness], json!({}));
     watch.see(&log, 1);
     watch.see(&other, 1);
-    watch.order(&["acknowledge", &watch.statement().findings[0].id, "--reason", ODD_REASON]).expect_code(0);
+    watch
+        .order(&[
+            "acknowledge",
+            &watch.statement().findings[0].id,
+            "--reason",
+            ODD_REASON,
+        ])
+        .expect_code(0);
     watch.poll(1);
     watch
 }
@@ -40,18 +48,41 @@ fn in_the_page_the_metrics_and_the_terminal() {
     let watch = odd_watch();
     let served = Served::start(&watch);
     let page = served.page_when("conflict");
-    assert!(page.contains("alert(1)") && page.contains("alert(2)"), "{page}");
-    assert!(!page.contains("<script") && !page.contains("<img") && !page.contains(steers), "{page}");
+    assert!(
+        page.contains("alert(1)") && page.contains("alert(2)"),
+        "{page}"
+    );
+    assert!(
+        !page.contains("<script") && !page.contains("<img") && !page.contains(steers),
+        "{page}"
+    );
     assert_eq!(page.matches("</title>").count(), 1);
 
     let escaped = ODD_NAME.replace('\\', "\\\\").replace('"', "\\\"");
-    assert_eq!(served.metric(&format!("acknowledged{{log=\"{escaped}\"}} ")), 1);
-    assert_eq!(served.metric(&format!("witness_size{{log=\"{escaped}\",witness=\"witness.example/{escaped}\",")), 4);
+    assert_eq!(
+        served.metric(&format!("acknowledged{{log=\"{escaped}\"}} ")),
+        1
+    );
+    assert_eq!(
+        served.metric(&format!(
+            "witness_size{{log=\"{escaped}\",witness=\"witness.example/{escaped}\","
+        )),
+        4
+    );
 
-    let (text, json) = (status(&watch, &[]).stdout, status(&watch, &["--json"]).stdout);
-    assert!(text.contains("alert(2)") && !text.contains("\n[proof] forged") && !text.contains(steers), "{text}");
+    let (text, json) = (
+        status(&watch, &[]).stdout,
+        status(&watch, &["--json"]).stdout,
+    );
+    assert!(
+        text.contains("alert(2)") && !text.contains("\n[proof] forged") && !text.contains(steers),
+        "{text}"
+    );
     let parsed: Value = serde_json::from_str(&json).unwrap();
-    assert!(!json.contains(steers) && parsed["statement"]["origin"] == ODD_NAME, "{json}");
+    assert!(
+        !json.contains(steers) && parsed["statement"]["origin"] == ODD_NAME,
+        "{json}"
+    );
     assert!(!served.process.stderr().contains(steers));
 }
 
@@ -61,10 +92,31 @@ fn prometheus_reads_the_metrics() {
     let watch = odd_watch();
     let scraped = Served::start(&watch).text("/metrics");
     // This command reads OpenMetrics, as a scrape does, but wants a time on each sample.
-    let dated = |line: &str| if line.starts_with('#') { format!("{line}\n") } else { format!("{line} 1\n") };
+    let dated = |line: &str| {
+        if line.starts_with('#') {
+            format!("{line}\n")
+        } else {
+            format!("{line} 1\n")
+        }
+    };
     let file = watch.write("metrics", scraped.lines().map(dated).collect::<String>());
-    let import = ["tsdb", "create-blocks-from", "openmetrics", &file, &watch.path("blocks")];
-    let table = support::run(Command::new("promtool").args(import)).expect_code(0).stdout;
-    let series = scraped.lines().filter(|line| !line.starts_with('#')).count().to_string();
-    assert!(table.split_whitespace().any(|cell| cell == series), "not {series} series:\n{table}");
+    let import = [
+        "tsdb",
+        "create-blocks-from",
+        "openmetrics",
+        &file,
+        &watch.path("blocks"),
+    ];
+    let table = support::run(Command::new("promtool").args(import))
+        .expect_code(0)
+        .stdout;
+    let series = scraped
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .count()
+        .to_string();
+    assert!(
+        table.split_whitespace().any(|cell| cell == series),
+        "not {series} series:\n{table}"
+    );
 }

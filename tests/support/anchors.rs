@@ -5,8 +5,8 @@ use onlooker_evidence::json::canonical;
 use onlooker_tlog::encoding::to_base64;
 use onlooker_tlog::{Hash, merkle};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, ExtendedKeyUsagePurpose, IsCa, KeyIdMethod, KeyPair,
-    PublicKeyData, SigningKey,
+    BasicConstraints, CertificateParams, CertifiedIssuer, ExtendedKeyUsagePurpose, IsCa,
+    KeyIdMethod, KeyPair, PublicKeyData, SigningKey,
 };
 use serde_json::{Value, json};
 
@@ -51,8 +51,11 @@ impl Authority {
     pub fn certified_for(purpose: ExtendedKeyUsagePurpose) -> Self {
         let mut root = CertificateParams::default();
         root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let root =
-            CertifiedIssuer::self_signed(root, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap()).unwrap();
+        let root = CertifiedIssuer::self_signed(
+            root,
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap(),
+        )
+        .unwrap();
         let (mut signer, key) = (CertificateParams::default(), p256());
         (signer.is_ca, signer.extended_key_usages) = (IsCa::ExplicitNoCa, vec![purpose]);
         signer.key_identifier_method = KeyIdMethod::PreSpecified(KEY_ID.into());
@@ -66,21 +69,51 @@ impl Authority {
 
     /// A token in base64.
     pub fn stamp(&self, digest: &Hash, time: Timestamp) -> String {
-        let time = der(0x18, &[time.strftime("%Y%m%d%H%M%S%.fZ").to_string().as_bytes()]);
-        let (one, three, imprint) = ([2, 1, 1], [2, 1, 3], der(0x30, &[SHA256, &der(4, &[&digest.0])]));
+        let time = der(
+            0x18,
+            &[time.strftime("%Y%m%d%H%M%S%.fZ").to_string().as_bytes()],
+        );
+        let (one, three, imprint) = (
+            [2, 1, 1],
+            [2, 1, 3],
+            der(0x30, &[SHA256, &der(4, &[&digest.0])]),
+        );
         let info = der(0x30, &[&one, POLICY, &imprint, &one, &time, &[2, 1, NONCE]]);
         let attribute = |oid, value: &[u8]| der(0x30, &[oid, &der(0x31, &[value])]);
-        let [kind, hash] =
-            [attribute(CONTENT_TYPE, TST_INFO), attribute(MESSAGE_DIGEST, &der(4, &[&Hash::of(&info).0]))];
-        let attributes = if self.sorts_attributes { [kind, hash] } else { [hash, kind] }.concat();
+        let [kind, hash] = [
+            attribute(CONTENT_TYPE, TST_INFO),
+            attribute(MESSAGE_DIGEST, &der(4, &[&Hash::of(&info).0])),
+        ];
+        let attributes = if self.sorts_attributes {
+            [kind, hash]
+        } else {
+            [hash, kind]
+        }
+        .concat();
         let signature = der(4, &[&self.key.sign(&der(0x31, &[&attributes])).unwrap()]);
         let signer = der(
             0x30,
-            &[&three, &der(0x80, &[KEY_ID]), SHA256, &der(0xa0, &[&attributes]), ECDSA_WITH_SHA256, &signature],
+            &[
+                &three,
+                &der(0x80, &[KEY_ID]),
+                SHA256,
+                &der(0xa0, &[&attributes]),
+                ECDSA_WITH_SHA256,
+                &signature,
+            ],
         );
         let content = der(0x30, &[TST_INFO, &der(0xa0, &[&der(4, &[&info])])]);
         let certificates = der(0xa0, &[&self.certificate]);
-        let signed = der(0x30, &[&three, &der(0x31, &[SHA256]), &content, &certificates, &der(0x31, &[&signer])]);
+        let signed = der(
+            0x30,
+            &[
+                &three,
+                &der(0x31, &[SHA256]),
+                &content,
+                &certificates,
+                &der(0x31, &[&signer]),
+            ],
+        );
         to_base64(der(0x30, &[SIGNED_DATA, &der(0xa0, &[&signed])]))
     }
 }
@@ -98,12 +131,17 @@ impl Rekor {
 
     /// The receipt of `body`, as the second entry of two.
     pub fn log(&self, body: &Value, time: Timestamp) -> Value {
-        let (body, id, other) = (canonical(body), Hash::of(self.0.subject_public_key_info()), Hash::of("other"));
+        let (body, id, other) = (
+            canonical(body),
+            Hash::of(self.0.subject_public_key_info()),
+            Hash::of("other"),
+        );
         let root = merkle::node_hash(&other, &merkle::leaf_hash(&body));
         let text = format!("rekor.test - 1\n2\n{root}\n");
         let line = to_base64([&id.0[..4], &self.0.sign(text.as_bytes()).unwrap()].concat());
         let (body, time, id) = (to_base64(body), time.as_second(), id.to_hex());
-        let promise = canonical(&json!({ "body": body, "integratedTime": time, "logID": id, "logIndex": 9 }));
+        let promise =
+            canonical(&json!({ "body": body, "integratedTime": time, "logID": id, "logIndex": 9 }));
         json!({
             "body": body, "integrated_time": time, "log_id": id, "log_index": 9,
             "signed_entry_timestamp": to_base64(self.0.sign(&promise).unwrap()),
@@ -117,6 +155,9 @@ impl Rekor {
 
 /// `object` with the members of `more`.
 pub fn merged(mut object: Value, more: Value) -> Value {
-    object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    object
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     object
 }

@@ -24,7 +24,10 @@ impl Disk {
     pub fn ext4(at: &Path) -> Self {
         let disk = Self(at.into());
         fs::create_dir(at).unwrap();
-        File::create(disk.image()).unwrap().set_len(256 << 20).unwrap();
+        File::create(disk.image())
+            .unwrap()
+            .set_len(256 << 20)
+            .unwrap();
         system("mkfs.ext4", &["-q"], &[&disk.image()]);
         disk.mount_image();
         disk
@@ -35,7 +38,11 @@ impl Disk {
     }
 
     fn mount_image(&self) {
-        system("mount", &["-o", "loop,commit=600,noauto_da_alloc"], &[&self.image(), &self.0]);
+        system(
+            "mount",
+            &["-o", "loop,commit=600,noauto_da_alloc"],
+            &[&self.image(), &self.0],
+        );
     }
 
     pub fn remount(&self, option: &str) {
@@ -45,14 +52,20 @@ impl Disk {
     /// Loses all that was not synced, but for some of the files in `dir`, which the kernel might have written back.
     /// No process may be using the disk.
     pub fn cut_power(&self, dir: &Path, random: &mut fastrand::Rng) {
-        let mut files: Vec<_> = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+        let mut files: Vec<_> = fs::read_dir(dir)
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path())
+            .collect();
         files.sort();
         for path in files.iter().filter(|_| random.u8(..4) == 0) {
             File::open(path).unwrap().sync_all().unwrap();
         }
         system("xfs_io", &["-x", "-c", "shutdown"], &[&self.0]);
         // Another test's child may hold one of those files between its fork and its exec.
-        super::wait_until("the unmount", || super::run(Command::new("umount").arg(&self.0)).code == Some(0));
+        super::wait_until("the unmount", || {
+            super::run(Command::new("umount").arg(&self.0)).code == Some(0)
+        });
         self.mount_image();
     }
 }

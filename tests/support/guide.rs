@@ -5,18 +5,30 @@ use std::process::Command;
 
 /// With continued lines joined.
 pub fn read(page: &str) -> String {
-    std::fs::read_to_string(super::repository(page)).unwrap().replace("\\\n", "")
+    std::fs::read_to_string(super::repository(page))
+        .unwrap()
+        .replace("\\\n", "")
 }
 
 /// The content of each `sh` block.
 pub fn scripts(page: &str) -> Vec<&str> {
-    page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
+    page.split("```sh\n")
+        .skip(1)
+        .map(|rest| rest.split_once("```").unwrap().0)
+        .collect()
 }
 
 /// A shell in `dir` that has the binary under test on its path, and stops at the first failure.
 pub fn shell(script: &str, dir: &Path) -> Command {
-    let binaries = Path::new(env!("CARGO_BIN_EXE_onlooker")).parent().unwrap().display();
+    let binaries = Path::new(env!("CARGO_BIN_EXE_onlooker"))
+        .parent()
+        .unwrap()
+        .display();
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-euc", script]).current_dir(dir).env_clear().env("PATH", format!("{binaries}:/usr/bin:/bin"));
+    shell
+        .args(["-euc", script])
+        .current_dir(dir)
+        .env_clear()
+        .env("PATH", format!("{binaries}:/usr/bin:/bin"));
     shell
 }

@@ -18,7 +18,9 @@ pub struct Reply {
 impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
         let mut headers = self.head.lines().filter_map(|line| line.split_once(':'));
-        headers.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+        headers
+            .find(|(found, _)| found.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.trim())
     }
 
     pub fn text(&self) -> &str {
@@ -41,21 +43,36 @@ pub fn post(address: SocketAddr, path: &str, body: impl AsRef<[u8]>) -> Reply {
 }
 
 /// One HTTP/1.0 exchange on its own connection. `headers` are whole lines.
-pub fn request(address: SocketAddr, method: &str, path: &str, headers: &[&str], body: &[u8]) -> io::Result<Reply> {
+pub fn request(
+    address: SocketAddr,
+    method: &str,
+    path: &str,
+    headers: &[&str],
+    body: &[u8],
+) -> io::Result<Reply> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(super::DEADLINE))?;
     let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
-    let head =
-        format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
+    let head = format!(
+        "{method} {path} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n{headers}\r\n",
+        body.len()
+    );
     // A server may refuse a request, and hang up, before it has all been sent.
     let sent = stream.write_all(&[head.as_bytes(), body].concat());
     let mut raw = Vec::new();
     let received = stream.read_to_end(&mut raw);
     let Some(end) = raw.windows(4).position(|window| window == b"\r\n\r\n") else {
-        return Err(sent.and(received).err().unwrap_or(io::ErrorKind::UnexpectedEof.into()));
+        return Err(sent
+            .and(received)
+            .err()
+            .unwrap_or(io::ErrorKind::UnexpectedEof.into()));
     };
     let head = String::from_utf8_lossy(&raw[..end]).into_owned();
-    Ok(Reply { status: head[9..12].parse().unwrap(), head, body: raw.split_off(end + 4) })
+    Ok(Reply {
+        status: head[9..12].parse().unwrap(),
+        head,
+        body: raw.split_off(end + 4),
+    })
 }
 
 /// Serves a handler, such as a closure from `Request` to `Response`, on loopback until dropped.
@@ -66,11 +83,20 @@ pub struct Server {
 
 impl Server {
     pub fn start(handler: impl Handler) -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
-        let listener = runtime.block_on(Listener::bind((Ipv4Addr::LOCALHOST, 0).into())).unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime
+            .block_on(Listener::bind((Ipv4Addr::LOCALHOST, 0).into()))
+            .unwrap();
         let address = listener.local_addr();
         runtime.spawn(listener.serve(Arc::new(handler), Default::default()));
-        Self { address, runtime: Some(runtime) }
+        Self {
+            address,
+            runtime: Some(runtime),
+        }
     }
 
     /// Without a last slash.

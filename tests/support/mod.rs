@@ -1,7 +1,16 @@
 //! What the black-box tests share. A test crate takes it with `#[path = "../support/mod.rs"] mod support;`.
 
-#![allow(dead_code, unused_imports, reason = "each test crate uses its own part")]
-#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "this is test code")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "each test crate uses its own part"
+)]
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "this is test code"
+)]
 
 pub mod anchors;
 pub mod disk;
@@ -37,7 +46,9 @@ fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    let Some(found) = poll(probe) else { panic!("timed out waiting for {what}") };
+    let Some(found) = poll(probe) else {
+        panic!("timed out waiting for {what}")
+    };
     found
 }
 
@@ -51,11 +62,15 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 /// The port is below those that the system hands out, and is reserved among test processes by holding the same UDP port.
 pub fn free_address() -> SocketAddr {
     let first = 10_000 + u16::try_from(std::process::id() % 200).unwrap() * 100;
-    let mut addresses = (first..32_000).chain(10_000..first).map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let mut addresses = (first..32_000)
+        .chain(10_000..first)
+        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     let reserve = |address| {
         let reservation = std::net::UdpSocket::bind(address).ok()?;
         std::mem::forget(reservation);
-        std::net::TcpStream::connect(address).is_err().then_some(address)
+        std::net::TcpStream::connect(address)
+            .is_err()
+            .then_some(address)
     };
     addresses.find_map(reserve).expect("no free port")
 }

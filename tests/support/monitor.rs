@@ -71,11 +71,18 @@ pub fn plain_log(label: &str, size: u64) -> Tree {
 
 /// Where a signer serves a tenant's registry.
 pub fn registry_path(log: &Log, tenant: &str) -> String {
-    format!("{}/", &log.registries[tenant].signer.vkey().name()[ORIGIN.len() + 1..])
+    format!(
+        "{}/",
+        &log.registries[tenant].signer.vkey().name()[ORIGIN.len() + 1..]
+    )
 }
 
 pub fn witness(name: &str) -> Signer {
-    Signer::new(&format!("witness.example/{name}"), &onlooker_tlog::Hash::of(name).0).unwrap()
+    Signer::new(
+        &format!("witness.example/{name}"),
+        &onlooker_tlog::Hash::of(name).0,
+    )
+    .unwrap()
 }
 
 pub struct Watch {
@@ -94,8 +101,15 @@ impl Watch {
     pub fn new(log_key: &VerifierKey, flags: &[&str]) -> Self {
         let (scratch, host) = (tempfile::tempdir().unwrap(), Host::new());
         let (state, log_url) = (scratch.path().join("state"), host.url.clone());
-        let mut watch =
-            Self { host, state, flags: Vec::new(), log_url, log_key: log_key.clone(), clock_ahead: None, scratch };
+        let mut watch = Self {
+            host,
+            state,
+            flags: Vec::new(),
+            log_url,
+            log_key: log_key.clone(),
+            clock_ahead: None,
+            scratch,
+        };
         watch.add(flags);
         watch
     }
@@ -108,7 +122,10 @@ impl Watch {
     }
 
     pub fn of_tiles(tree: &Tree, flags: &[&str]) -> Self {
-        let watch = Self::new(tree.signer.vkey(), &[&["--kind", "tlog-tiles"], flags].concat());
+        let watch = Self::new(
+            tree.signer.vkey(),
+            &[&["--kind", "tlog-tiles"], flags].concat(),
+        );
         watch.host.serve(tree);
         watch
     }
@@ -137,8 +154,10 @@ impl Watch {
 
     /// Pins `witnesses`, and the members of `more`, in a trust config.
     pub fn trust(&mut self, witnesses: &[&Signer], mut more: Value) {
-        let pin = |witness: &&Signer| json!({ "vkey": witness.cosignature_vkey(), "class": "public" });
-        (more["algs"], more["witnesses"]) = (json!(["ed25519"]), witnesses.iter().map(pin).collect());
+        let pin =
+            |witness: &&Signer| json!({ "vkey": witness.cosignature_vkey(), "class": "public" });
+        (more["algs"], more["witnesses"]) =
+            (json!(["ed25519"]), witnesses.iter().map(pin).collect());
         more["logs"] = json!([self.log_key]);
         let path = self.write("trust.json", more.to_string());
         self.add(&["--trust", &path]);
@@ -150,12 +169,25 @@ impl Watch {
     }
 
     pub fn command(&self, flags: &[&str]) -> Command {
-        let mut command =
-            support::onlooker(["monitor", "--log", &self.log_url, "--log-key", &self.log_key.to_string()]);
-        command.arg("--state").arg(&self.state).args(&self.flags).args(flags);
-        let Some(offset) = self.clock_ahead else { return command };
+        let mut command = support::onlooker([
+            "monitor",
+            "--log",
+            &self.log_url,
+            "--log-key",
+            &self.log_key.to_string(),
+        ]);
+        command
+            .arg("--state")
+            .arg(&self.state)
+            .args(&self.flags)
+            .args(flags);
+        let Some(offset) = self.clock_ahead else {
+            return command;
+        };
         let mut faked = Command::new("faketime");
-        faked.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").args(["-f", offset]);
+        faked
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .args(["-f", offset]);
         faked.arg(command.get_program()).args(command.get_args());
         faked
     }
@@ -167,12 +199,18 @@ impl Watch {
 
     /// `onlooker monitor SUBCOMMAND…` on this folder.
     pub fn order(&self, args: &[&str]) -> Finished {
-        support::run(support::onlooker(["monitor"]).args(args).arg("--state").arg(&self.state))
+        support::run(
+            support::onlooker(["monitor"])
+                .args(args)
+                .arg("--state")
+                .arg(&self.state),
+        )
     }
 
     #[track_caller]
     pub fn acknowledge(&self, finding: &Finding) {
-        self.order(&["acknowledge", &finding.id, "--reason", "We know why."]).expect_code(0);
+        self.order(&["acknowledge", &finding.id, "--reason", "We know why."])
+            .expect_code(0);
     }
 
     #[track_caller]
@@ -190,9 +228,17 @@ impl Watch {
     #[track_caller]
     pub fn poll(&self, code: i32) -> Finished {
         let report = || fs::read(self.state.join("report.json")).ok();
-        let (before, finished) = (report(), support::run(&mut self.command(&["--once"])).expect_code(code));
+        let (before, finished) = (
+            report(),
+            support::run(&mut self.command(&["--once"])).expect_code(code),
+        );
         let statement = self.statement();
-        if statement.findings_that_are(Standing::Acknowledged).next().is_none() && code == 2 {
+        if statement
+            .findings_that_are(Standing::Acknowledged)
+            .next()
+            .is_none()
+            && code == 2
+        {
             assert!(report() == before, "an unfinished poll wrote a report");
         } else {
             assert_eq!(self.report().conflicts.is_empty(), code != 1);
@@ -212,15 +258,29 @@ impl Watch {
     #[track_caller]
     pub fn check_published(&self, statement: &Statement) {
         for tree in &statement.trees {
-            let stored = |tile: Tile| anyhow::Ok(fs::read(self.public().join(&tree.path).join(tile.path()))?);
+            let stored = |tile: Tile| {
+                anyhow::Ok(fs::read(self.public().join(&tree.path).join(tile.path()))?)
+            };
             let read = |tile: Tile| tile.read(stored);
-            let leaves: Vec<_> = (tree.from..tree.size).step_by(255).map(|index| index..index + 1).collect();
-            ProvedTiles::new(tree.size, tree.root).load(&leaves, read).unwrap();
+            let leaves: Vec<_> = (tree.from..tree.size)
+                .step_by(255)
+                .map(|index| index..index + 1)
+                .collect();
+            ProvedTiles::new(tree.size, tree.root)
+                .load(&leaves, read)
+                .unwrap();
         }
-        for fork in statement.findings.iter().filter_map(|finding| finding.fork.as_ref()) {
+        for fork in statement
+            .findings
+            .iter()
+            .filter_map(|finding| finding.fork.as_ref())
+        {
             let origin = fork.origin().unwrap();
-            let key =
-                if origin == statement.origin { self.log_key.clone() } else { self.log_key.renamed(&origin).unwrap() };
+            let key = if origin == statement.origin {
+                self.log_key.clone()
+            } else {
+                self.log_key.renamed(&origin).unwrap()
+            };
             fork.verify(&origin, &[key], &[]).unwrap();
         }
     }
@@ -230,35 +290,54 @@ impl Watch {
     }
 
     pub fn vkey(&self) -> VerifierKey {
-        fs::read_to_string(self.state.join("monitor.vkey")).unwrap().parse().unwrap()
+        fs::read_to_string(self.state.join("monitor.vkey"))
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]
     pub fn report(&self) -> Report {
-        Report::open(&fs::read(self.state.join("report.json")).unwrap(), &self.vkey()).unwrap()
+        Report::open(
+            &fs::read(self.state.join("report.json")).unwrap(),
+            &self.vkey(),
+        )
+        .unwrap()
     }
 
     #[track_caller]
     pub fn statement(&self) -> Statement {
-        Statement::open(&fs::read(self.public().join("statement.json")).unwrap(), &self.vkey()).unwrap()
+        Statement::open(
+            &fs::read(self.public().join("statement.json")).unwrap(),
+            &self.vkey(),
+        )
+        .unwrap()
     }
 
     /// Waits until what a running monitor has published meets `condition`.
     #[track_caller]
     pub fn wait_until(&self, what: &str, mut condition: impl FnMut(&Status) -> bool) -> Status {
-        support::wait_for(what, || Status::read(&self.state).ok().filter(&mut condition))
+        support::wait_for(what, || {
+            Status::read(&self.state).ok().filter(&mut condition)
+        })
     }
 
     /// The rules of the findings that stand so, oldest first.
     pub fn rules(&self, standing: Standing) -> Vec<String> {
-        self.statement().findings_that_are(standing).map(|finding| finding.rule.clone()).collect()
+        self.statement()
+            .findings_that_are(standing)
+            .map(|finding| finding.rule.clone())
+            .collect()
     }
 
     /// The one finding that there is.
     #[track_caller]
     pub fn finding(&self, rule: &str, standing: Standing) -> Finding {
         let mut findings = self.statement().findings;
-        let found: Vec<_> = findings.iter().map(|finding| (finding.rule.as_str(), finding.standing)).collect();
+        let found: Vec<_> = findings
+            .iter()
+            .map(|finding| (finding.rule.as_str(), finding.standing))
+            .collect();
         assert_eq!(found, [(rule, standing)], "{findings:#?}");
         findings.remove(0)
     }
@@ -271,19 +350,32 @@ impl Watch {
     #[track_caller]
     pub fn vouches_for(&self, tree: &Tree) {
         let report = self.report();
-        assert_eq!((report.checked_size, report.checked_root), (tree.size(), tree.hashes.root()));
+        assert_eq!(
+            (report.checked_size, report.checked_root),
+            (tree.size(), tree.hashes.root())
+        );
     }
 }
 
 #[track_caller]
 pub fn check_for_secrets(bytes: &[u8], place: &str) {
     let text = String::from_utf8_lossy(bytes);
-    assert!(!SECRETS.iter().any(|secret| text.contains(secret)), "{place} names a tenant, a run or content");
+    assert!(
+        !SECRETS.iter().any(|secret| text.contains(secret)),
+        "{place} names a tenant, a run or content"
+    );
 }
 
 /// Calls `take` with every file under `folder`.
 pub fn visit(folder: &Path, take: &mut impl FnMut(&Path)) {
-    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() { visit(&path, take) } else { take(&path) }
+    for path in fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        if path.is_dir() {
+            visit(&path, take)
+        } else {
+            take(&path)
+        }
     }
 }

@@ -42,7 +42,15 @@ impl Postgres {
     /// A standby that streams from this server.
     pub fn standby(&self) -> Self {
         let mut standby = Self::without_data();
-        let options = ["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "-d", &self.url()];
+        let options = [
+            "-D",
+            "data",
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+            "-d",
+            &self.url(),
+        ];
         run(standby.command("pg_basebackup").args(options)).expect_code(0);
         standby.restart();
         standby
@@ -53,13 +61,20 @@ impl Postgres {
         if geteuid().is_root() {
             std::os::unix::fs::chown(home.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        Self { server: None, home, address: free_address() }
+        Self {
+            server: None,
+            home,
+            address: free_address(),
+        }
     }
 
     /// A program that runs as the server's user, in the folder above its data.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.home.path()).env("LC_ALL", "C").env("HOME", self.home.path());
+        command
+            .current_dir(self.home.path())
+            .env("LC_ALL", "C")
+            .env("HOME", self.home.path());
         if geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
@@ -76,7 +91,14 @@ impl Postgres {
 
     #[track_caller]
     pub fn sql(&self, statement: &str) -> String {
-        let psql = run(self.command("psql").args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, &self.url()]));
+        let psql = run(self.command("psql").args([
+            "-XAtq",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-c",
+            statement,
+            &self.url(),
+        ]));
         psql.expect_code(0).stdout.trim().into()
     }
 
@@ -100,10 +122,23 @@ impl Postgres {
     pub fn restart(&mut self) {
         self.crash();
         let port = self.address.port().to_string();
-        let mut server =
-            Process::spawn(self.command("postgres").args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port]));
-        let is_ready =
-            || run(self.command("pg_isready").args(["-h", "127.0.0.1", "-p", &port, "-U", "postgres"])).code == Some(0);
+        let mut server = Process::spawn(self.command("postgres").args([
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            "-p",
+            &port,
+        ]));
+        let is_ready = || {
+            run(self
+                .command("pg_isready")
+                .args(["-h", "127.0.0.1", "-p", &port, "-U", "postgres"]))
+            .code
+                == Some(0)
+        };
         server.wait_until("it accepts connections", is_ready);
         self.server = Some(server);
     }

@@ -10,7 +10,14 @@ use tempfile::NamedTempFile;
 /// The binary under test, with `args` and none of the caller's proxy settings.
 pub fn onlooker(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_onlooker"));
-    for name in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "ONLOOKER_LOG", "ONLOOKER_ALERT_WEBHOOK"] {
+    for name in [
+        "HTTP_PROXY",
+        "HTTPS_PROXY",
+        "ALL_PROXY",
+        "NO_PROXY",
+        "ONLOOKER_LOG",
+        "ONLOOKER_ALERT_WEBHOOK",
+    ] {
         command.env_remove(name).env_remove(name.to_lowercase());
     }
     command.args(args);
@@ -34,14 +41,24 @@ pub struct Finished {
 impl Finished {
     #[track_caller]
     pub fn expect_code(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     /// Expects exit 2 and an error that holds `cause`.
     #[track_caller]
     pub fn expect_error(self, cause: &str) -> Self {
-        assert!(self.stderr.contains(cause), "no {cause:?} in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(cause),
+            "no {cause:?} in:\n{}",
+            self.stderr
+        );
         self.expect_code(2)
     }
 }
@@ -57,9 +74,18 @@ impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
-        let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
-        Self { child, stdout, stderr }
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap());
+        let child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+        Self {
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     /// Spawns a server and waits until it accepts connections.
@@ -100,7 +126,9 @@ impl Process {
     #[track_caller]
     pub fn wait_for_stderr(&mut self, text: &str) {
         let path = self.stderr.path().to_owned();
-        self.wait_until(text, || String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains(text));
+        self.wait_until(text, || {
+            String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains(text)
+        });
     }
 
     pub fn signal(&mut self, signal: Signal) {
@@ -118,13 +146,20 @@ impl Process {
     #[track_caller]
     pub fn wait(mut self) -> Finished {
         let status = super::wait_for("the process to end", || self.child.try_wait().unwrap());
-        Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
+        Finished {
+            code: status.code(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 
     /// The most memory that it has had resident. Linux only.
     pub fn peak_mib(&self) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .unwrap();
         kib.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
     }
 }
@@ -136,7 +171,11 @@ impl Drop for Process {
         if std::thread::panicking() {
             let stderr = self.stderr();
             let lines: Vec<_> = stderr.lines().collect();
-            eprintln!("stderr of process {}:\n{}", self.id(), lines[lines.len().saturating_sub(60)..].join("\n"));
+            eprintln!(
+                "stderr of process {}:\n{}",
+                self.id(),
+                lines[lines.len().saturating_sub(60)..].join("\n")
+            );
         }
     }
 }

@@ -39,14 +39,24 @@ type Writer = dyn FnOnce(&mut TcpStream) -> io::Result<()>;
 
 impl Answer {
     /// `head` is a status and any header lines, with no last line break.
-    pub fn streamed(head: &str, body: impl FnOnce(&mut TcpStream) -> io::Result<()> + 'static) -> Self {
+    pub fn streamed(
+        head: &str,
+        body: impl FnOnce(&mut TcpStream) -> io::Result<()> + 'static,
+    ) -> Self {
         let head = format!("HTTP/1.0 {head}\r\n\r\n");
-        Self(Box::new(move |stream| stream.write_all(head.as_bytes()).and_then(|()| body(stream))))
+        Self(Box::new(move |stream| {
+            stream
+                .write_all(head.as_bytes())
+                .and_then(|()| body(stream))
+        }))
     }
 
     pub fn with(head: &str, body: impl Into<Vec<u8>>) -> Self {
         let body = body.into();
-        Self::streamed(&format!("{head}\r\nContent-Length: {}", body.len()), move |stream| stream.write_all(&body))
+        Self::streamed(
+            &format!("{head}\r\nContent-Length: {}", body.len()),
+            move |stream| stream.write_all(&body),
+        )
     }
 
     pub fn body(body: impl Into<Vec<u8>>) -> Self {
@@ -94,8 +104,11 @@ impl Host {
     pub fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let host =
-            Self { url, route: Arc::new(Mutex::new(Arc::new(|_| Answer::status(404)))), requests: Arc::default() };
+        let host = Self {
+            url,
+            route: Arc::new(Mutex::new(Arc::new(|_| Answer::status(404)))),
+            requests: Arc::default(),
+        };
         let serving = host.clone();
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -107,13 +120,20 @@ impl Host {
     }
 
     fn exchange(&self, mut stream: TcpStream) -> io::Result<()> {
-        let (mut reader, mut head, mut body) = (BufReader::new(&stream), String::new(), String::new());
+        let (mut reader, mut head, mut body) =
+            (BufReader::new(&stream), String::new(), String::new());
         while reader.read_line(&mut head)? > 2 {}
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
         let path = head.split(' ').nth(1).ok_or(io::ErrorKind::UnexpectedEof)?[1..].to_owned();
         let route = self.route.lock().unwrap().clone();
-        self.requests.lock().unwrap().push(Request { path: path.clone(), head, body });
+        self.requests.lock().unwrap().push(Request {
+            path: path.clone(),
+            head,
+            body,
+        });
         stream.set_nodelay(true)?;
         route(&path).0(&mut stream)
     }
@@ -127,17 +147,25 @@ impl Host {
     }
 
     /// Serves a copy of `files`, except where `instead` has an answer.
-    pub fn serve_but(&self, files: &impl Files, instead: impl Fn(&str) -> Option<Answer> + Send + Sync + 'static) {
+    pub fn serve_but(
+        &self,
+        files: &impl Files,
+        instead: impl Fn(&str) -> Option<Answer> + Send + Sync + 'static,
+    ) {
         let files = files.clone();
         self.answer(move |path| {
-            instead(path).or_else(|| files.file(path).map(Answer::body)).unwrap_or(Answer::status(404))
+            instead(path)
+                .or_else(|| files.file(path).map(Answer::body))
+                .unwrap_or(Answer::status(404))
         });
     }
 
     /// Answers `status` for every path that begins with `prefix`.
     pub fn withhold(&self, files: &impl Files, prefix: &str, status: u16) {
         let prefix = prefix.to_owned();
-        self.serve_but(files, move |path| path.starts_with(&prefix).then(|| Answer::status(status)));
+        self.serve_but(files, move |path| {
+            path.starts_with(&prefix).then(|| Answer::status(status))
+        });
     }
 
     pub fn requests(&self) -> Vec<Request> {

@@ -27,17 +27,29 @@ pub struct Site {
 impl Site {
     pub fn sqlite() -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        Self { address: support::free_address(), state: scratch.path().join("state"), store: Vec::new(), scratch }
+        Self {
+            address: support::free_address(),
+            state: scratch.path().join("state"),
+            store: Vec::new(),
+            scratch,
+        }
     }
 
     pub fn postgresql(server: &Postgres) -> Self {
-        Self { store: vec!["--database".into(), server.url()], ..Self::sqlite() }
+        Self {
+            store: vec!["--database".into(), server.url()],
+            ..Self::sqlite()
+        }
     }
 
     /// `onlooker witness ARGS…` on this site's state.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = support::onlooker(["witness"]);
-        command.args(args).arg("--state").arg(&self.state).args(&self.store);
+        command
+            .args(args)
+            .arg("--state")
+            .arg(&self.state)
+            .args(&self.store);
         command
     }
 
@@ -71,7 +83,13 @@ impl Site {
     }
 
     pub fn vkey(&self) -> VerifierKey {
-        fs::read_to_string(self.state.join("witness.vkey")).unwrap().lines().next().unwrap().parse().unwrap()
+        fs::read_to_string(self.state.join("witness.vkey"))
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     pub fn post(&self, body: impl AsRef<[u8]>) -> Reply {
@@ -93,20 +111,36 @@ impl Site {
         assert_eq!(reply.status, 200, "{}", reply.text());
         let note = format!("{text}\n{}", reply.text());
         let note = Note::parse(note.as_bytes()).unwrap();
-        note.signed_by(&self.vkey(), &Checkpoint::parse(text).unwrap()).unwrap().unwrap().1
+        note.signed_by(&self.vkey(), &Checkpoint::parse(text).unwrap())
+            .unwrap()
+            .unwrap()
+            .1
     }
 
     /// The size that the witness holds, by a request that changes nothing.
     #[track_caller]
     pub fn held(&self, log: &Log) -> u64 {
-        let text = Checkpoint { origin: log.origin.clone(), size: u64::MAX, root: Hash::default() }.text();
+        let text = Checkpoint {
+            origin: log.origin.clone(),
+            size: u64::MAX,
+            root: Hash::default(),
+        }
+        .text();
         let reply = self.post(request(u64::MAX, &[], &log.signer.sign_note(&text)));
-        assert_eq!((reply.status, reply.header("content-type")), (409, Some("text/x.tlog.size")), "{}", reply.text());
+        assert_eq!(
+            (reply.status, reply.header("content-type")),
+            (409, Some("text/x.tlog.size")),
+            "{}",
+            reply.text()
+        );
         reply.text().strip_suffix('\n').unwrap().parse().unwrap()
     }
 
     pub fn get(&self, log: &Log, what: &str) -> Reply {
-        support::get(self.address, &format!("/{}/{what}", Hash::of(&log.origin).to_hex()))
+        support::get(
+            self.address,
+            &format!("/{}/{what}", Hash::of(&log.origin).to_hex()),
+        )
     }
 
     pub fn forks(&self, log: &Log) -> Vec<Fork> {
@@ -119,8 +153,14 @@ impl Site {
 
     /// What `logs list --json` says of `log`.
     pub fn listed(&self, log: &Log) -> Option<Value> {
-        let listing = self.admin(&["logs", "list", "--json"]).expect_code(0).stdout;
-        listing.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).find(|row| row["origin"] == log.origin)
+        let listing = self
+            .admin(&["logs", "list", "--json"])
+            .expect_code(0)
+            .stdout;
+        listing
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .find(|row| row["origin"] == log.origin)
     }
 }
 
@@ -142,7 +182,13 @@ impl Log {
 
     fn keyed(origin: &str, seed: Hash, branches: Vec<(u64, u64)>) -> Self {
         let signer = Signer::new(&origin.replace([' ', '+'], "-"), &seed.0).unwrap();
-        Self { origin: origin.into(), qpd: i32::MAX.cast_unsigned(), signer, seed, branches }
+        Self {
+            origin: origin.into(),
+            qpd: i32::MAX.cast_unsigned(),
+            signer,
+            seed,
+            branches,
+        }
     }
 
     /// The same log under another key.
@@ -161,9 +207,17 @@ impl Log {
 
     /// The log with other entries from index `from` on.
     pub fn fork(&self, from: u64, label: u64) -> Self {
-        let mut branches: Vec<_> = self.branches.iter().copied().filter(|&(start, _)| start < from).collect();
+        let mut branches: Vec<_> = self
+            .branches
+            .iter()
+            .copied()
+            .filter(|&(start, _)| start < from)
+            .collect();
         branches.push((from, label));
-        Self { branches, ..self.clone() }
+        Self {
+            branches,
+            ..self.clone()
+        }
     }
 
     pub fn vkey(&self) -> String {
@@ -171,8 +225,12 @@ impl Log {
     }
 
     pub fn tree(&self, size: u64) -> Tree {
-        let label = |index| self.branches[..self.branches.partition_point(|&(start, _)| start <= index)].last();
-        (0..size).map(|index| format!("{index} {:?}", label(index))).collect()
+        let label = |index| {
+            self.branches[..self.branches.partition_point(|&(start, _)| start <= index)].last()
+        };
+        (0..size)
+            .map(|index| format!("{index} {:?}", label(index)))
+            .collect()
     }
 
     pub fn text(&self, size: u64) -> String {
@@ -184,7 +242,9 @@ impl Log {
     }
 
     pub fn proof(&self, old: u64, size: u64) -> Vec<Hash> {
-        self.tree(size).proof(&Path::consistency(old, size).unwrap()).unwrap()
+        self.tree(size)
+            .proof(&Path::consistency(old, size).unwrap())
+            .unwrap()
     }
 
     pub fn request(&self, old: u64, size: u64) -> String {
@@ -197,18 +257,40 @@ impl Log {
 }
 
 pub fn request(old: u64, proof: &[Hash], note: &str) -> String {
-    format!("old {old}\n{}\n{note}", proof.iter().map(|hash| format!("{hash}\n")).collect::<String>())
+    format!(
+        "old {old}\n{}\n{note}",
+        proof
+            .iter()
+            .map(|hash| format!("{hash}\n"))
+            .collect::<String>()
+    )
 }
 
 pub fn list(logs: &[&Log]) -> String {
-    let entry = |log: &&Log| format!("vkey {}\norigin {}\nqpd {}\ncontact ops\n\n", log.vkey(), log.origin, log.qpd);
+    let entry = |log: &&Log| {
+        format!(
+            "vkey {}\norigin {}\nqpd {}\ncontact ops\n\n",
+            log.vkey(),
+            log.origin,
+            log.qpd
+        )
+    };
     format!("logs/v0\n\n{}", logs.iter().map(entry).collect::<String>())
 }
 
 /// The value of the series `onlooker_witness_<name>`.
 #[track_caller]
 pub fn metric(address: SocketAddr, name: &str) -> f64 {
-    let (metrics, series) = (support::get(address, "/metrics"), format!("onlooker_witness_{name} "));
-    let value = metrics.text().lines().find_map(|line| line.strip_prefix(&series));
-    value.unwrap_or_else(|| panic!("no {name} in\n{}", metrics.text())).parse().unwrap()
+    let (metrics, series) = (
+        support::get(address, "/metrics"),
+        format!("onlooker_witness_{name} "),
+    );
+    let value = metrics
+        .text()
+        .lines()
+        .find_map(|line| line.strip_prefix(&series));
+    value
+        .unwrap_or_else(|| panic!("no {name} in\n{}", metrics.text()))
+        .parse()
+        .unwrap()
 }

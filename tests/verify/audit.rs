@@ -54,11 +54,13 @@ impl Audit {
     pub fn new() -> Self {
         let served = Arc::new(Mutex::new(new_log()));
         let log = Arc::clone(&served);
-        let audit =
-            Self { folder: TempDir::new().unwrap(), served, server: serve(move |path| log.lock().unwrap().get(path)) };
+        let audit = Self {
+            folder: TempDir::new().unwrap(),
+            served,
+            server: serve(move |path| log.lock().unwrap().get(path)),
+        };
         let witnesses = json!([{ "vkey": witness(1).cosignature_vkey(), "class": "customer" }]);
-        let trust =
-            json!({ "logs": [new_log().vkey()], "algs": ["ed25519"], "witnesses": witnesses, "witnesses_required": 1 });
+        let trust = json!({ "logs": [new_log().vkey()], "algs": ["ed25519"], "witnesses": witnesses, "witnesses_required": 1 });
         audit.write("trust.json", format!("{trust:#}"));
         audit
     }
@@ -109,8 +111,15 @@ impl Audit {
     /// That is less than one entry of a zip may hold. Each thread's stack counts, so their number is fixed.
     pub fn run_in_48_mib(&self, line: &str) -> Finished {
         let mut command = Command::new("sh");
-        command.args(["-c", "ulimit -d 49152 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_onlooker")]);
-        command.args(line.split_whitespace()).envs([("TOKIO_WORKER_THREADS", "2"), ("RAYON_NUM_THREADS", "2")]);
+        command.args([
+            "-c",
+            "ulimit -d 49152 && exec \"$@\"",
+            "sh",
+            env!("CARGO_BIN_EXE_onlooker"),
+        ]);
+        command
+            .args(line.split_whitespace())
+            .envs([("TOKIO_WORKER_THREADS", "2"), ("RAYON_NUM_THREADS", "2")]);
         run(command.current_dir(self.folder.path()))
     }
 
@@ -148,7 +157,12 @@ impl Report for Finished {
     #[track_caller]
     fn says(self, code: i32, texts: &[&str]) -> Self {
         for text in texts {
-            assert!(self.stdout.contains(text), "no {text:?} in:\n{}{}", self.stdout, self.stderr);
+            assert!(
+                self.stdout.contains(text),
+                "no {text:?} in:\n{}{}",
+                self.stdout,
+                self.stderr
+            );
         }
         self.expect_code(code)
     }

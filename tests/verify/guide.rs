@@ -12,25 +12,50 @@ fn every_command_of_the_guide_succeeds() {
     std::fs::rename(audit.path("honest.tkb"), audit.path("run.tkb")).unwrap();
     write_proof(&audit, &cosigned(&log));
     audit.write("report.json", caught_fork().0.read("monitor/report.json"));
-    let (copy, now) = (audit.serve_copy(), onlooker_evidence::report::utc(onlooker_host::time::now()));
+    let (copy, now) = (
+        audit.serve_copy(),
+        onlooker_evidence::report::utc(onlooker_host::time::now()),
+    );
 
     let guide = guide::read("docs/verify.md");
-    let commands: Vec<_> = guide.lines().filter_map(|line| line.strip_prefix("onlooker ")).collect();
+    let commands: Vec<_> = guide
+        .lines()
+        .filter_map(|line| line.strip_prefix("onlooker "))
+        .collect();
     assert!(commands.len() >= 6, "{commands:?}");
     for command in commands {
-        let command = command.replace("https://monitor.example.org", &copy.url()).replace("2027-01-02T09:05:18Z", &now);
-        let expected = if command.contains("--monitors") { MONITORED } else { "" };
-        audit.run(&command.replace("\"$LOG_VKEY\"", &log.vkey().to_string())).says(0, &[expected]);
+        let command = command
+            .replace("https://monitor.example.org", &copy.url())
+            .replace("2027-01-02T09:05:18Z", &now);
+        let expected = if command.contains("--monitors") {
+            MONITORED
+        } else {
+            ""
+        };
+        audit
+            .run(&command.replace("\"$LOG_VKEY\"", &log.vkey().to_string()))
+            .says(0, &[expected]);
     }
 }
 
 #[test]
 fn a_forked_bundle_handed_to_the_monitor_becomes_proof_for_anyone() {
     let (audit, log) = split_view();
-    audit.run("monitor submit --state monitor forked.tkb").expect_code(0);
-    audit.poll(&log, "").expect_code(1);
     audit
-        .verify("honest.tkb --monitors monitor")
-        .says(1, &["checkpoint consistency", "`onlooker check-fork` confirms it"]);
-    audit.run(&format!("check-fork monitor/report.json --log-key {}", log.vkey())).says(0, &["FORK PROVED"]);
+        .run("monitor submit --state monitor forked.tkb")
+        .expect_code(0);
+    audit.poll(&log, "").expect_code(1);
+    audit.verify("honest.tkb --monitors monitor").says(
+        1,
+        &[
+            "checkpoint consistency",
+            "`onlooker check-fork` confirms it",
+        ],
+    );
+    audit
+        .run(&format!(
+            "check-fork monitor/report.json --log-key {}",
+            log.vkey()
+        ))
+        .says(0, &["FORK PROVED"]);
 }

@@ -22,13 +22,19 @@ fn padded(object: &[u8], padding: &str) -> Vec<u8> {
 /// A record that nobody signed.
 fn forged_line(event: &Value) -> String {
     let hash = format!("sha256:{}", "0".repeat(64));
-    format!("{:256}\n", json!({ "v": 2, "event": event, "hash": hash, "alg": "", "kid": "", "sig": "" }).to_string())
+    format!(
+        "{:256}\n",
+        json!({ "v": 2, "event": event, "hash": hash, "alg": "", "kid": "", "sig": "" })
+            .to_string()
+    )
 }
 
 #[test]
 fn the_large_json_files_are_held_one_at_a_time_and_not_copied() {
     let (audit, mut files) = (Audit::new(), run_set());
-    let members = (0..PADDING >> 10).rev().map(|key| format!("\"{key}\":\"{}\"", "x".repeat(1 << 10)));
+    let members = (0..PADDING >> 10)
+        .rev()
+        .map(|key| format!("\"{key}\":\"{}\"", "x".repeat(1 << 10)));
     let padding = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
     for name in [PROOFS, "registry/run-set.json"] {
         files.insert(name.into(), padded(&files[name], &padding));
@@ -42,9 +48,19 @@ fn the_large_json_files_are_held_one_at_a_time_and_not_copied() {
 fn a_long_path_is_not_read_again_for_each_record() {
     let (audit, mut files) = (Audit::new(), run_set());
     let proofs = String::from_utf8(files[PROOFS].clone()).unwrap();
-    files.insert(PROOFS.into(), proofs.replace("\"0\":[", &format!("\"0\":[{}", " ".repeat(PADDING))).into());
-    files.insert("keys/records.jsonl".into(), files["keys/records.jsonl"].repeat(4000));
-    audit.verify_in_48_mib(zip(&export::entries(&files))).says(1, &["seq 0: not a key record", "and 3979 more"]);
+    files.insert(
+        PROOFS.into(),
+        proofs
+            .replace("\"0\":[", &format!("\"0\":[{}", " ".repeat(PADDING)))
+            .into(),
+    );
+    files.insert(
+        "keys/records.jsonl".into(),
+        files["keys/records.jsonl"].repeat(4000),
+    );
+    audit
+        .verify_in_48_mib(zip(&export::entries(&files)))
+        .says(1, &["seq 0: not a key record", "and 3979 more"]);
 }
 
 #[test]
@@ -52,8 +68,13 @@ fn records_that_no_leaf_points_to_are_not_kept() {
     let (audit, mut files) = (Audit::new(), run_set());
     let template = forged_line(&json!({ "seq": 111_111 }));
     let lines = (100_000..160_000).map(|seq| template.replace("111111", &seq.to_string()));
-    files.get_mut(POINTED).unwrap().extend(lines.collect::<String>().bytes());
-    audit.verify_in_48_mib(zip(&export::entries(&files))).says(0, &["COMPLETE"]);
+    files
+        .get_mut(POINTED)
+        .unwrap()
+        .extend(lines.collect::<String>().bytes());
+    audit
+        .verify_in_48_mib(zip(&export::entries(&files)))
+        .says(0, &["COMPLETE"]);
 }
 
 #[test]
@@ -65,7 +86,10 @@ fn an_unsigned_record_neither_hides_a_line_nor_adds_one() {
     log.close();
     let mut files = export::files(&cosigned(&log), &["first", "run"], true);
     audit.write_bundle("run.tkb", &files);
-    let honest = audit.verify("run.tkb --strict").says(3, &["1 record(s) carry ext.unknown"]).stdout;
+    let honest = audit
+        .verify("run.tkb --strict")
+        .says(3, &["1 record(s) carry ext.unknown"])
+        .stdout;
 
     let change = json!({ "name": "openshell.policy", "change": "set", "observer": "shell" });
     for event in [
@@ -73,9 +97,15 @@ fn an_unsigned_record_neither_hides_a_line_nor_adds_one() {
         json!({ "seq": 1, "type": "ext", "source": "signer", "data": change }),
         json!({ "seq": 99, "type": "ext", "source": "signer", "data": change }),
     ] {
-        files.get_mut(POINTED).unwrap().splice(..0, forged_line(&event).bytes());
+        files
+            .get_mut(POINTED)
+            .unwrap()
+            .splice(..0, forged_line(&event).bytes());
         audit.write_bundle("run.tkb", &files);
-        assert_eq!(audit.verify("run.tkb --strict").expect_code(3).stdout, honest);
+        assert_eq!(
+            audit.verify("run.tkb --strict").expect_code(3).stdout,
+            honest
+        );
     }
 }
 
@@ -89,5 +119,9 @@ fn junk_accusations_cost_little_memory() {
     let list = |item: &str, count| format!("[{}]", vec![item; count].join(","));
     check(list(r#"{"notes":[0,0]}"#, 100_000)).expect_error("more than 10000 accusations");
     check(list(r#"{"notes":[0,0]}"#, 10_000)).says(1, &["NOT PROVED"]);
-    check(format!(r#"{{"notes":["",""],"more":{}}}"#, list(r#"{"":0}"#, 100_000))).says(1, &["NOT PROVED"]);
+    check(format!(
+        r#"{{"notes":["",""],"more":{}}}"#,
+        list(r#"{"":0}"#, 100_000)
+    ))
+    .says(1, &["NOT PROVED"]);
 }

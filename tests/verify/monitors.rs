@@ -27,28 +27,62 @@ pub fn split_view() -> (Audit, Log) {
 #[test]
 fn a_split_view_fails_and_the_monitored_history_passes() {
     let (audit, _) = split_view();
-    audit.verify("forked.tkb --strict").says(0, &[ONLY_WITNESSED]);
-    audit.write("sized.json", audit.run("monitor report --state monitor --size 8").expect_code(0).stdout);
+    audit
+        .verify("forked.tkb --strict")
+        .says(0, &[ONLY_WITNESSED]);
+    audit.write(
+        "sized.json",
+        audit
+            .run("monitor report --state monitor --size 8")
+            .expect_code(0)
+            .stdout,
+    );
     let copy = audit.serve_copy();
     let (folder, statement) = (copy.url(), format!("{}/statement.json", copy.url()));
-    for source in ["monitor", "monitor/public", "monitor/public/statement.json", "sized.json", &folder, &statement] {
-        audit.verify(&format!("honest.tkb --strict --monitors {source}")).says(0, &["[PASS] monitor", MONITORED]);
-        let evidence = ["[FAIL] monitor", "another root at tree size 8", "Integrity: FAILED.", ONLY_WITNESSED];
-        audit.verify(&format!("forked.tkb --monitors {source}")).says(1, &evidence);
+    for source in [
+        "monitor",
+        "monitor/public",
+        "monitor/public/statement.json",
+        "sized.json",
+        &folder,
+        &statement,
+    ] {
+        audit
+            .verify(&format!("honest.tkb --strict --monitors {source}"))
+            .says(0, &["[PASS] monitor", MONITORED]);
+        let evidence = [
+            "[FAIL] monitor",
+            "another root at tree size 8",
+            "Integrity: FAILED.",
+            ONLY_WITNESSED,
+        ];
+        audit
+            .verify(&format!("forked.tkb --monitors {source}"))
+            .says(1, &evidence);
     }
-    audit.verify("honest.tkb --monitor-report sized.json").says(0, &[MONITORED]);
-    audit.verify("forked.tkb --monitor-report sized.json").says(1, &[]);
+    audit
+        .verify("honest.tkb --monitor-report sized.json")
+        .says(0, &[MONITORED]);
+    audit
+        .verify("forked.tkb --monitor-report sized.json")
+        .says(1, &[]);
 }
 
 #[test]
 fn a_report_of_a_larger_tree_proves_nothing() {
     let (audit, _) = split_view();
     for bundle in ["honest.tkb", "forked.tkb"] {
-        audit.verify(&format!("{bundle} --monitors monitor/report.json")).says(2, &["report.json?size=8", UNPROVED]);
+        audit
+            .verify(&format!("{bundle} --monitors monitor/report.json"))
+            .says(2, &["report.json?size=8", UNPROVED]);
         audit
             .verify(&format!("{bundle} --monitor-report monitor/report.json"))
             .says(0, &["[WARN] monitor", ONLY_WITNESSED]);
-        audit.verify(&format!("{bundle} --monitor-report monitor/report.json --strict")).says(3, &[]);
+        audit
+            .verify(&format!(
+                "{bundle} --monitor-report monitor/report.json --strict"
+            ))
+            .says(3, &[]);
     }
 }
 
@@ -57,23 +91,38 @@ fn a_monitor_that_is_behind_stale_unreachable_or_unpinned_proves_nothing() {
     let (audit, mut log) = split_view();
     log.run(TENANT, "ahead", 0);
     audit.export("ahead.tkb", &log, "ahead");
-    audit
-        .verify("ahead.tkb --monitors monitor")
-        .says(2, &["the checkpoint is of size 312", UNPROVED, "run this again"]);
+    audit.verify("ahead.tkb --monitors monitor").says(
+        2,
+        &["the checkpoint is of size 312", UNPROVED, "run this again"],
+    );
 
     for time in [time::now() + 4000, time::now() - 4000] {
-        audit.verify(&format!("honest.tkb --monitors monitor --as-of {time}")).says(2, &["not fresh", UNPROVED]);
-        audit.verify(&format!("forked.tkb --monitors monitor --as-of {time}")).says(1, &["another root"]);
+        audit
+            .verify(&format!("honest.tkb --monitors monitor --as-of {time}"))
+            .says(2, &["not fresh", UNPROVED]);
+        audit
+            .verify(&format!("forked.tkb --monitors monitor --as-of {time}"))
+            .says(1, &["another root"]);
     }
     let nobody = format!("--monitors http://{}", free_address());
-    audit.verify(&format!("honest.tkb {nobody}")).says(2, &["cannot fetch", UNPROVED]);
-    audit.verify(&format!("honest.tkb {nobody} --monitors monitor")).says(0, &["[WARN] monitor", MONITORED]);
-    audit.verify("honest.tkb --monitors absent").says(2, &["cannot read absent", UNPROVED]);
+    audit
+        .verify(&format!("honest.tkb {nobody}"))
+        .says(2, &["cannot fetch", UNPROVED]);
+    audit
+        .verify(&format!("honest.tkb {nobody} --monitors monitor"))
+        .says(0, &["[WARN] monitor", MONITORED]);
+    audit
+        .verify("honest.tkb --monitors absent")
+        .says(2, &["cannot read absent", UNPROVED]);
 
     audit.pin_monitor("operator");
-    audit.verify("honest.tkb --monitors monitor").says(0, &["[PASS] monitor", ONLY_WITNESSED]);
+    audit
+        .verify("honest.tkb --monitors monitor")
+        .says(0, &["[PASS] monitor", ONLY_WITNESSED]);
     audit.change_trust(|trust| trust["monitors"][0]["vkey"] = json!(log.vkey()));
-    audit.verify("honest.tkb --monitors monitor").says(2, &["not a report of a pinned monitor", UNPROVED]);
+    audit
+        .verify("honest.tkb --monitors monitor")
+        .says(2, &["not a report of a pinned monitor", UNPROVED]);
 }
 
 #[test]
@@ -82,7 +131,9 @@ fn wrong_tiles_neither_prove_nor_accuse() {
     let mut tile = fs::read(audit.path("monitor/public/tile/0/000")).unwrap();
     tile[0] ^= 1;
     audit.write("monitor/public/tile/0/000", tile);
-    audit.verify("honest.tkb --monitors monitor").says(2, &["its tiles give no proof", UNPROVED]);
+    audit
+        .verify("honest.tkb --monitors monitor")
+        .says(2, &["its tiles give no proof", UNPROVED]);
 }
 
 #[test]
@@ -93,7 +144,9 @@ fn a_statement_still_proves_once_its_partial_tiles_are_full() {
     audit.poll(&log, "").expect_code(0);
     assert!(!audit.path("monitor/public/tile/0/001.p").exists());
     audit.write("monitor/public/statement.json", earlier);
-    audit.verify("honest.tkb --monitors monitor").says(0, &["to size 310", MONITORED]);
+    audit
+        .verify("honest.tkb --monitors monitor")
+        .says(0, &["to size 310", MONITORED]);
 }
 
 #[test]
@@ -101,21 +154,41 @@ fn a_conflict_fails_every_bundle_and_an_acknowledged_one_warns() {
     let (audit, mut log) = (Audit::new(), new_log());
     audit.export("run.tkb", &log, "first");
     audit.poll(&log, "").expect_code(0);
-    let (clean, old_key) = (audit.read("monitor/public/statement.json"), kid(&log.record_key));
+    let (clean, old_key) = (
+        audit.read("monitor/public/statement.json"),
+        kid(&log.record_key),
+    );
     log.rotate_key(record_key("unannounced").unwrap());
-    audit.poll(&log, &format!("--allow {old_key}")).expect_code(1);
+    audit
+        .poll(&log, &format!("--allow {old_key}"))
+        .expect_code(1);
     for source in ["--monitors monitor", "--monitor-report monitor/report.json"] {
-        audit.verify(&format!("run.tkb {source}")).says(1, &["reports conflicts", "key announcements: "]);
+        audit
+            .verify(&format!("run.tkb {source}"))
+            .says(1, &["reports conflicts", "key announcements: "]);
     }
-    let statement: Value = serde_json::from_str(&audit.read("monitor/public/statement.json")).unwrap();
+    let statement: Value =
+        serde_json::from_str(&audit.read("monitor/public/statement.json")).unwrap();
     audit.write("monitor/public/statement.json", clean);
-    audit.verify("run.tkb --monitors monitor").says(1, &["key announcements: ", ONLY_WITNESSED]);
+    audit
+        .verify("run.tkb --monitors monitor")
+        .says(1, &["key announcements: ", ONLY_WITNESSED]);
 
-    let id = statement["statement"]["findings"][0]["id"].as_str().unwrap();
-    audit.run(&format!("monitor acknowledge --state monitor {id} --reason planned")).expect_code(0);
+    let id = statement["statement"]["findings"][0]["id"]
+        .as_str()
+        .unwrap();
+    audit
+        .run(&format!(
+            "monitor acknowledge --state monitor {id} --reason planned"
+        ))
+        .expect_code(0);
     audit.poll(&log, "").expect_code(0);
-    audit.verify("run.tkb --monitors monitor").says(0, &["acknowledged: planned", MONITORED]);
-    audit.verify("run.tkb --monitors monitor --strict").says(3, &[]);
+    audit
+        .verify("run.tkb --monitors monitor")
+        .says(0, &["acknowledged: planned", MONITORED]);
+    audit
+        .verify("run.tkb --monitors monitor --strict")
+        .says(3, &[]);
 }
 
 #[test]
@@ -124,7 +197,9 @@ fn a_monitors_warning_is_a_warning() {
     audit.export("run.tkb", &log, "first");
     log.gap();
     audit.poll(&log, "").expect_code(0);
-    audit.verify("run.tkb --monitors monitor --strict").says(3, &["1 warning(s)", MONITORED]);
+    audit
+        .verify("run.tkb --monitors monitor --strict")
+        .says(3, &["1 warning(s)", MONITORED]);
 }
 
 #[test]
@@ -134,8 +209,14 @@ fn a_copy_cannot_hide_warnings_by_withholding_the_statement() {
     audit.poll(&log, "").expect_code(0);
     fs::remove_file(audit.path("monitor/public/statement.json")).unwrap();
     for (source, saved, code) in [("monitor", "folder", 3), ("monitor/report.json", "file", 0)] {
-        audit.verify(&format!("run.tkb --strict --monitors {source} --save-monitors {saved}")).says(code, &[MONITORED]);
-        audit.verify(&format!("run.tkb --strict --monitors {saved}")).says(code, &[MONITORED]);
+        audit
+            .verify(&format!(
+                "run.tkb --strict --monitors {source} --save-monitors {saved}"
+            ))
+            .says(code, &[MONITORED]);
+        audit
+            .verify(&format!("run.tkb --strict --monitors {saved}"))
+            .says(code, &[MONITORED]);
     }
 }
 
@@ -149,8 +230,12 @@ fn a_monitor_without_records_proves_but_earns_nothing() {
     log.run(TENANT, "later", 3);
     log.serves_records = false;
     audit.poll(&log, "--without-records").expect_code(0);
-    audit.verify("run.tkb --monitors monitor").says(0, &["it runs without records", ONLY_WITNESSED]);
-    audit.verify("forked.tkb --monitors monitor").says(1, &["another root"]);
+    audit
+        .verify("run.tkb --monitors monitor")
+        .says(0, &["it runs without records", ONLY_WITNESSED]);
+    audit
+        .verify("forked.tkb --monitors monitor")
+        .says(1, &["another root"]);
 }
 
 #[test]
@@ -164,9 +249,15 @@ fn only_the_final_statement_of_a_closed_log_counts_at_any_age() {
         audit.poll(&log, "").expect_code(0);
         let years_later = "run.tkb --monitors monitor --as-of 2100-01-01T00:00:00Z";
         audit.verify(years_later).says(2, &[UNPROVED]);
-        audit.run("monitor retire --state monitor --reason over").expect_code(0);
+        audit
+            .run("monitor retire --state monitor --reason over")
+            .expect_code(0);
         audit.poll(&log, "");
-        let (code, text) = if closed { (0, MONITORED) } else { (2, UNPROVED) };
+        let (code, text) = if closed {
+            (0, MONITORED)
+        } else {
+            (2, UNPROVED)
+        };
         audit.verify(years_later).says(code, &[text]);
     }
 }
@@ -176,29 +267,48 @@ fn a_run_sets_registry_must_be_the_one_that_the_monitor_saw() {
     let (audit, mut log) = (Audit::new(), new_log());
     log.run(TENANT, "hidden", 0);
     log.run(TENANT, "third", 0);
-    audit.write_bundle("honest.tkb", &export::files(&cosigned(&log), &["first", "hidden", "third"], true));
+    audit.write_bundle(
+        "honest.tkb",
+        &export::files(&cosigned(&log), &["first", "hidden", "third"], true),
+    );
     let mut forked = log.clone();
     let leaves: Vec<_> = (0..4).map(|_| forked.drop_leaf(TENANT).unwrap()).collect();
-    leaves[..2].iter().rev().for_each(|leaf| forked.add_leaf(TENANT, &leaf.encode()));
-    audit.write_bundle("forked.tkb", &export::files(&cosigned(&forked), &["first", "third"], true));
+    leaves[..2]
+        .iter()
+        .rev()
+        .for_each(|leaf| forked.add_leaf(TENANT, &leaf.encode()));
+    audit.write_bundle(
+        "forked.tkb",
+        &export::files(&cosigned(&forked), &["first", "third"], true),
+    );
     audit.verify("forked.tkb").says(0, &["COMPLETE"]);
 
     let mut unlisted = log.clone();
     unlisted.registries.clear();
     audit.poll(&unlisted, "").expect_code(0);
     let same_size = audit.read("monitor/report.json");
-    audit.verify("forked.tkb --monitors monitor").says(2, &["it has not checked this tree", UNPROVED]);
+    audit
+        .verify("forked.tkb --monitors monitor")
+        .says(2, &["it has not checked this tree", UNPROVED]);
 
     log.run(TENANT, "later", 0);
     audit.poll(&log, "").expect_code(0);
-    audit.verify("honest.tkb --monitors monitor").says(0, &[MONITORED]);
-    audit.verify("forked.tkb --monitors monitor").says(1, &["/registry/", "another root at tree size 4"]);
+    audit
+        .verify("honest.tkb --monitors monitor")
+        .says(0, &[MONITORED]);
+    audit
+        .verify("forked.tkb --monitors monitor")
+        .says(1, &["/registry/", "another root at tree size 4"]);
 
     // A mirror that withholds the statement must not get the forked registry through.
     fs::create_dir(audit.path("mirror")).unwrap();
     audit.write("mirror/report.json", same_size);
-    audit.verify("forked.tkb --monitors mirror").says(2, &["cannot prove the run-set's registry", UNPROVED]);
-    audit.verify("forked.tkb --monitor-report mirror/report.json").says(0, &[ONLY_WITNESSED]);
+    audit
+        .verify("forked.tkb --monitors mirror")
+        .says(2, &["cannot prove the run-set's registry", UNPROVED]);
+    audit
+        .verify("forked.tkb --monitor-report mirror/report.json")
+        .says(0, &[ONLY_WITNESSED]);
 }
 
 #[test]
@@ -208,7 +318,10 @@ fn an_unverifiable_bundle_still_gets_its_monitor_lines() {
     log.write(TENANT, "held", "run.held", json!({}));
     audit.export("run.tkb", &log, "held");
     audit.poll(&log, "").expect_code(0);
-    audit.verify("run.tkb --monitors monitor").says(2, &["[PASS] monitor", "not checked by this verifier: incidents"]);
+    audit.verify("run.tkb --monitors monitor").says(
+        2,
+        &["[PASS] monitor", "not checked by this verifier: incidents"],
+    );
 }
 
 #[test]
@@ -216,23 +329,52 @@ fn what_was_saved_gives_the_same_report_offline() {
     let (audit, _) = split_view();
     let (copy, now) = (audit.serve_copy(), utc(time::now()));
     let online = [("honest", 0), ("forked", 1)].map(|(name, code)| {
-        let flags = format!("--monitors {} --save-monitors {name} --as-of {now}", copy.url());
-        (name, code, audit.verify(&format!("{name}.tkb {flags}")).expect_code(code))
+        let flags = format!(
+            "--monitors {} --save-monitors {name} --as-of {now}",
+            copy.url()
+        );
+        (
+            name,
+            code,
+            audit
+                .verify(&format!("{name}.tkb {flags}"))
+                .expect_code(code),
+        )
     });
     drop(copy);
     fs::remove_dir_all(audit.path("monitor")).unwrap();
     for (name, code, online) in online {
         let replay = format!("--monitors {name} --as-of {now}");
-        assert!(online.stderr.contains(&format!("--monitors '{name}' --as-of {now}")), "{}", online.stderr);
-        assert_eq!(audit.verify(&format!("{name}.tkb {replay}")).expect_code(code).stdout, online.stdout);
+        assert!(
+            online
+                .stderr
+                .contains(&format!("--monitors '{name}' --as-of {now}")),
+            "{}",
+            online.stderr
+        );
+        assert_eq!(
+            audit
+                .verify(&format!("{name}.tkb {replay}"))
+                .expect_code(code)
+                .stdout,
+            online.stdout
+        );
     }
-    audit.verify("honest.tkb --monitors honest --save-monitors honest").expect_error("new or empty folder");
+    audit
+        .verify("honest.tkb --monitors honest --save-monitors honest")
+        .expect_error("new or empty folder");
 }
 
 #[test]
 fn a_token_goes_to_one_server_only() {
     let audit = Audit::new();
     audit.write("token", "secret");
-    let servers = format!("--monitors http://{} --monitors http://{}", free_address(), free_address());
-    audit.verify(&format!("run.tkb --token-file token {servers}")).expect_error("a token is for one server");
+    let servers = format!(
+        "--monitors http://{} --monitors http://{}",
+        free_address(),
+        free_address()
+    );
+    audit
+        .verify(&format!("run.tkb --token-file token {servers}"))
+        .expect_error("a token is for one server");
 }

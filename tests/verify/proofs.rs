@@ -9,10 +9,26 @@ use crate::export::{TENANT, inclusion};
 
 /// Writes `release.tlog-proof` for entry 3, that entry as `release`, and `log.policy`.
 pub fn write_proof(audit: &Audit, log: &Log) {
-    let path: String = inclusion(&log.records, 3).iter().map(|hash| format!("{hash}\n")).collect();
-    audit.write("release.tlog-proof", format!("{HEADER}index 3\n{path}\n{}", log.records.note()));
-    audit.write("release", Record::parse(&log.records.entries[3]).unwrap().0.hash);
-    audit.write("log.policy", format!("log {}\nwitness w {}\nquorum w\n", log.vkey(), witness(1).cosignature_vkey()));
+    let path: String = inclusion(&log.records, 3)
+        .iter()
+        .map(|hash| format!("{hash}\n"))
+        .collect();
+    audit.write(
+        "release.tlog-proof",
+        format!("{HEADER}index 3\n{path}\n{}", log.records.note()),
+    );
+    audit.write(
+        "release",
+        Record::parse(&log.records.entries[3]).unwrap().0.hash,
+    );
+    audit.write(
+        "log.policy",
+        format!(
+            "log {}\nwitness w {}\nquorum w\n",
+            log.vkey(),
+            witness(1).cosignature_vkey()
+        ),
+    );
 }
 
 const VERIFY: &str = "verify release.tlog-proof --policy log.policy";
@@ -21,21 +37,43 @@ const VERIFY: &str = "verify release.tlog-proof --policy log.policy";
 fn a_proof_binds_its_entry_to_a_checkpoint_that_the_policy_accepts() {
     let (audit, log) = (Audit::new(), new_log());
     write_proof(&audit, &log);
-    audit.run(&format!("{VERIFY} --entry release")).says(1, &["[FAIL] witness quorum"]);
+    audit
+        .run(&format!("{VERIFY} --entry release"))
+        .says(1, &["[FAIL] witness quorum"]);
     write_proof(&audit, &cosigned(&log));
-    audit.run(&format!("{VERIFY} --entry release --strict")).says(0, &["Integrity: VERIFIED.", ONLY_WITNESSED]);
+    audit
+        .run(&format!("{VERIFY} --entry release --strict"))
+        .says(0, &["Integrity: VERIFIED.", ONLY_WITNESSED]);
     let leaf = log.records.hashes.leaves[3];
     for hash in [leaf.to_string(), leaf.to_hex().to_uppercase()] {
-        audit.run(&format!("{VERIFY} --leaf-hash {hash}")).says(0, &["at index 3"]);
+        audit
+            .run(&format!("{VERIFY} --leaf-hash {hash}"))
+            .says(0, &["at index 3"]);
     }
-    audit.run(&format!("{VERIFY} --entry log.policy")).says(1, &["[FAIL] inclusion"]);
-    audit.run(VERIFY).expect_error("give --entry FILE or --leaf-hash HASH");
-    audit.verify("release.tlog-proof --entry release").expect_error("needs --policy");
+    audit
+        .run(&format!("{VERIFY} --entry log.policy"))
+        .says(1, &["[FAIL] inclusion"]);
+    audit
+        .run(VERIFY)
+        .expect_error("give --entry FILE or --leaf-hash HASH");
+    audit
+        .verify("release.tlog-proof --entry release")
+        .expect_error("needs --policy");
 
-    audit.write("log.policy", format!("log {}\nquorum none\n", witness(9).vkey()));
-    audit.run(&format!("{VERIFY} --entry release")).says(1, &["[FAIL] checkpoint"]);
-    audit.write("release.tlog-proof", audit.read("release.tlog-proof").replace('\n', "\r\n"));
-    audit.run(&format!("{VERIFY} --entry release")).says(2, &["CRLF"]);
+    audit.write(
+        "log.policy",
+        format!("log {}\nquorum none\n", witness(9).vkey()),
+    );
+    audit
+        .run(&format!("{VERIFY} --entry release"))
+        .says(1, &["[FAIL] checkpoint"]);
+    audit.write(
+        "release.tlog-proof",
+        audit.read("release.tlog-proof").replace('\n', "\r\n"),
+    );
+    audit
+        .run(&format!("{VERIFY} --entry release"))
+        .says(2, &["CRLF"]);
 }
 
 #[test]
@@ -50,8 +88,12 @@ fn a_proof_from_another_history_fails_against_a_monitor_and_can_be_handed_to_it(
     let monitored = format!("{VERIFY} --entry release --trust trust.json --monitors monitor");
     audit.run(&monitored).says(0, &[MONITORED]);
     write_proof(&audit, &cosigned(&forked));
-    audit.run(&monitored).says(1, &["another root at tree size 7"]);
+    audit
+        .run(&monitored)
+        .says(1, &["another root at tree size 7"]);
 
-    audit.run("monitor submit --state monitor release.tlog-proof").expect_code(0);
+    audit
+        .run("monitor submit --state monitor release.tlog-proof")
+        .expect_code(0);
     audit.poll(&log, "").expect_code(1);
 }

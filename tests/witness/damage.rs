@@ -15,8 +15,12 @@ use crate::support::{self, Process};
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 fn snapshot(site: &Site) -> Files {
-    let paths = fs::read_dir(&site.state).unwrap().map(|entry| entry.unwrap().path());
-    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    let paths = fs::read_dir(&site.state)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .map(|path| (path.clone(), fs::read(path).unwrap()))
+        .collect()
 }
 
 fn restore(site: &Site, files: &Files) {
@@ -32,7 +36,10 @@ fn key_file(site: &Site) -> String {
     let seed = Hash::of("a key for tests").0;
     let id = u32::from_be_bytes(Signer::new(NAME, &seed).unwrap().vkey().id());
     let path = site.path("note.key");
-    let text = format!("PRIVATE+KEY+{NAME}+{id:08x}+{}\n", to_base64([&[1], &seed[..]].concat()));
+    let text = format!(
+        "PRIVATE+KEY+{NAME}+{id:08x}+{}\n",
+        to_base64([&[1], &seed[..]].concat())
+    );
     onlooker_host::files::create_secret(path.as_ref(), text.as_bytes()).unwrap();
     path
 }
@@ -42,18 +49,30 @@ fn a_new_folder_gets_a_private_key_and_holds_one_witness() {
     let site = Site::sqlite();
     let _witness = site.start(&[]);
     assert_eq!(site.vkey().name(), NAME);
-    assert_eq!(fs::metadata(site.state.join("witness.key")).unwrap().permissions().mode() & 0o777, 0o600);
-    site.admin(&["--name", NAME, "--listen", "127.0.0.1:0"]).expect_error("another");
+    assert_eq!(
+        fs::metadata(site.state.join("witness.key"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
+    site.admin(&["--name", NAME, "--listen", "127.0.0.1:0"])
+        .expect_error("another");
 }
 
 #[test]
 fn an_existing_key_needs_init_once() {
     let site = Site::sqlite();
     let key = key_file(&site);
-    site.admin(&["logs", "list"]).expect_error("witness.db: it is missing");
+    site.admin(&["logs", "list"])
+        .expect_error("witness.db: it is missing");
     support::run(&mut site.server(&["--key", &key])).expect_error("onlooker witness init");
     let init = ["init", "--name", NAME, "--key", &key];
-    assert_eq!(site.admin(&init).expect_code(0).stdout, format!("{}\n", site.vkey()));
+    assert_eq!(
+        site.admin(&init).expect_code(0).stdout,
+        format!("{}\n", site.vkey())
+    );
     site.admin(&init).expect_error("already has a key");
     site.start(&["--key", &key]);
 }
@@ -61,7 +80,10 @@ fn an_existing_key_needs_init_once() {
 #[test]
 fn a_missing_older_newer_or_foreign_store_is_refused() {
     let (site, other, log) = (Site::sqlite(), Site::sqlite(), Log::new("a.example"));
-    let (store, mark) = (site.state.join("witness.db"), site.state.join("witness.db.mark"));
+    let (store, mark) = (
+        site.state.join("witness.db"),
+        site.state.join("witness.db.mark"),
+    );
     site.start_with(&[&log], &[]).terminate().expect_code(0);
     let older = fs::read(&store).unwrap();
     let witness = site.start(&[]);
@@ -76,13 +98,21 @@ fn a_missing_older_newer_or_foreign_store_is_refused() {
         support::run(&mut site.server(&[])).expect_error(cause);
     };
     refused("witness.db is missing", &|| fs::remove_file(&store));
-    site.admin(&["init", "--name", NAME]).expect_error("was there before");
+    site.admin(&["init", "--name", NAME])
+        .expect_error("was there before");
     refused("witness.db: it is empty", &|| fs::write(&store, ""));
     refused("older copy", &|| fs::write(&store, &older));
     refused("mark", &|| fs::remove_file(&mark));
-    refused("witness.key is missing", &|| fs::remove_file(site.state.join("witness.key")));
+    refused("witness.key is missing", &|| {
+        fs::remove_file(site.state.join("witness.key"))
+    });
     // SQLite's header has the user version at offset 60.
-    refused("newer", &|| fs::File::options().write(true).open(&store)?.write_all_at(&99u32.to_be_bytes(), 60));
+    refused("newer", &|| {
+        fs::File::options()
+            .write(true)
+            .open(&store)?
+            .write_all_at(&99u32.to_be_bytes(), 60)
+    });
     refused("does not know the key", &|| {
         fs::copy(other.state.join("witness.db"), &store)?;
         fs::copy(other.state.join("witness.db.mark"), &mark).map(drop)
@@ -93,9 +123,13 @@ fn a_missing_older_newer_or_foreign_store_is_refused() {
 #[test]
 fn cut_files_and_flipped_bits_are_refused_or_harmless() {
     let (site, mut rng) = (Site::sqlite(), fastrand::Rng::with_seed(1));
-    let logs: Vec<_> = (0..12).map(|n| Log::new(&format!("log{n}.example"))).collect();
-    let list =
-        site.write("logs.txt", list(&logs.iter().collect::<Vec<_>>()) + "# A change, so that it is read again.\n");
+    let logs: Vec<_> = (0..12)
+        .map(|n| Log::new(&format!("log{n}.example")))
+        .collect();
+    let list = site.write(
+        "logs.txt",
+        list(&logs.iter().collect::<Vec<_>>()) + "# A change, so that it is read again.\n",
+    );
     let witness = site.start_with(&logs.iter().collect::<Vec<_>>(), &[]);
     logs.iter().for_each(|log| _ = site.cosign(log, 0, 3));
     drop(witness);
@@ -105,12 +139,18 @@ fn cut_files_and_flipped_bits_are_refused_or_harmless() {
 
     let mut refusals = 0;
     for round in 0..if cfg!(debug_assertions) { 60 } else { 600 } {
-        let (mut files, name) =
-            if round % 3 == 0 { (crashed.clone(), "witness.db-wal") } else { (stopped.clone(), "witness.db") };
+        let (mut files, name) = if round % 3 == 0 {
+            (crashed.clone(), "witness.db-wal")
+        } else {
+            (stopped.clone(), "witness.db")
+        };
         let file = files.get_mut(&site.state.join(name)).unwrap();
         // A page's structure is in its first bytes.
-        let at =
-            if rng.bool() { rng.usize(..file.len()) } else { rng.usize(..file.len()) / 1024 * 1024 + rng.usize(..24) };
+        let at = if rng.bool() {
+            rng.usize(..file.len())
+        } else {
+            rng.usize(..file.len()) / 1024 * 1024 + rng.usize(..24)
+        };
         let at = at.min(file.len() - 1);
         if round % 5 == 0 {
             file.truncate(at)
@@ -153,8 +193,14 @@ fn a_store_too_large_to_check_first_is_checked_all_the_same() {
     let (site, log) = (Site::sqlite(), Log::new("a.example"));
     site.start_with(&[&log], &[]).terminate().expect_code(0);
     let store = rusqlite::Connection::open(site.state.join("witness.db")).unwrap();
-    store.execute_batch("PRAGMA synchronous = OFF; CREATE TABLE padding AS SELECT zeroblob(65 << 20)").unwrap();
-    store.execute_batch("UPDATE logs SET record = replace(record, 'ops', 'opz')").unwrap();
+    store
+        .execute_batch(
+            "PRAGMA synchronous = OFF; CREATE TABLE padding AS SELECT zeroblob(65 << 20)",
+        )
+        .unwrap();
+    store
+        .execute_batch("UPDATE logs SET record = replace(record, 'ops', 'opz')")
+        .unwrap();
     drop(store);
     support::run(&mut site.server(&[])).expect_error("does not match its checksum");
 }
@@ -163,24 +209,54 @@ fn a_store_too_large_to_check_first_is_checked_all_the_same() {
 #[test]
 fn a_store_of_the_first_format_opens() {
     const FILES: [&str; 2] = ["witness.db", "witness.db.mark"];
-    let (fixture, site) = (support::repository("tests/witness/fixtures/v1"), Site::sqlite());
+    let (fixture, site) = (
+        support::repository("tests/witness/fixtures/v1"),
+        Site::sqlite(),
+    );
     let (key, pinned) = (key_file(&site), Log::new("pinned.example"));
-    let (listed, paused) = (Log { qpd: 24, ..Log::new("a listed log") }, Log::new("paused.example"));
+    let (listed, paused) = (
+        Log {
+            qpd: 24,
+            ..Log::new("a listed log")
+        },
+        Log::new("paused.example"),
+    );
     if std::env::var_os("WRITE_FIXTURE").is_some() {
         let writer = Site::sqlite();
-        writer.admin(&["init", "--name", NAME, "--key", &key]).expect_code(0);
-        let witness = writer.start_with(&[&listed, &paused], &["--key", &key, "--log", &pinned.vkey()]);
+        writer
+            .admin(&["init", "--name", NAME, "--key", &key])
+            .expect_code(0);
+        let witness = writer.start_with(
+            &[&listed, &paused],
+            &["--key", &key, "--log", &pinned.vkey()],
+        );
         writer.register(&pinned.registry(1));
-        [&pinned, &pinned.registry(1), &listed].iter().for_each(|log| _ = writer.cosign(log, 0, 7));
+        [&pinned, &pinned.registry(1), &listed]
+            .iter()
+            .for_each(|log| _ = writer.cosign(log, 0, 7));
         writer.add(&pinned.fork(2, 1), 7, 9);
-        writer.admin(&["logs", "pause", &paused.origin]).expect_code(0);
-        writer.admin(&["logs", "remove-key", &paused.vkey(), "--origin", &paused.origin]).expect_code(0);
+        writer
+            .admin(&["logs", "pause", &paused.origin])
+            .expect_code(0);
+        writer
+            .admin(&[
+                "logs",
+                "remove-key",
+                &paused.vkey(),
+                "--origin",
+                &paused.origin,
+            ])
+            .expect_code(0);
         witness.terminate().expect_code(0);
         fs::create_dir_all(&fixture).unwrap();
-        FILES.iter().for_each(|name| _ = fs::copy(writer.state.join(name), fixture.join(name)).unwrap());
+        FILES
+            .iter()
+            .for_each(|name| _ = fs::copy(writer.state.join(name), fixture.join(name)).unwrap());
     }
     fs::create_dir(&site.state).unwrap();
-    FILES.iter().for_each(|name| _ = fs::copy(fixture.join(name), site.state.join(name)).unwrap());
+    FILES
+        .iter()
+        .for_each(|name| _ = fs::copy(fixture.join(name), site.state.join(name)).unwrap());
 
     let _witness = site.start(&["--key", &key]);
     assert_eq!(site.forks(&pinned).len(), 1);

@@ -11,7 +11,9 @@ use crate::support::witness::{Log, NAME, Site, metric};
 use crate::support::{self, Process};
 
 fn system(program: &str, args: &[&str]) -> String {
-    support::run(Command::new(program).args(args)).expect_code(0).stdout
+    support::run(Command::new(program).args(args))
+        .expect_code(0)
+        .stdout
 }
 
 /// Waits for the witness to recover from a refused step from 3 to 4, which it may or may not have stored.
@@ -25,7 +27,13 @@ fn expect_recovery(site: &Site, witness: &mut Process, log: &Log) {
 
 /// Traces `calls` in every thread of a running process.
 fn strace(process: &Process, calls: &str, more: &[&str]) -> Process {
-    let target = ["-f", "-p", &process.id().to_string(), "-e", &format!("trace={calls}")];
+    let target = [
+        "-f",
+        "-p",
+        &process.id().to_string(),
+        "-e",
+        &format!("trace={calls}"),
+    ];
     let mut strace = Process::spawn(Command::new("strace").args(target).args(more));
     strace.wait_for_stderr("attached");
     strace
@@ -34,20 +42,44 @@ fn strace(process: &Process, calls: &str, more: &[&str]) -> Process {
 #[test]
 #[ignore = "needs strace"]
 fn nothing_is_cosigned_while_writes_or_syncs_fail() {
-    for (calls, error) in [("fsync,fdatasync", "EIO"), ("pwrite64", "EROFS"), ("pwrite64", "ENOSPC")] {
-        let (site, log, ops) = (Site::sqlite(), Log::new("a.example"), support::free_address());
+    for (calls, error) in [
+        ("fsync,fdatasync", "EIO"),
+        ("pwrite64", "EROFS"),
+        ("pwrite64", "ENOSPC"),
+    ] {
+        let (site, log, ops) = (
+            Site::sqlite(),
+            Log::new("a.example"),
+            support::free_address(),
+        );
         let mut witness = site.start_with(&[&log], &["--metrics-listen", &ops.to_string()]);
         site.cosign(&log, 0, 3);
-        let fault = strace(&witness, calls, &["-e", &format!("inject={calls}:error={error}")]);
+        let fault = strace(
+            &witness,
+            calls,
+            &["-e", &format!("inject={calls}:error={error}")],
+        );
         assert_eq!(site.add(&log, 3, 4).status, 503, "{error}");
         // Long enough for the witness to try the store again, and fail.
         let failures = || fault.stderr().matches("INJECTED").count();
         let before = failures();
         witness.wait_until("another try", || {
-            assert_eq!([site.add(&log, 3, 3).status, site.get(&log, "checkpoint").status], [503, 503]);
+            assert_eq!(
+                [
+                    site.add(&log, 3, 3).status,
+                    site.get(&log, "checkpoint").status
+                ],
+                [503, 503]
+            );
             failures() > before + 3
         });
-        assert_eq!([support::get(ops, "/readyz").status, support::get(ops, "/healthz").status], [503, 200]);
+        assert_eq!(
+            [
+                support::get(ops, "/readyz").status,
+                support::get(ops, "/healthz").status
+            ],
+            [503, 200]
+        );
         assert!(metric(ops, "store_errors_total") >= 3.0);
         fault.terminate();
         expect_recovery(&site, &mut witness, &log);
@@ -77,7 +109,12 @@ fn a_cosignature_leaves_after_its_fsync_and_a_replay_costs_none() {
     };
     let events: String = trace.lines().filter_map(event).collect();
     // The first commit to a new WAL syncs its header too.
-    assert_eq!(events.trim_start_matches("synced "), "synced 200 200 409 ".repeat(10).trim_start_matches("synced "));
+    assert_eq!(
+        events.trim_start_matches("synced "),
+        "synced 200 200 409 "
+            .repeat(10)
+            .trim_start_matches("synced ")
+    );
     assert!(events.starts_with("synced "));
 }
 
@@ -90,7 +127,10 @@ fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
     site.cosign(&log, 0, 3);
     let filler = site.state.join("filler");
     fs::write(&filler, vec![0; 4 << 20]).unwrap_err();
-    assert_eq!([site.add(&log, 3, 4).status, site.add(&log, 3, 3).status], [503, 503]);
+    assert_eq!(
+        [site.add(&log, 3, 4).status, site.add(&log, 3, 3).status],
+        [503, 503]
+    );
     witness.wait_for_stderr("disk is full");
     fs::remove_file(filler).unwrap();
     expect_recovery(&site, &mut witness, &log);
@@ -105,31 +145,62 @@ fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
 
 /// Sets the clock of `site`'s witness to the true time plus `seconds`.
 fn set_clock(site: &Site, seconds: i64) {
-    fs::rename(site.write("next", format!("{seconds:+}\n")), site.path("clock")).unwrap();
+    fs::rename(
+        site.write("next", format!("{seconds:+}\n")),
+        site.path("clock"),
+    )
+    .unwrap();
 }
 
 fn start_on_a_false_clock(site: &Site, logs: &[&Log]) -> Process {
-    let library =
-        fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path().join("faketime/libfaketimeMT.so.1"));
-    let library = library.into_iter().find(|path: &PathBuf| path.exists()).expect("libfaketime is missing");
-    let mut command = site.server(&["--logs", &site.write("logs.txt", support::witness::list(logs))]);
-    command.env("LD_PRELOAD", &library).env("FAKETIME_TIMESTAMP_FILE", site.path("clock"));
-    Process::listening(command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"), site.address)
+    let library = fs::read_dir("/usr/lib")
+        .unwrap()
+        .map(|entry| entry.unwrap().path().join("faketime/libfaketimeMT.so.1"));
+    let library = library
+        .into_iter()
+        .find(|path: &PathBuf| path.exists())
+        .expect("libfaketime is missing");
+    let mut command = site.server(&[
+        "--logs",
+        &site.write("logs.txt", support::witness::list(logs)),
+    ]);
+    command
+        .env("LD_PRELOAD", &library)
+        .env("FAKETIME_TIMESTAMP_FILE", site.path("clock"));
+    Process::listening(
+        command
+            .env("FAKETIME_NO_CACHE", "1")
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+        site.address,
+    )
 }
 
 #[test]
 #[ignore = "needs libfaketime and PostgreSQL"]
 fn a_logs_times_never_go_back_from_one_replica_to_another() {
-    let (server, [log, other]) = (support::postgres::Postgres::start(), ["a.example", "b.example"].map(Log::new));
+    let (server, [log, other]) = (
+        support::postgres::Postgres::start(),
+        ["a.example", "b.example"].map(Log::new),
+    );
     let sites = [Site::postgresql(&server), Site::postgresql(&server)];
     sites.iter().for_each(|site| set_clock(site, 0));
     let _first = start_on_a_false_clock(&sites[0], &[&log, &other]);
-    system("cp", &["-a", sites[0].state.to_str().unwrap(), sites[1].state.to_str().unwrap()]);
+    system(
+        "cp",
+        &[
+            "-a",
+            sites[0].state.to_str().unwrap(),
+            sites[1].state.to_str().unwrap(),
+        ],
+    );
     let _second = start_on_a_false_clock(&sites[1], &[&log]);
 
-    let (mut rng, mut offset, mut size, mut times) = (fastrand::Rng::with_seed(1), 0, 0, Vec::new());
+    let (mut rng, mut offset, mut size, mut times) =
+        (fastrand::Rng::with_seed(1), 0, 0, Vec::new());
     for _ in 0..200 {
-        offset += rng.choice([0, 0, 0, 7, 7, 25, 25, 100, -3, -20, -100]).unwrap();
+        offset += rng
+            .choice([0, 0, 0, 7, 7, 25, 25, 100, -3, -20, -100])
+            .unwrap();
         for site in &sites {
             set_clock(site, offset);
             // A replica knows of a step only if it has read the clock before it.
@@ -145,8 +216,18 @@ fn a_logs_times_never_go_back_from_one_replica_to_another() {
 #[test]
 #[ignore = "needs libfaketime"]
 fn a_logs_times_never_go_back_with_the_clock() {
-    let (site, log, other) = (Site::sqlite(), Log { qpd: 86_400, ..Log::new("a.example") }, Log::new("b.example"));
-    let (set_clock, start) = (|seconds| set_clock(&site, seconds), || start_on_a_false_clock(&site, &[&log, &other]));
+    let (site, log, other) = (
+        Site::sqlite(),
+        Log {
+            qpd: 86_400,
+            ..Log::new("a.example")
+        },
+        Log::new("b.example"),
+    );
+    let (set_clock, start) = (
+        |seconds| set_clock(&site, seconds),
+        || start_on_a_false_clock(&site, &[&log, &other]),
+    );
     set_clock(0);
     let witness = start();
     let mut times = vec![site.cosign(&log, 0, 1)];
@@ -156,7 +237,13 @@ fn a_logs_times_never_go_back_with_the_clock() {
 
     set_clock(0);
     let witness = start();
-    for (offset, old, size) in [(0, 1, 1), (-3600, 1, 1), (-3600, 1, 2), (86_400, 2, 3), (86_430, 3, 3)] {
+    for (offset, old, size) in [
+        (0, 1, 1),
+        (-3600, 1, 1),
+        (-3600, 1, 2),
+        (86_400, 2, 3),
+        (86_430, 3, 3),
+    ] {
         set_clock(offset);
         times.push(site.cosign(&log, old, size));
     }
@@ -164,15 +251,29 @@ fn a_logs_times_never_go_back_with_the_clock() {
 
     set_clock(0);
     let witness = start();
-    times.extend([site.cosign(&log, 3, 3), site.cosign(&log, 3, 4), site.cosign(&log, 4, 5)]);
-    assert!(times.is_sorted() && times[1] >= times[0] + 30 && times[5] >= times[0] + 86_400, "{times:?}");
+    times.extend([
+        site.cosign(&log, 3, 3),
+        site.cosign(&log, 3, 4),
+        site.cosign(&log, 4, 5),
+    ]);
+    assert!(
+        times.is_sorted() && times[1] >= times[0] + 30 && times[5] >= times[0] + 86_400,
+        "{times:?}"
+    );
     assert!(site.cosign(&other, 0, 1) < times[0] + 3600);
     drop(witness);
 
     let _witness = start();
-    assert_eq!(Some(&site.cosign(&log, 5, 5)), times.last(), "a restart moved the time further ahead");
+    assert_eq!(
+        Some(&site.cosign(&log, 5, 5)),
+        times.last(),
+        "a restart moved the time further ahead"
+    );
 
-    assert_eq!(site.admin(&["logs", "reset-times"]).expect_code(0).stdout, "reset the times of 1 logs\n");
+    assert_eq!(
+        site.admin(&["logs", "reset-times"]).expect_code(0).stdout,
+        "reset the times of 1 logs\n"
+    );
     assert!(site.cosign(&log, 5, 5).max(site.cosign(&log, 5, 6)) < times[0] + 3600);
 }
 
@@ -184,16 +285,42 @@ fn a_signer_that_hangs_is_an_outage_of_signing_alone() {
     let mut agent = Process::spawn(Command::new("ssh-agent").args(["-D", "-a", &socket]));
     agent.wait_until("its socket", || Path::new(&socket).exists());
     system("ssh-keygen", &["-q", "-t", "ed25519", "-N", "", "-f", &key]);
-    support::run(Command::new("ssh-add").arg(&key).env("SSH_AUTH_SOCK", &socket)).expect_code(0);
-    let key = format!("ssh-agent:{}", system("ssh-keygen", &["-l", "-f", &key]).split(' ').nth(1).unwrap());
-    let flags = ["--key", &key, "--ssh-agent", &socket, "--sign-timeout", "3s"];
-    site.admin(&[&["init", "--name", NAME], &flags[..]].concat()).expect_code(0);
+    support::run(
+        Command::new("ssh-add")
+            .arg(&key)
+            .env("SSH_AUTH_SOCK", &socket),
+    )
+    .expect_code(0);
+    let key = format!(
+        "ssh-agent:{}",
+        system("ssh-keygen", &["-l", "-f", &key])
+            .split(' ')
+            .nth(1)
+            .unwrap()
+    );
+    let flags = [
+        "--key",
+        &key,
+        "--ssh-agent",
+        &socket,
+        "--sign-timeout",
+        "3s",
+    ];
+    site.admin(&[&["init", "--name", NAME], &flags[..]].concat())
+        .expect_code(0);
     let mut witness = site.start_with(&[&log], &flags);
     site.cosign(&log, 0, 3);
 
     agent.signal(Signal::STOP);
     let refused = site.add(&log, 3, 4);
-    assert_eq!((refused.status, refused.header("retry-after"), site.held(&log)), (503, Some("1"), 3));
+    assert_eq!(
+        (
+            refused.status,
+            refused.header("retry-after"),
+            site.held(&log)
+        ),
+        (503, Some("1"), 3)
+    );
     agent.signal(Signal::CONT);
     witness.wait_until("the signer", || site.add(&log, 3, 3).status == 200);
     expect_recovery(&site, &mut witness, &log);

@@ -27,7 +27,10 @@ fn follows_a_log_across_a_crash(site: Site) {
     drop(witness);
 
     let _witness = site.start(&[]);
-    assert_eq!(site.get(&log, "checkpoint").text(), log.note(11) + cosigned.text());
+    assert_eq!(
+        site.get(&log, "checkpoint").text(),
+        log.note(11) + cosigned.text()
+    );
     assert_eq!((site.held(&log), site.vkey()), (11, vkey));
     assert_eq!(site.add(&log.fork(10, 1), 11, 12).status, 422);
     site.cosign(&log, 11, 12);
@@ -45,13 +48,24 @@ fn one_of_many_racing_requests_is_cosigned(site: Site) {
             (size, site.post(body))
         };
         let replies: Vec<_> = thread::scope(|scope| {
-            let racers: Vec<_> = (1..=RACERS).map(|step| scope.spawn(move || race(old + step))).collect();
-            racers.into_iter().map(|racer| racer.join().unwrap()).collect()
+            let racers: Vec<_> = (1..=RACERS)
+                .map(|step| scope.spawn(move || race(old + step)))
+                .collect();
+            racers
+                .into_iter()
+                .map(|racer| racer.join().unwrap())
+                .collect()
         });
-        let (won, lost): (Vec<_>, Vec<_>) = replies.into_iter().partition(|(_, reply)| reply.status == 200);
+        let (won, lost): (Vec<_>, Vec<_>) = replies
+            .into_iter()
+            .partition(|(_, reply)| reply.status == 200);
         assert_eq!(won.len(), 1);
         old = won[0].0;
-        assert!(lost.iter().all(|(_, reply)| (reply.status, reply.text()) == (409, &format!("{old}\n"))), "{lost:?}");
+        assert!(
+            lost.iter()
+                .all(|(_, reply)| (reply.status, reply.text()) == (409, &format!("{old}\n"))),
+            "{lost:?}"
+        );
     }
 }
 
@@ -60,7 +74,9 @@ fn a_replay_gets_a_fresh_time_and_is_not_stored(site: Site) {
     let _witness = site.start_with(&[&log], &[]);
     let first = site.cosign(&log, 0, 3);
     let stored = site.get(&log, "checkpoint").body;
-    let later = support::wait_for("a later time", || Some(site.cosign(&log, 3, 3)).filter(|&time| time > first));
+    let later = support::wait_for("a later time", || {
+        Some(site.cosign(&log, 3, 3)).filter(|&time| time > first)
+    });
     assert!(later >= first + 60 || site.get(&log, "checkpoint").body == stored);
 }
 
@@ -69,7 +85,10 @@ fn other_extension_lines_are_no_fork(site: Site) {
     let _witness = site.start_with(&[&log], &[]);
     for (old, extension) in [(0, "one\n"), (4, "two\n"), (4, "")] {
         let text = log.text(4) + extension;
-        site.expect_cosigned(&text, &site.post(request(old, &[], &log.signer.sign_note(&text))));
+        site.expect_cosigned(
+            &text,
+            &site.post(request(old, &[], &log.signer.sign_note(&text))),
+        );
     }
     assert_eq!(site.forks(&log), []);
 }
@@ -81,7 +100,12 @@ fn a_refusal_has_its_status_and_changes_nothing(site: Site) {
 
     let (honest, proof) = (log.request(3, 7), log.proof(3, 7));
     let signed = |text: &str| request(3, &proof, &log.signer.sign_note(text));
-    let not_empty = Checkpoint { origin: fresh.origin.clone(), size: 0, root: Hash::of("x") }.text();
+    let not_empty = Checkpoint {
+        origin: fresh.origin.clone(),
+        size: 0,
+        root: Hash::of("x"),
+    }
+    .text();
     let mut stray_bits = honest.clone().into_bytes();
     stray_bits[honest.len() - 3] += 1;
     for (status, body) in [
@@ -91,7 +115,10 @@ fn a_refusal_has_its_status_and_changes_nothing(site: Site) {
         (400, String::from_utf8(stray_bits).unwrap()),
         (400, request(3, &[Hash::default(); 64], &log.note(7))),
         (400, request(8, &[], &log.note(7))),
-        (400, signed(&format!("{}{}\n", log.text(7), "x".repeat(4096)))),
+        (
+            400,
+            signed(&format!("{}{}\n", log.text(7), "x".repeat(4096))),
+        ),
         (403, log.rekeyed().request(3, 7)),
         (403, honest.replace("\n7\n", "\n8\n")),
         (403, format!("{honest}{}\n", honest.lines().last().unwrap())),
@@ -103,8 +130,18 @@ fn a_refusal_has_its_status_and_changes_nothing(site: Site) {
         (422, request(0, &[], &fresh.signer.sign_note(&not_empty))),
     ] {
         // A server may hang up on a body that it will not read.
-        let reply = support::http::request(site.address, "POST", "/add-checkpoint", &[], body.as_bytes());
-        assert_eq!(reply.map_or(413, |reply| reply.status), status, "{body:.400}");
+        let reply = support::http::request(
+            site.address,
+            "POST",
+            "/add-checkpoint",
+            &[],
+            body.as_bytes(),
+        );
+        assert_eq!(
+            reply.map_or(413, |reply| reply.status),
+            status,
+            "{body:.400}"
+        );
     }
     assert_eq!(support::get(site.address, "/add-checkpoint").status, 405);
     assert_eq!(site.get(&fresh, "checkpoint").status, 404);

@@ -20,13 +20,15 @@ impl Checkpoint {
         if !text.ends_with('\n') || lines.clone().any(str::is_empty) {
             return Err(Malformed("a line of the checkpoint is empty or unfinished"));
         }
-        let (Some(origin), Some(size), Some(root)) = (lines.next(), lines.next(), lines.next()) else {
+        let (Some(origin), Some(size), Some(root)) = (lines.next(), lines.next(), lines.next())
+        else {
             return Err(Malformed("a checkpoint needs an origin, a size and a root"));
         };
         Ok(Self {
             origin: origin.into(),
             size: decimal(size).ok_or(Malformed("the tree size is not a plain 64-bit decimal"))?,
-            root: Hash::from_base64(root).ok_or(Malformed("the root is not 32 bytes in canonical base64"))?,
+            root: Hash::from_base64(root)
+                .ok_or(Malformed("the root is not 32 bytes in canonical base64"))?,
         })
     }
 
@@ -83,7 +85,10 @@ impl SignedCheckpoint {
         let checkpoint = Checkpoint::parse(note.text)?;
         let (mut log_lines, mut signers) = (String::new(), Vec::new());
         for key in log_keys {
-            if let Some((line, _)) = note.signed_by(key, &checkpoint)?.filter(|(line, _)| !log_lines.contains(line)) {
+            if let Some((line, _)) = note
+                .signed_by(key, &checkpoint)?
+                .filter(|(line, _)| !log_lines.contains(line))
+            {
                 log_lines += line;
                 signers.push(key.id());
             }
@@ -91,10 +96,20 @@ impl SignedCheckpoint {
         if signers.is_empty() {
             return Err(NoteError::Unsigned);
         }
-        let mut signed = Self { checkpoint, text: note.text.into(), log_lines, signers, cosignatures: Vec::new() };
+        let mut signed = Self {
+            checkpoint,
+            text: note.text.into(),
+            log_lines,
+            signers,
+            cosignatures: Vec::new(),
+        };
         for key in witnesses {
             if let Some((line, time)) = note.signed_by(key, &signed.checkpoint)? {
-                signed.add(Cosignature { key: key.clone(), time, line: line.into() });
+                signed.add(Cosignature {
+                    key: key.clone(),
+                    time,
+                    line: line.into(),
+                });
             }
         }
         Ok(signed)
@@ -103,13 +118,20 @@ impl SignedCheckpoint {
     /// Takes over the cosignatures of another note with the same text.
     pub fn merge(&mut self, other: &Self) {
         if self.text == other.text {
-            other.cosignatures.iter().for_each(|cosignature| self.add(cosignature.clone()));
+            other
+                .cosignatures
+                .iter()
+                .for_each(|cosignature| self.add(cosignature.clone()));
         }
     }
 
     /// Keeps one cosignature for each key: the earliest that has a time.
     fn add(&mut self, new: Cosignature) {
-        match self.cosignatures.iter_mut().find(|held| held.key == new.key) {
+        match self
+            .cosignatures
+            .iter_mut()
+            .find(|held| held.key == new.key)
+        {
             Some(held) if (new.time == 0, new.time) < (held.time == 0, held.time) => *held = new,
             Some(_) => {}
             None => self.cosignatures.push(new),
@@ -137,7 +159,11 @@ impl SignedCheckpoint {
 
     /// The note with every verified line.
     pub fn note(&self) -> String {
-        self.cosignatures.iter().fold(self.log_note(), |note, cosignature| note + &cosignature.line)
+        self.cosignatures
+            .iter()
+            .fold(self.log_note(), |note, cosignature| {
+                note + &cosignature.line
+            })
     }
 }
 

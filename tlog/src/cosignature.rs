@@ -10,7 +10,13 @@ pub fn ed25519_message(time: u64, text: &str) -> Vec<u8> {
 }
 
 /// What a type 0x06 key signs. `None` if the name or the origin is over 255 bytes, which the format cannot hold.
-pub fn subtree_message(cosigner: &str, time: u64, origin: &str, range: Range<u64>, hash: &Hash) -> Option<Vec<u8>> {
+pub fn subtree_message(
+    cosigner: &str,
+    time: u64,
+    origin: &str,
+    range: Range<u64>,
+    hash: &Hash,
+) -> Option<Vec<u8>> {
     let length = |text: &str| u8::try_from(text.len()).ok().map(|length| [length]);
     let parts: [&[u8]; 9] = [
         b"subtree/v1\n\0",

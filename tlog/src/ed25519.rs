@@ -25,7 +25,9 @@ impl PublicKey {
     }
 
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
-        UnparsedPublicKey::new(&ED25519, self.as_bytes()).verify(message, signature).is_ok()
+        UnparsedPublicKey::new(&ED25519, self.as_bytes())
+            .verify(message, signature)
+            .is_ok()
     }
 }
 

@@ -15,7 +15,8 @@ pub fn from_base64(text: impl AsRef<[u8]>) -> Option<Vec<u8>> {
 
 /// ASCII digits with no sign and no leading zero.
 pub fn decimal(text: &str) -> Option<u64> {
-    let canonical = text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
+    let canonical =
+        text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
     text.parse().ok().filter(|_| canonical)
 }
 
@@ -37,21 +38,36 @@ pub(crate) struct Line<'a> {
 
 impl Line<'_> {
     pub fn error(&self, problem: impl ToString) -> LineError {
-        LineError { line: self.number, problem: problem.to_string() }
+        LineError {
+            line: self.number,
+            problem: problem.to_string(),
+        }
     }
 }
 
 /// Lines end in LF or CRLF, or else all in CR. A mix is refused: other readers would take it for other lines.
 pub(crate) fn typed_lines(text: &str) -> Result<impl Iterator<Item = Line<'_>>, LineError> {
     let text = text.trim_start_matches('\u{feff}').trim_ascii_end();
-    let lines = text.split(if text.contains('\n') { '\n' } else { '\r' }).map(str::trim_ascii).zip(1..);
+    let lines = text
+        .split(if text.contains('\n') { '\n' } else { '\r' })
+        .map(str::trim_ascii)
+        .zip(1..);
     if let Some((_, line)) = lines.clone().find(|(line, _)| line.contains('\r')) {
-        return Err(LineError { line, problem: "it holds a carriage return, but other lines end in LF".into() });
+        return Err(LineError {
+            line,
+            problem: "it holds a carriage return, but other lines end in LF".into(),
+        });
     }
-    Ok(lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(|(line, number)| {
-        let (keyword, value) = line.split_once([' ', '\t']).unwrap_or((line, ""));
-        Line { number, keyword: keyword.to_ascii_lowercase(), value: value.trim_ascii() }
-    }))
+    Ok(lines
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
+        .map(|(line, number)| {
+            let (keyword, value) = line.split_once([' ', '\t']).unwrap_or((line, ""));
+            Line {
+                number,
+                keyword: keyword.to_ascii_lowercase(),
+                value: value.trim_ascii(),
+            }
+        }))
 }
 
 /// The start of someone else's text, quoted and escaped for an error message.

@@ -33,8 +33,13 @@ impl Fork {
         prefix_root: Hash,
         proof: Vec<Hash>,
     ) -> Option<Self> {
-        let fork = Self { notes: [smaller.note(), larger.note()], prefix_root, proof };
-        (smaller.origin == larger.origin && fork.contradicts(smaller, larger).is_ok()).then_some(fork)
+        let fork = Self {
+            notes: [smaller.note(), larger.note()],
+            prefix_root,
+            proof,
+        };
+        (smaller.origin == larger.origin && fork.contradicts(smaller, larger).is_ok())
+            .then_some(fork)
     }
 
     /// The origin that the evidence accuses, not yet verified.
@@ -49,14 +54,25 @@ impl Fork {
         log_keys: &[VerifierKey],
         witnesses: &[VerifierKey],
     ) -> Result<[SignedCheckpoint; 2], ForkError> {
-        let open = |note: &String| SignedCheckpoint::open(note.as_bytes(), origin, log_keys, witnesses);
+        let open =
+            |note: &String| SignedCheckpoint::open(note.as_bytes(), origin, log_keys, witnesses);
         let (smaller, larger) = (open(&self.notes[0])?, open(&self.notes[1])?);
         self.contradicts(&smaller, &larger)?;
         Ok([smaller, larger])
     }
 
     fn contradicts(&self, smaller: &Checkpoint, larger: &Checkpoint) -> Result<(), ForkError> {
-        verify_consistency(smaller.size, &self.prefix_root, larger.size, &larger.root, &self.proof)?;
-        if self.prefix_root == smaller.root { Err(ForkError::Consistent) } else { Ok(()) }
+        verify_consistency(
+            smaller.size,
+            &self.prefix_root,
+            larger.size,
+            &larger.root,
+            &self.proof,
+        )?;
+        if self.prefix_root == smaller.root {
+            Err(ForkError::Consistent)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -21,7 +21,10 @@ pub struct Leaves {
 
 impl Leaves {
     pub fn new(hashes: Vec<Hash>) -> Self {
-        Self { tile_root: (hashes.len() as u64 == WIDTH).then(|| merkle::root(&hashes)), hashes }
+        Self {
+            tile_root: (hashes.len() as u64 == WIDTH).then(|| merkle::root(&hashes)),
+            hashes,
+        }
     }
 
     pub fn hashes(&self) -> &[Hash] {
@@ -45,10 +48,17 @@ impl Leaves {
 
 impl Frontier {
     /// `read` gives at least the content of each tile of [`Tile::edge`].
-    pub fn load<E: From<TileError>>(size: u64, mut read: impl FnMut(Tile) -> Result<Vec<u8>, E>) -> Result<Self, E> {
+    pub fn load<E: From<TileError>>(
+        size: u64,
+        mut read: impl FnMut(Tile) -> Result<Vec<u8>, E>,
+    ) -> Result<Self, E> {
         let mut frontier = Self::default();
         for tile in Tile::edge(size) {
-            for hash in read(tile)?.get(..tile.byte_len()).map(to_hashes).ok_or(TileError::Length(tile))? {
+            for hash in read(tile)?
+                .get(..tile.byte_len())
+                .map(to_hashes)
+                .ok_or(TileError::Length(tile))?
+            {
                 frontier.push(tile.level, hash, &mut Vec::new());
             }
         }
@@ -64,10 +74,20 @@ impl Frontier {
         let mut filled = Vec::new();
         match leaves.tile_root.filter(|_| self.size.is_multiple_of(WIDTH)) {
             Some(root) => {
-                filled.push((Tile { level: 0, index: self.size / WIDTH, width: WIDTH as u16 }, leaves.hashes));
+                filled.push((
+                    Tile {
+                        level: 0,
+                        index: self.size / WIDTH,
+                        width: WIDTH as u16,
+                    },
+                    leaves.hashes,
+                ));
                 self.push(1, root, &mut filled);
             }
-            None => leaves.hashes.into_iter().for_each(|leaf| self.push(0, leaf, &mut filled)),
+            None => leaves
+                .hashes
+                .into_iter()
+                .for_each(|leaf| self.push(0, leaf, &mut filled)),
         }
         filled
     }
@@ -82,11 +102,17 @@ impl Frontier {
                 let hashes = &mut self.levels[usize::from(level)];
                 hashes.push(hash);
                 if hashes.len() as u64 == WIDTH {
-                    let tile = Tile { level, index: (old_size >> height) / WIDTH, width: WIDTH as u16 };
+                    let tile = Tile {
+                        level,
+                        index: (old_size >> height) / WIDTH,
+                        width: WIDTH as u16,
+                    };
                     filled.push((tile, std::mem::take(hashes)));
                 }
             }
-            let Some(left) = self.peaks.pop_if(|_| old_size >> height & 1 == 1) else { break };
+            let Some(left) = self.peaks.pop_if(|_| old_size >> height & 1 == 1) else {
+                break;
+            };
             hash = merkle::node_hash(&left, &hash);
         }
         self.peaks.push(hash);

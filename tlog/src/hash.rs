@@ -17,7 +17,13 @@ impl Hash {
 
     /// The hash of `parts`, joined with nothing between them.
     pub fn of_parts(parts: &[&[u8]]) -> Self {
-        Self(parts.iter().fold(Sha256::new(), Digest::chain_update).finalize().into())
+        Self(
+            parts
+                .iter()
+                .fold(Sha256::new(), Digest::chain_update)
+                .finalize()
+                .into(),
+        )
     }
 
     pub fn from_slice(bytes: &[u8]) -> Option<Self> {
@@ -66,6 +72,7 @@ impl Serialize for Hash {
 
 impl<'de> Deserialize<'de> for Hash {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_base64(String::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("not 32 bytes in base64"))
+        Self::from_base64(String::deserialize(deserializer)?)
+            .ok_or_else(|| de::Error::custom("not 32 bytes in base64"))
     }
 }

@@ -24,7 +24,14 @@ pub enum KeyType {
 }
 
 impl KeyType {
-    const ALL: [Self; 6] = [Self::Ed25519, Self::Ecdsa, Self::Cosignature, Self::StaticCt, Self::MlDsa44, Self::SlhDsa];
+    const ALL: [Self; 6] = [
+        Self::Ed25519,
+        Self::Ecdsa,
+        Self::Cosignature,
+        Self::StaticCt,
+        Self::MlDsa44,
+        Self::SlhDsa,
+    ];
 
     pub fn cosigns(self) -> bool {
         matches!(self, Self::Cosignature | Self::MlDsa44)
@@ -57,7 +64,10 @@ pub struct VerifierKey {
 }
 
 pub(crate) fn is_key_name(name: &str) -> bool {
-    !name.is_empty() && !name.chars().any(|c| c.is_whitespace() || c < ' ' || c == '+')
+    !name.is_empty()
+        && !name
+            .chars()
+            .any(|c| c.is_whitespace() || c < ' ' || c == '+')
 }
 
 fn key_id(name: &str, kind: KeyType, public: &[u8]) -> [u8; 4] {
@@ -78,7 +88,13 @@ impl VerifierKey {
         }
         let id = key_id(name, kind, public);
         let public = PublicKey::parse(kind, public).ok_or(KeyError::Material(kind))?;
-        Ok(Self { name: name.into(), id, kind, public, any_name: false })
+        Ok(Self {
+            name: name.into(),
+            id,
+            kind,
+            public,
+            any_name: false,
+        })
     }
 
     /// The same key under another name, and so with another ID.
@@ -93,7 +109,10 @@ impl VerifierKey {
 
     /// Sigsum's policies pin a witness by its public key alone, so its lines count under whatever name they carry.
     pub(crate) fn under_any_name(self) -> Self {
-        Self { any_name: true, ..self }
+        Self {
+            any_name: true,
+            ..self
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -123,12 +142,17 @@ impl VerifierKey {
 
     /// The signature line, newline included, that carries `signature`.
     pub fn line(&self, signature: &[u8]) -> String {
-        format!("— {} {}\n", self.name, to_base64([&self.id, signature].concat()))
+        format!(
+            "— {} {}\n",
+            self.name,
+            to_base64([&self.id, signature].concat())
+        )
     }
 
     /// Checks a signature on `text`, the note text of `checkpoint`. Gives its Unix time, or 0 if it has none.
     pub fn verify(&self, text: &str, checkpoint: &Checkpoint, signature: &[u8]) -> Option<u64> {
-        self.public.verify(self.kind, &self.name, text, checkpoint, signature)
+        self.public
+            .verify(self.kind, &self.name, text, checkpoint, signature)
     }
 
     /// For signed messages that are not notes. Only an Ed25519 key has one.
@@ -154,8 +178,13 @@ impl FromStr for VerifierKey {
         hex::decode_to_slice(id_hex, &mut id).map_err(|_| KeyError::Syntax)?;
         let material = from_base64(encoded).ok_or(KeyError::Syntax)?;
         let (&byte, public) = material.split_first().ok_or(KeyError::Syntax)?;
-        let kind = KeyType::ALL.into_iter().find(|&kind| kind as u8 == byte).ok_or(KeyError::Type(byte))?;
-        Some(Self::new(name, kind, public)?).filter(|key| key.id == id).ok_or(KeyError::Id)
+        let kind = KeyType::ALL
+            .into_iter()
+            .find(|&kind| kind as u8 == byte)
+            .ok_or(KeyError::Type(byte))?;
+        Some(Self::new(name, kind, public)?)
+            .filter(|key| key.id == id)
+            .ok_or(KeyError::Id)
     }
 }
 
@@ -170,7 +199,12 @@ impl Eq for VerifierKey {}
 impl fmt::Display for VerifierKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let material = to_base64([&[self.kind as u8], self.public()].concat());
-        write!(f, "{}+{:08x}+{material}", self.name, u32::from_be_bytes(self.id))
+        write!(
+            f,
+            "{}+{:08x}+{material}",
+            self.name,
+            u32::from_be_bytes(self.id)
+        )
     }
 }
 
@@ -188,6 +222,8 @@ impl Serialize for VerifierKey {
 
 impl<'de> Deserialize<'de> for VerifierKey {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }

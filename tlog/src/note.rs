@@ -46,11 +46,18 @@ impl<'a> Note<'a> {
         }
         let note = str::from_utf8(bytes).map_err(|_| Malformed("it is not UTF-8"))?;
         if bytes.iter().any(|&byte| byte < b' ' && byte != b'\n') {
-            return Err(Malformed("it holds a control character, such as a carriage return"));
+            return Err(Malformed(
+                "it holds a control character, such as a carriage return",
+            ));
         }
-        let gap = note.rfind("\n\n").ok_or(Malformed("no empty line comes before the signatures"))?;
+        let gap = note
+            .rfind("\n\n")
+            .ok_or(Malformed("no empty line comes before the signatures"))?;
         let (text, lines) = (&note[..=gap], note[gap + 2..].split_inclusive('\n'));
-        let signatures: Vec<_> = lines.take(MAX_SIGNATURES + 1).map(SignatureLine::parse).collect::<Result<_, _>>()?;
+        let signatures: Vec<_> = lines
+            .take(MAX_SIGNATURES + 1)
+            .map(SignatureLine::parse)
+            .collect::<Result<_, _>>()?;
         match signatures.len() {
             0 => Err(Malformed("it has no signature line")),
             1..=MAX_SIGNATURES => Ok(Self { text, signatures }),
@@ -59,27 +66,45 @@ impl<'a> Note<'a> {
     }
 
     /// The line by `key` and its time, if the note has one. `checkpoint` is the parsed text.
-    pub fn signed_by(&self, key: &VerifierKey, checkpoint: &Checkpoint) -> Result<Option<(&'a str, u64)>, NoteError> {
+    pub fn signed_by(
+        &self,
+        key: &VerifierKey,
+        checkpoint: &Checkpoint,
+    ) -> Result<Option<(&'a str, u64)>, NoteError> {
         let mut lines = self.signatures.iter().filter(|line| key.matches(line));
-        let Some(line) = lines.next() else { return Ok(None) };
+        let Some(line) = lines.next() else {
+            return Ok(None);
+        };
         if lines.next().is_some() {
             return Err(NoteError::SignedTwice(excerpt(key.name())));
         }
         let time = key.verify(self.text, checkpoint, &line.signature);
-        Ok(Some((line.line, time.ok_or_else(|| NoteError::BadSignature(excerpt(key.name())))?)))
+        Ok(Some((
+            line.line,
+            time.ok_or_else(|| NoteError::BadSignature(excerpt(key.name())))?,
+        )))
     }
 }
 
 impl<'a> SignatureLine<'a> {
     fn parse(line: &'a str) -> Result<Self, NoteError> {
         use NoteError::Malformed;
-        let fields = line.strip_prefix("— ").and_then(|rest| rest.strip_suffix('\n')?.split_once(' '));
+        let fields = line
+            .strip_prefix("— ")
+            .and_then(|rest| rest.strip_suffix('\n')?.split_once(' '));
         let (name, encoded) = fields
             .filter(|(name, _)| is_key_name(name))
-            .ok_or(Malformed("a signature line is not a dash, a key name, a signature and a newline"))?;
+            .ok_or(Malformed(
+                "a signature line is not a dash, a key name, a signature and a newline",
+            ))?;
         let bytes = from_base64(encoded).ok_or(Malformed("a signature is not canonical base64"))?;
         match bytes.split_first_chunk() {
-            Some((&key_id, signature @ [_, ..])) => Ok(Self { line, name, key_id, signature: signature.into() }),
+            Some((&key_id, signature @ [_, ..])) => Ok(Self {
+                line,
+                name,
+                key_id,
+                signature: signature.into(),
+            }),
             _ => Err(Malformed("a signature is too short")),
         }
     }

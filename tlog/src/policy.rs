@@ -47,25 +47,50 @@ pub struct Policy {
 impl Policy {
     /// Any `required` of `keys`. One public key counts once, whatever its names.
     pub fn threshold(keys: impl IntoIterator<Item = VerifierKey>, required: usize) -> Self {
-        let witnesses: Vec<_> =
-            keys.into_iter().map(|key| Witness { name: key.name().into(), key, url: None }).collect();
+        let witnesses: Vec<_> = keys
+            .into_iter()
+            .map(|key| Witness {
+                name: key.name().into(),
+                key,
+                url: None,
+            })
+            .collect();
         let mut groups: Vec<Group> = Vec::new();
         let mut by_public_key = HashMap::new();
         for (index, witness) in witnesses.iter().enumerate() {
-            let group = *by_public_key.entry(witness.key.public()).or_insert(groups.len());
-            groups.resize(by_public_key.len(), Group { threshold: 1, members: Vec::new() });
+            let group = *by_public_key
+                .entry(witness.key.public())
+                .or_insert(groups.len());
+            groups.resize(
+                by_public_key.len(),
+                Group {
+                    threshold: 1,
+                    members: Vec::new(),
+                },
+            );
             groups[group].members.push(Member::Witness(index));
         }
         let quorum = Some(Member::Group(groups.len())).filter(|_| required > 0);
-        groups.push(Group { threshold: required, members: (0..groups.len()).map(Member::Group).collect() });
-        Self { logs: Vec::new(), witnesses, groups, quorum }
+        groups.push(Group {
+            threshold: required,
+            members: (0..groups.len()).map(Member::Group).collect(),
+        });
+        Self {
+            logs: Vec::new(),
+            witnesses,
+            groups,
+            quorum,
+        }
     }
 
     /// The same, except that a policy that asks for no witness asks for any one.
     pub fn at_least_one(mut self) -> Self {
         if self.quorum.is_none() {
             self.quorum = Some(Member::Group(self.groups.len()));
-            self.groups.push(Group { threshold: 1, members: (0..self.witnesses.len()).map(Member::Witness).collect() });
+            self.groups.push(Group {
+                threshold: 1,
+                members: (0..self.witnesses.len()).map(Member::Witness).collect(),
+            });
         }
         self
     }
@@ -90,13 +115,25 @@ impl Policy {
         };
         let mut groups = Vec::with_capacity(self.groups.len());
         for group in &self.groups {
-            groups.push(group.members.iter().filter(|member| holds(member, &groups)).count() >= group.threshold);
+            groups.push(
+                group
+                    .members
+                    .iter()
+                    .filter(|member| holds(member, &groups))
+                    .count()
+                    >= group.threshold,
+            );
         }
         self.quorum.is_none_or(|quorum| holds(&quorum, &groups))
     }
 
     pub fn is_met_by(&self, checkpoint: &SignedCheckpoint) -> bool {
-        self.is_quorum(|key| checkpoint.cosignatures().iter().any(|cosignature| cosignature.key == *key))
+        self.is_quorum(|key| {
+            checkpoint
+                .cosignatures()
+                .iter()
+                .any(|cosignature| cosignature.key == *key)
+        })
     }
 
     pub fn parse(text: &str) -> Result<Self, LineError> {
@@ -106,14 +143,23 @@ impl Policy {
             if count == MAX_LINES {
                 return Err(line.error(format!("a policy has at most {MAX_LINES} definitions")));
             }
-            if line.value.chars().any(|c| c.is_ascii_control() && c != '\t') {
+            if line
+                .value
+                .chars()
+                .any(|c| c.is_ascii_control() && c != '\t')
+            {
                 return Err(line.error("it holds a control character"));
             }
             let words: Vec<_> = line.value.split_ascii_whitespace().collect();
-            reader.line(&line.keyword, &words).map_err(|problem| line.error(problem))?;
+            reader
+                .line(&line.keyword, &words)
+                .map_err(|problem| line.error(problem))?;
         }
         if !reader.has_quorum {
-            return Err(LineError { line: last_line, problem: "the policy has no quorum line".into() });
+            return Err(LineError {
+                line: last_line,
+                problem: "the policy has no quorum line".into(),
+            });
         }
         Ok(reader.policy)
     }
@@ -149,7 +195,12 @@ impl<'a> Reader<'a> {
 
     fn log(&mut self, key: &str, url: Option<String>) -> Result<(), String> {
         let key = read_key(key, "tree", KeyType::Ed25519, |key| key)?;
-        if self.policy.logs.iter().any(|log| log.key.public() == key.public()) {
+        if self
+            .policy
+            .logs
+            .iter()
+            .any(|log| log.key.public() == key.public())
+        {
             return Err("another log has this public key".into());
         }
         self.policy.logs.push(Log { key, url });
@@ -157,15 +208,28 @@ impl<'a> Reader<'a> {
     }
 
     fn witness(&mut self, name: &'a str, key: &str, url: Option<String>) -> Result<(), String> {
-        let key = read_key(key, "witness", KeyType::Cosignature, VerifierKey::under_any_name)?;
+        let key = read_key(
+            key,
+            "witness",
+            KeyType::Cosignature,
+            VerifierKey::under_any_name,
+        )?;
         if !key.kind().cosigns() {
             return Err("a witness needs a cosignature key, of type 0x04 or 0x06".into());
         }
-        if self.policy.witness_keys().any(|other| other.public() == key.public()) {
+        if self
+            .policy
+            .witness_keys()
+            .any(|other| other.public() == key.public())
+        {
             return Err("another witness has this public key".into());
         }
         self.define(name, Member::Witness(self.policy.witnesses.len()))?;
-        self.policy.witnesses.push(Witness { name: name.into(), key, url });
+        self.policy.witnesses.push(Witness {
+            name: name.into(),
+            key,
+            url,
+        });
         Ok(())
     }
 
@@ -199,7 +263,10 @@ impl<'a> Reader<'a> {
     }
 
     fn member(&self, name: &str) -> Result<Member, String> {
-        self.names.get(name).copied().ok_or_else(|| format!("{} is not defined on an earlier line", excerpt(name)))
+        self.names
+            .get(name)
+            .copied()
+            .ok_or_else(|| format!("{} is not defined on an earlier line", excerpt(name)))
     }
 }
 
@@ -211,9 +278,12 @@ fn read_key(
     bare: fn(VerifierKey) -> VerifierKey,
 ) -> Result<VerifierKey, String> {
     let key = match hex::decode(text) {
-        Ok(public) => {
-            VerifierKey::new(&format!("sigsum.org/v1/{role}/{}", Hash::of(&public).to_hex()), kind, &public).map(bare)
-        }
+        Ok(public) => VerifierKey::new(
+            &format!("sigsum.org/v1/{role}/{}", Hash::of(&public).to_hex()),
+            kind,
+            &public,
+        )
+        .map(bare),
         Err(_) => text.parse(),
     };
     key.map_err(|error| error.to_string())

@@ -15,7 +15,11 @@ impl Signer {
     pub fn new(name: &str, seed: &[u8; 32]) -> Result<Self, KeyError> {
         let secret = SigningKey::from_bytes(seed);
         let vkey = |kind| VerifierKey::new(name, kind, secret.verifying_key().as_bytes());
-        Ok(Self { vkey: vkey(KeyType::Ed25519)?, cosignature_vkey: vkey(KeyType::Cosignature)?, secret })
+        Ok(Self {
+            vkey: vkey(KeyType::Ed25519)?,
+            cosignature_vkey: vkey(KeyType::Cosignature)?,
+            secret,
+        })
     }
 
     /// The type 0x01 key.
@@ -39,6 +43,10 @@ impl Signer {
 
     /// The cosignature line for the note text `text`.
     pub fn cosign(&self, text: &str, time: u64) -> String {
-        cosignature::line(&self.cosignature_vkey, time, &self.sign(&cosignature::ed25519_message(time, text)))
+        cosignature::line(
+            &self.cosignature_vkey,
+            time,
+            &self.sign(&cosignature::ed25519_message(time, text)),
+        )
     }
 }

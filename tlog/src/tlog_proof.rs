@@ -30,26 +30,56 @@ pub struct TlogProof<'a> {
 impl<'a> TlogProof<'a> {
     pub fn parse(text: &'a str) -> Result<Self, TlogProofError> {
         use TlogProofError::Malformed;
-        let rest = text.strip_prefix(HEADER).ok_or(Malformed("its first line is not c2sp.org/tlog-proof@v1"))?;
-        let (head, note) = rest.split_once("\n\n").ok_or(Malformed("no empty line comes before the checkpoint"))?;
+        let rest = text
+            .strip_prefix(HEADER)
+            .ok_or(Malformed("its first line is not c2sp.org/tlog-proof@v1"))?;
+        let (head, note) = rest
+            .split_once("\n\n")
+            .ok_or(Malformed("no empty line comes before the checkpoint"))?;
         let mut lines = head.split('\n').peekable();
-        let extra = lines.next_if(|line| line.starts_with("extra ")).map(|line| from_base64(&line["extra ".len()..]));
-        let extra = extra.map(|data| data.ok_or(Malformed("the extra data is not base64"))).transpose()?;
-        let index = lines.next().and_then(|line| decimal(line.strip_prefix("index ")?));
+        let extra = lines
+            .next_if(|line| line.starts_with("extra "))
+            .map(|line| from_base64(&line["extra ".len()..]));
+        let extra = extra
+            .map(|data| data.ok_or(Malformed("the extra data is not base64")))
+            .transpose()?;
+        let index = lines
+            .next()
+            .and_then(|line| decimal(line.strip_prefix("index ")?));
         let index = index.ok_or(Malformed("it has no line `index <decimal>`"))?;
         let proof: Option<_> = lines.map(Hash::from_base64).collect();
-        Ok(Self { extra, index, proof: proof.ok_or(Malformed("a proof line is not a hash in base64"))?, note })
+        Ok(Self {
+            extra,
+            index,
+            proof: proof.ok_or(Malformed("a proof line is not a hash in base64"))?,
+            note,
+        })
     }
 
     /// Checks that a log of `policy`, and a quorum of its witnesses, signed a tree that holds the leaf hash `leaf`.
     pub fn verify(&self, leaf: &Hash, policy: &Policy) -> Result<SignedCheckpoint, TlogProofError> {
         let origin = Checkpoint::unverified(self.note.as_bytes())?.origin;
-        let log_keys = policy.logs().iter().map(|log| &log.key).filter(|key| key.name() == origin);
-        let checkpoint = SignedCheckpoint::open(self.note.as_bytes(), &origin, log_keys, policy.witness_keys())?;
+        let log_keys = policy
+            .logs()
+            .iter()
+            .map(|log| &log.key)
+            .filter(|key| key.name() == origin);
+        let checkpoint = SignedCheckpoint::open(
+            self.note.as_bytes(),
+            &origin,
+            log_keys,
+            policy.witness_keys(),
+        )?;
         if !policy.is_met_by(&checkpoint) {
             return Err(TlogProofError::Quorum);
         }
-        verify_inclusion(self.index, leaf, checkpoint.size, &checkpoint.root, &self.proof)?;
+        verify_inclusion(
+            self.index,
+            leaf,
+            checkpoint.size,
+            &checkpoint.root,
+            &self.proof,
+        )?;
         Ok(checkpoint)
     }
 }

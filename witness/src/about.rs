@@ -46,7 +46,12 @@ impl Witness {
             keys,
             options,
             logs: self.metrics.logs.get(),
-            list_urls: options.lists.iter().filter_map(List::url).map(client::redact).collect(),
+            list_urls: options
+                .lists
+                .iter()
+                .filter_map(List::url)
+                .map(client::redact)
+                .collect(),
             refresh: humantime::format_duration(options.logs_refresh),
             registration_ttl: humantime::format_duration(options.registration.registration_ttl),
             url: urls.last().cloned().unwrap_or_default(),

@@ -23,7 +23,11 @@ pub struct Known {
 
 impl Known {
     pub fn new(log: Log, row: &Row) -> Arc<Self> {
-        Arc::new(Self { log, digest: row.digest, bytes: row.record.len() + ENTRY_BYTES })
+        Arc::new(Self {
+            log,
+            digest: row.digest,
+            bytes: row.record.len() + ENTRY_BYTES,
+        })
     }
 
     pub fn open(row: &Row) -> Result<Arc<Self>, Damaged> {
@@ -51,9 +55,15 @@ impl Cache {
     pub fn put(&self, id: LogId, known: Arc<Known>) {
         let mut cache = self.0.lock();
         cache.young_bytes += known.bytes;
-        cache.young_bytes -= cache.young.insert(id, known).map_or(0, |replaced| replaced.bytes);
+        cache.young_bytes -= cache
+            .young
+            .insert(id, known)
+            .map_or(0, |replaced| replaced.bytes);
         if cache.young_bytes > GENERATION_BYTES {
-            let full = Generations { old: mem::take(&mut cache.young), ..Generations::default() };
+            let full = Generations {
+                old: mem::take(&mut cache.young),
+                ..Generations::default()
+            };
             let evicted = mem::replace(&mut *cache, full);
             drop(cache);
             drop(evicted);

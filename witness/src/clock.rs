@@ -39,7 +39,12 @@ impl Clock {
     pub fn open(dir: &Path) -> Result<Self> {
         let (mark, last_reading) = (Mark::open(dir)?, (since_epoch(), Instant::now()));
         Ok(Self {
-            memory: Mutex::new(Memory { given: HashMap::new(), unseen: mark.read()?, last_reading, marked_for: 0 }),
+            memory: Mutex::new(Memory {
+                given: HashMap::new(),
+                unseen: mark.read()?,
+                last_reading,
+                marked_for: 0,
+            }),
             mark,
         })
     }
@@ -80,7 +85,10 @@ impl Clock {
     }
 
     pub fn prune(&self, now: Duration) {
-        self.memory.lock().given.retain(|_, given| given.saturating_add(REMEMBERED_SECONDS) > now.as_secs());
+        self.memory
+            .lock()
+            .given
+            .retain(|_, given| given.saturating_add(REMEMBERED_SECONDS) > now.as_secs());
     }
 }
 
@@ -118,19 +126,32 @@ impl Mark {
             files::write_atomic(&path, &[b'0'; Self::DIGITS])?;
         }
         let file = File::options().read(true).write(true).open(&path);
-        Ok(Self { file: file.with_context(|| format!("cannot open {}", path.display()))?, path })
+        Ok(Self {
+            file: file.with_context(|| format!("cannot open {}", path.display()))?,
+            path,
+        })
     }
 
     fn read(&self) -> Result<u64> {
         let mut digits = [0; Self::DIGITS];
-        let time =
-            self.file.read_exact_at(&mut digits, 0).ok().and_then(|()| str::from_utf8(&digits).ok()?.parse().ok());
-        time.with_context(|| format!("{} is damaged: check the clock, and delete it", self.path.display()))
+        let time = self
+            .file
+            .read_exact_at(&mut digits, 0)
+            .ok()
+            .and_then(|()| str::from_utf8(&digits).ok()?.parse().ok());
+        time.with_context(|| {
+            format!(
+                "{} is damaged: check the clock, and delete it",
+                self.path.display()
+            )
+        })
     }
 
     fn write(&self, time: u64) -> Result<()> {
         let digits = format!("{time:0width$}", width = Self::DIGITS);
-        self.file.write_all_at(digits.as_bytes(), 0).with_context(|| format!("cannot write {}", self.path.display()))
+        self.file
+            .write_all_at(digits.as_bytes(), 0)
+            .with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 
@@ -148,7 +169,10 @@ mod tests {
     }
 
     fn time(clock: &Clock, stored: u64, now: u64) -> u64 {
-        let head = Head::bare(1, Default::default()).map(|head| Head { time: stored, ..head });
+        let head = Head::bare(1, Default::default()).map(|head| Head {
+            time: stored,
+            ..head
+        });
         clock.time(&LOG, head.as_ref(), Duration::from_secs(now))
     }
 
@@ -156,27 +180,56 @@ mod tests {
     fn time_follows_the_system_clock_but_never_goes_back() {
         let dir = tempfile::tempdir().unwrap();
         let first = |stored, now| time(&started(dir.path(), now), stored, now);
-        assert_eq!([first(0, 0), first(5000, 5030), first(5000, 4995), first(5000, 1000)], [1, 5030, 5000, 5059]);
+        assert_eq!(
+            [
+                first(0, 0),
+                first(5000, 5030),
+                first(5000, 4995),
+                first(5000, 1000)
+            ],
+            [1, 5030, 5000, 5059]
+        );
 
         let clock = started(dir.path(), 5030);
-        assert!((5030..=5059).contains(&time(&clock, 5000, 5010)), "another replica may have given 5030");
+        assert!(
+            (5030..=5059).contains(&time(&clock, 5000, 5010)),
+            "another replica may have given 5030"
+        );
 
         let clock = started(dir.path(), 1000);
-        clock.record(LOG, 5030, true, Duration::from_secs(5030)).unwrap();
-        assert_eq!([time(&clock, 5000, 1000), time(&clock, 5040, 1000), time(&clock, 5000, 5010)], [5030, 5040, 5030]);
+        clock
+            .record(LOG, 5030, true, Duration::from_secs(5030))
+            .unwrap();
+        assert_eq!(
+            [
+                time(&clock, 5000, 1000),
+                time(&clock, 5040, 1000),
+                time(&clock, 5000, 5010)
+            ],
+            [5030, 5040, 5030]
+        );
     }
 
     #[test]
     fn a_replays_time_outlasts_the_process_until_it_is_reset() {
         let dir = tempfile::tempdir().unwrap();
         let first = |stored, now| time(&started(dir.path(), now), stored, now);
-        started(dir.path(), 5030).record(LOG, 5030, true, Duration::from_secs(5030)).unwrap();
-        started(dir.path(), 5005).record([2; 32], 5005, true, Duration::from_secs(5005)).unwrap();
-        assert_eq!([first(5000, 5010), first(5000, 5040), first(100, 120)], [5030, 5040, 159]);
+        started(dir.path(), 5030)
+            .record(LOG, 5030, true, Duration::from_secs(5030))
+            .unwrap();
+        started(dir.path(), 5005)
+            .record([2; 32], 5005, true, Duration::from_secs(5005))
+            .unwrap();
+        assert_eq!(
+            [first(5000, 5010), first(5000, 5040), first(100, 120)],
+            [5030, 5040, 159]
+        );
 
         // A head that this process stored has had no replay that it does not know of.
         let clock = started(dir.path(), 120);
-        clock.record(LOG, 120, false, Duration::from_secs(120)).unwrap();
+        clock
+            .record(LOG, 120, false, Duration::from_secs(120))
+            .unwrap();
         assert_eq!(time(&clock, 120, 150), 150);
 
         reset(dir.path(), 120).unwrap();

@@ -40,8 +40,14 @@ impl Witness {
         let mut cached = self.cache.get(&id);
         for _ in 0..MAX_ATTEMPTS {
             let view = match cached.take() {
-                Some(known) => View { known, fresh: false },
-                None => View { known: self.read(id).await?.ok_or(Refusal::UnknownLog)?, fresh: true },
+                Some(known) => View {
+                    known,
+                    fresh: false,
+                },
+                None => View {
+                    known: self.read(id).await?.ok_or(Refusal::UnknownLog)?,
+                    fresh: true,
+                },
             };
             if let Some(committed) = self.attempt(id, &view, &request).await? {
                 return Ok(committed);
@@ -51,7 +57,12 @@ impl Witness {
     }
 
     /// `None` if `view` turns out to be stale. Every answer rests on a swap or a read made during the request.
-    async fn attempt(&self, id: LogId, view: &View, request: &AddCheckpoint<'_>) -> Result<Option<Committed>, Refusal> {
+    async fn attempt(
+        &self,
+        id: LogId,
+        view: &View,
+        request: &AddCheckpoint<'_>,
+    ) -> Result<Option<Committed>, Refusal> {
         let (log, now) = (&view.known.log, since_epoch());
         let checkpoint = match SignedCheckpoint::verify(&request.note, &log.keys, []) {
             Ok(checkpoint) => checkpoint,
@@ -63,7 +74,9 @@ impl Witness {
             Err(refusal) if self.is_current(id, view).await? => {
                 match decide::fork(log, request, &checkpoint) {
                     Some(fork) => self.keep_fork(log, &checkpoint, fork).await?,
-                    None if matches!(refusal, Refusal::Inconsistent(_)) => drop(self.metrics.failed_proofs.inc()),
+                    None if matches!(refusal, Refusal::Inconsistent(_)) => {
+                        drop(self.metrics.failed_proofs.inc())
+                    }
                     None => {}
                 }
                 Err(refusal)
@@ -95,17 +108,25 @@ impl Witness {
             self.cache.put(id, known);
         }
         self.clock.record(id, time, is_replay, now)?;
-        self.metrics.count_cosignature(is_replay, time > now.as_secs());
+        self.metrics
+            .count_cosignature(is_replay, time > now.as_secs());
         Ok(Some(Committed(lines)))
     }
 
     async fn is_current(&self, id: LogId, view: &View) -> Result<bool, Refusal> {
-        Ok(view.fresh || self.store.get(id).await?.is_some_and(|row| row.digest == view.known.digest))
+        Ok(view.fresh
+            || self
+                .store
+                .get(id)
+                .await?
+                .is_some_and(|row| row.digest == view.known.digest))
     }
 
     /// The log as the store has it now.
     pub(crate) async fn read(&self, id: LogId) -> anyhow::Result<Option<Arc<Known>>> {
-        let Some(row) = self.store.get(id).await? else { return Ok(None) };
+        let Some(row) = self.store.get(id).await? else {
+            return Ok(None);
+        };
         let known = Known::open(&row).inspect_err(|damage| self.halt(damage))?;
         self.cache.put(id, known.clone());
         Ok(Some(known))

@@ -26,22 +26,40 @@ pub fn decide<'a>(
     checkpoint: &'a SignedCheckpoint,
     now: Duration,
 ) -> Result<Consistent<'a>, Refusal> {
-    let (size, root) = log.head.as_ref().map_or_else(|| (0, empty_root()), |head| (head.size, head.root));
+    let (size, root) = log
+        .head
+        .as_ref()
+        .map_or_else(|| (0, empty_root()), |head| (head.size, head.root));
     if request.old_size > checkpoint.size {
-        return Err(Refusal::malformed("the old size is above the checkpoint's size"));
+        return Err(Refusal::malformed(
+            "the old size is above the checkpoint's size",
+        ));
     }
     if request.old_size != size {
         return Err(Refusal::Conflict(size));
     }
-    verify_consistency(size, &root, checkpoint.size, &checkpoint.root, &request.proof)?;
+    verify_consistency(
+        size,
+        &root,
+        checkpoint.size,
+        &checkpoint.root,
+        &request.proof,
+    )?;
     if log.paused {
         return Err(Refusal::Paused);
     }
     let quota = match log.qpd {
-        Some(qpd) if checkpoint.size > size => log.quota.charged(Rate::of_log(qpd), now).map_err(Refusal::OverQuota)?,
+        Some(qpd) if checkpoint.size > size => log
+            .quota
+            .charged(Rate::of_log(qpd), now)
+            .map_err(Refusal::OverQuota)?,
         _ => log.quota,
     };
-    Ok(Consistent { log, checkpoint, quota })
+    Ok(Consistent {
+        log,
+        checkpoint,
+        quota,
+    })
 }
 
 impl Consistent<'_> {
@@ -62,9 +80,19 @@ impl Consistent<'_> {
 
     /// The log with this checkpoint as its head.
     pub fn advanced(&self, time: u64, now: Duration, cosignatures: &str) -> Log {
-        let (size, root, note) = (self.checkpoint.size, self.checkpoint.root, self.checkpoint.log_note());
+        let (size, root, note) = (
+            self.checkpoint.size,
+            self.checkpoint.root,
+            self.checkpoint.log_note(),
+        );
         Log {
-            head: Some(Head { size, root, time, ahead: time > now.as_secs(), note: Some(note + cosignatures) }),
+            head: Some(Head {
+                size,
+                root,
+                time,
+                ahead: time > now.as_secs(),
+                note: Some(note + cosignatures),
+            }),
             expires: self.log.expires.filter(|_| size == 0),
             quota: self.quota,
             ..self.log.clone()
@@ -79,11 +107,21 @@ pub fn fork(log: &Log, request: &AddCheckpoint<'_>, checkpoint: &SignedCheckpoin
     let (prefix_root, proof) = if checkpoint.size == head.size {
         (checkpoint.root, Vec::new())
     } else {
-        match verify_consistency(head.size, &head.root, checkpoint.size, &checkpoint.root, &request.proof) {
+        match verify_consistency(
+            head.size,
+            &head.root,
+            checkpoint.size,
+            &checkpoint.root,
+            &request.proof,
+        ) {
             Err(ProofError::OtherSubtree(root)) => (root, request.proof.clone()),
             _ => return None,
         }
     };
     let notes = [head.note.clone()?, checkpoint.log_note()];
-    (prefix_root != head.root).then_some(Fork { notes, prefix_root, proof })
+    (prefix_root != head.root).then_some(Fork {
+        notes,
+        prefix_root,
+        proof,
+    })
 }

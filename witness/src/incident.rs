@@ -27,21 +27,32 @@ pub(crate) fn alert_of(row: &IncidentRow) -> Result<Alert> {
 }
 
 /// Calls `visit` on each piece of evidence.
-pub async fn each_fork(store: &dyn Store, which: Incidents, mut visit: impl FnMut(Fork) -> Result<()>) -> Result<()> {
+pub async fn each_fork(
+    store: &dyn Store,
+    which: Incidents,
+    mut visit: impl FnMut(Fork) -> Result<()>,
+) -> Result<()> {
     let mut after = None;
     while let page = store.incidents(which, after).await?
         && let Some(last) = page.last()
     {
         after = Some(last.id);
         for row in &page {
-            serde_json::from_str::<Incident>(&row.record)?.fork.map_or(Ok(()), &mut visit)?;
+            serde_json::from_str::<Incident>(&row.record)?
+                .fork
+                .map_or(Ok(()), &mut visit)?;
         }
     }
     Ok(())
 }
 
 impl Witness {
-    pub(crate) async fn keep_fork(&self, log: &Log, refused: &Checkpoint, fork: Fork) -> Result<()> {
+    pub(crate) async fn keep_fork(
+        &self,
+        log: &Log,
+        refused: &Checkpoint,
+        fork: Fork,
+    ) -> Result<()> {
         let (size, held) = (refused.size, log.size());
         let summary = format!(
             "the log signed a tree of size {size} that contradicts the one of size {held} that was cosigned. \
@@ -49,11 +60,24 @@ impl Witness {
         );
         // Anyone can register a log and fork it, which must not wake the operator.
         let (severity, most, subject) = match self.is_stranger(log).await? {
-            true => (Severity::Warning, MOST_PER_STRANGER, refused.text() + "by a stranger"),
+            true => (
+                Severity::Warning,
+                MOST_PER_STRANGER,
+                refused.text() + "by a stranger",
+            ),
             false => (Severity::Critical, MOST_PER_LOG, refused.text()),
         };
         let alert = alert("fork", severity, &log.origin, &subject, summary);
-        if self.keep(Incident { alert, fork: Some(fork) }, most).await? {
+        if self
+            .keep(
+                Incident {
+                    alert,
+                    fork: Some(fork),
+                },
+                most,
+            )
+            .await?
+        {
             self.metrics.count_fork(severity);
         }
         Ok(())
@@ -61,26 +85,47 @@ impl Witness {
 
     /// Whether neither the operator nor a list vouches for the log, or for the one whose registry it is.
     async fn is_stranger(&self, log: &Log) -> Result<bool> {
-        let Some(sponsor) = log.sponsor.filter(|_| log.source == Source::Registration) else { return Ok(false) };
-        let vouches = |parent: &Log| {
-            parent.source != Source::Registration && log.keys.iter().any(|key| parent.has_public_key(key))
+        let Some(sponsor) = log.sponsor.filter(|_| log.source == Source::Registration) else {
+            return Ok(false);
         };
-        Ok(!self.read(sponsor.0).await?.is_some_and(|parent| vouches(&parent.log)))
+        let vouches = |parent: &Log| {
+            parent.source != Source::Registration
+                && log.keys.iter().any(|key| parent.has_public_key(key))
+        };
+        Ok(!self
+            .read(sponsor.0)
+            .await?
+            .is_some_and(|parent| vouches(&parent.log)))
     }
 
-    pub(crate) async fn keep_clash(&self, origin: &str, listed: &VerifierKey, list: &str) -> Result<()> {
+    pub(crate) async fn keep_clash(
+        &self,
+        origin: &str,
+        listed: &VerifierKey,
+        list: &str,
+    ) -> Result<()> {
         let summary = format!(
             "{list} gives this origin the key {listed}, but it was registered under another. The list changes nothing; \
              `onlooker witness logs add` gives the origin to the listed key"
         );
         let alert = alert("origin clash", Severity::Warning, origin, origin, summary);
         // An origin has only one such alert, and whoever took it must not be able to crowd that out with forks.
-        self.keep(Incident { alert, fork: None }, u64::MAX).await.map(drop)
+        self.keep(Incident { alert, fork: None }, u64::MAX)
+            .await
+            .map(drop)
     }
 
     async fn keep(&self, incident: Incident, most: u64) -> Result<bool> {
-        let (id, log) = (Hash::of(&incident.alert.id).0, log_id(&incident.alert.origin));
-        let row = IncidentRow { id, log, record: serde_json::to_string(&incident)?, delivered: 0 };
+        let (id, log) = (
+            Hash::of(&incident.alert.id).0,
+            log_id(&incident.alert.origin),
+        );
+        let row = IncidentRow {
+            id,
+            log,
+            record: serde_json::to_string(&incident)?,
+            delivered: 0,
+        };
         let is_new = self.store.keep(row, most).await?;
         if is_new {
             tracing::error!("{}", incident.alert.line());
@@ -94,16 +139,31 @@ impl Witness {
 /// Alerts of one `kind` and `subject` are the same alert.
 fn alert(kind: &str, severity: Severity, origin: &str, subject: &str, summary: String) -> Alert {
     let id = Hash::of(format!("{kind}\n{subject}")).to_hex();
-    Alert { id, severity, kind: kind.into(), origin: origin.into(), summary, time: time::now() }
+    Alert {
+        id,
+        severity,
+        kind: kind.into(),
+        origin: origin.into(),
+        summary,
+        time: time::now(),
+    }
 }
 
 impl Outbox for Witness {
     async fn pending(&self, channel: Channel, after: Option<&str>) -> Result<Vec<Alert>> {
-        let rows = self.store.incidents(Incidents::Undelivered(bit(channel)), after.map(|id| Hash::of(id).0)).await?;
+        let rows = self
+            .store
+            .incidents(
+                Incidents::Undelivered(bit(channel)),
+                after.map(|id| Hash::of(id).0),
+            )
+            .await?;
         rows.iter().map(alert_of).collect()
     }
 
     async fn mark_delivered(&self, channel: Channel, id: &str) -> Result<()> {
-        self.store.mark_delivered(Hash::of(id).0, bit(channel)).await
+        self.store
+            .mark_delivered(Hash::of(id).0, bit(channel))
+            .await
     }
 }

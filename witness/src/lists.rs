@@ -34,7 +34,11 @@ impl FromStr for List {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.contains("://") { client::parse_url(text).map(Self::Url) } else { Ok(Self::File(text.into())) }
+        if text.contains("://") {
+            client::parse_url(text).map(Self::Url)
+        } else {
+            Ok(Self::File(text.into()))
+        }
     }
 }
 
@@ -49,18 +53,28 @@ impl fmt::Display for List {
 
 impl List {
     pub fn url(&self) -> Option<&Url> {
-        if let Self::Url(url) = self { Some(url) } else { None }
+        if let Self::Url(url) = self {
+            Some(url)
+        } else {
+            None
+        }
     }
 
     /// Reads and parses a file, and changes nothing. A URL is not fetched.
     pub fn check(&self) -> Result<()> {
-        let Self::File(path) = self else { return Ok(()) };
-        rows(&files::read(path, MAX_BYTES as u64)?).map(drop).with_context(|| format!("cannot use the list {self}"))
+        let Self::File(path) = self else {
+            return Ok(());
+        };
+        rows(&files::read(path, MAX_BYTES as u64)?)
+            .map(drop)
+            .with_context(|| format!("cannot use the list {self}"))
     }
 
     async fn read(&self, client: &Client) -> Result<Bytes> {
         match self.clone() {
-            Self::File(path) => Ok(spawn_blocking(move || files::read(&path, MAX_BYTES as u64)).await??.into()),
+            Self::File(path) => Ok(spawn_blocking(move || files::read(&path, MAX_BYTES as u64))
+                .await??
+                .into()),
             Self::Url(url) => Ok(client.get(&url, MAX_BYTES).await?),
         }
     }
@@ -69,8 +83,17 @@ impl List {
 fn rows(list: &[u8]) -> Result<Vec<Row>> {
     let entries = log_list::entries(str::from_utf8(list).context("it is not UTF-8 text")?)?;
     let rows = entries.map(|entry| {
-        let log_list::ListedLog { key, origin, qpd, contact } = entry?;
-        Ok(Row::of(&Log { qpd: Some(qpd), contact, ..Log::new(origin, vec![key], Source::List) })?)
+        let log_list::ListedLog {
+            key,
+            origin,
+            qpd,
+            contact,
+        } = entry?;
+        Ok(Row::of(&Log {
+            qpd: Some(qpd),
+            contact,
+            ..Log::new(origin, vec![key], Source::List)
+        })?)
     });
     rows.collect()
 }
@@ -91,7 +114,11 @@ impl Witness {
                 backoff.reset();
             }
             tokio::time::sleep(if is_loaded { every } else { backoff.pause() }).await;
-            is_loaded = self.load_list(list, client).await.inspect_err(|error| tracing::warn!("{error:#}")).is_ok();
+            is_loaded = self
+                .load_list(list, client)
+                .await
+                .inspect_err(|error| tracing::warn!("{error:#}"))
+                .is_ok();
         }
     }
 
@@ -105,14 +132,22 @@ impl Witness {
         for listed in rows.chunks(ROWS_PER_COMMIT) {
             let present = self.store.insert(listed.to_vec()).await?;
             added = added.saturating_sub(present.len());
-            let mut registered: HashMap<_, _> =
-                present.into_iter().filter(|row| row.sponsor.is_some()).map(|row| (row.id, row)).collect();
-            for (known, listed) in listed.iter().filter_map(|listed| Some((registered.remove(&listed.id)?, listed))) {
+            let mut registered: HashMap<_, _> = present
+                .into_iter()
+                .filter(|row| row.sponsor.is_some())
+                .map(|row| (row.id, row))
+                .collect();
+            for (known, listed) in listed
+                .iter()
+                .filter_map(|listed| Some((registered.remove(&listed.id)?, listed)))
+            {
                 is_final &= self.reconcile(known.open()?, listed.open()?, list).await?;
             }
         }
         if is_final {
-            self.store.add_facts(Fact::AppliedList, vec![digest]).await?;
+            self.store
+                .add_facts(Fact::AppliedList, vec![digest])
+                .await?;
         }
         if added > 0 {
             tracing::info!("added {added} logs from {list}");
@@ -125,9 +160,13 @@ impl Witness {
         if known.source != Source::Registration {
             return Ok(true);
         }
-        if let Some(key) = listed.keys.iter().find(|key| !known.keys.contains(key) && !known.removed_keys.contains(key))
+        if let Some(key) = listed
+            .keys
+            .iter()
+            .find(|key| !known.keys.contains(key) && !known.removed_keys.contains(key))
         {
-            self.keep_clash(&known.origin, key, &list.to_string()).await?;
+            self.keep_clash(&known.origin, key, &list.to_string())
+                .await?;
         } else if known.keys == listed.keys && !known.follows_parent() {
             // It is no stranger, though it registered first. A registry goes on following its log.
             let vouch = |log: &mut Log| {
@@ -136,7 +175,10 @@ impl Witness {
                 }
                 Ok(())
             };
-            return Ok(catalog::amend(&*self.store, &known.origin, vouch).await?.expires.is_none());
+            return Ok(catalog::amend(&*self.store, &known.origin, vouch)
+                .await?
+                .expires
+                .is_none());
         }
         // If the registration lapses, the list has the log to add after all.
         Ok(known.expires.is_none())

@@ -62,7 +62,13 @@ pub struct Head {
 impl Head {
     /// The head of a witness that keeps only a size and a root, and starts every log at size 0.
     pub(crate) fn bare(size: u64, root: Hash) -> Option<Self> {
-        (size > 0).then_some(Self { size, root, time: 0, ahead: false, note: None })
+        (size > 0).then_some(Self {
+            size,
+            root,
+            time: 0,
+            ahead: false,
+            note: None,
+        })
     }
 }
 
@@ -121,7 +127,11 @@ impl Log {
 
     /// The latest checkpoint with this witness's cosignatures.
     pub fn cosigned_note(&self) -> Option<&str> {
-        self.head.as_ref().filter(|head| head.time > 0)?.note.as_deref()
+        self.head
+            .as_ref()
+            .filter(|head| head.time > 0)?
+            .note
+            .as_deref()
     }
 
     /// Whether the log has the public key of `key`, under any name.
@@ -131,7 +141,10 @@ impl Log {
 
     /// The same, among the keys that were removed too.
     pub(crate) fn ever_had_public_key(&self, key: &VerifierKey) -> bool {
-        self.keys.iter().chain(&self.removed_keys).any(|own| is_same_public_key(own, key))
+        self.keys
+            .iter()
+            .chain(&self.removed_keys)
+            .any(|own| is_same_public_key(own, key))
     }
 }
 

@@ -43,7 +43,9 @@ impl Metrics {
         let forks = ByLabel::<Counter>::default();
         // A series that first appears at 1 shows no increase.
         for severity in [Severity::Warning, Severity::Critical] {
-            forks.get_or_create(&[("severity", severity.to_string())]).inc_by(0);
+            forks
+                .get_or_create(&[("severity", severity.to_string())])
+                .inc_by(0);
         }
         Self {
             requests: Family::default(),
@@ -69,50 +71,112 @@ impl Metrics {
 
     pub fn register(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("onlooker_witness");
-        registry.register("requests", "Requests by endpoint and status", self.requests.clone());
-        registry.register("add_checkpoint_seconds", "Time to answer", self.add_checkpoint_seconds.clone());
+        registry.register(
+            "requests",
+            "Requests by endpoint and status",
+            self.requests.clone(),
+        );
+        registry.register(
+            "add_checkpoint_seconds",
+            "Time to answer",
+            self.add_checkpoint_seconds.clone(),
+        );
         for (name, help, counter) in [
-            ("checkpoints_stored", "Checkpoints cosigned and stored", &self.stored),
-            ("checkpoints_replayed", "Replays cosigned without a write", &self.replayed),
+            (
+                "checkpoints_stored",
+                "Checkpoints cosigned and stored",
+                &self.stored,
+            ),
+            (
+                "checkpoints_replayed",
+                "Replays cosigned without a write",
+                &self.replayed,
+            ),
             (
                 "ahead_of_clock",
                 "Cosignatures dated after the system clock, which has stepped back",
                 &self.ahead_of_clock,
             ),
-            ("failed_proofs", "Consistency proofs that failed and prove nothing against the log", &self.failed_proofs),
-            ("store_errors", "Requests that got 503 because of the store", &self.store_errors),
-            ("signer_errors", "Requests that got 503 because of a key", &self.signer_errors),
+            (
+                "failed_proofs",
+                "Consistency proofs that failed and prove nothing against the log",
+                &self.failed_proofs,
+            ),
+            (
+                "store_errors",
+                "Requests that got 503 because of the store",
+                &self.store_errors,
+            ),
+            (
+                "signer_errors",
+                "Requests that got 503 because of a key",
+                &self.signer_errors,
+            ),
         ] {
             registry.register(name, help, counter.clone());
         }
         for (name, help, gauge) in [
-            ("incidents", "Forks and origin clashes in the store", &self.incidents),
+            (
+                "incidents",
+                "Forks and origin clashes in the store",
+                &self.incidents,
+            ),
             ("logs", "Known logs", &self.logs),
-            ("registered_logs", "Logs that came by registration", &self.registered_logs),
+            (
+                "registered_logs",
+                "Logs that came by registration",
+                &self.registered_logs,
+            ),
         ] {
             registry.register(name, help, gauge.clone());
         }
-        registry.register("forks", "Proofs of a fork that this process kept", self.forks.clone());
-        registry.register("list_failures", "Failures to load a list of logs", self.list_failures.clone());
-        registry.register("list_loaded_timestamp_seconds", "When a list last loaded", self.list_loaded.clone());
+        registry.register(
+            "forks",
+            "Proofs of a fork that this process kept",
+            self.forks.clone(),
+        );
+        registry.register(
+            "list_failures",
+            "Failures to load a list of logs",
+            self.list_failures.clone(),
+        );
+        registry.register(
+            "list_loaded_timestamp_seconds",
+            "When a list last loaded",
+            self.list_loaded.clone(),
+        );
     }
 
     pub fn count_request(&self, endpoint: &'static str, status: StatusCode) {
-        self.requests.get_or_create(&Answer { endpoint, code: status.as_u16() }).inc();
+        self.requests
+            .get_or_create(&Answer {
+                endpoint,
+                code: status.as_u16(),
+            })
+            .inc();
     }
 
     pub fn count_cosignature(&self, is_replay: bool, is_ahead_of_clock: bool) {
-        if is_replay { &self.replayed } else { &self.stored }.inc();
+        if is_replay {
+            &self.replayed
+        } else {
+            &self.stored
+        }
+        .inc();
         self.ahead_of_clock.inc_by(is_ahead_of_clock.into());
     }
 
     pub fn count_fork(&self, severity: Severity) {
-        self.forks.get_or_create(&[("severity", severity.to_string())]).inc();
+        self.forks
+            .get_or_create(&[("severity", severity.to_string())])
+            .inc();
     }
 
     pub fn count_list_load(&self, list: &List, is_loaded: bool) {
         let label = [("list", list.to_string())];
-        self.list_failures.get_or_create(&label).inc_by((!is_loaded).into());
+        self.list_failures
+            .get_or_create(&label)
+            .inc_by((!is_loaded).into());
         let loaded = self.list_loaded.get_or_create(&label);
         if is_loaded {
             loaded.set(time::now().cast_signed());

@@ -19,7 +19,11 @@ impl Ops {
     pub fn new(witness: Arc<Witness>, admin: Option<TokenFile>) -> Arc<Self> {
         let mut registry = Registry::default();
         witness.register_metrics(&mut registry);
-        Arc::new(Self { witness, registry, admin })
+        Arc::new(Self {
+            witness,
+            registry,
+            admin,
+        })
     }
 }
 

@@ -53,7 +53,12 @@ pub struct Options {
     pub admin_listen: Option<SocketAddr>,
 
     /// The admin API's bearer token [default: DIR/admin.token, made on first use]
-    #[arg(long, value_name = "FILE", requires = "admin_listen", help_heading = "Operations")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "admin_listen",
+        help_heading = "Operations"
+    )]
     pub admin_token_file: Option<PathBuf>,
 
     /// The URL at which logs reach this witness, for the about page
@@ -113,20 +118,39 @@ impl Options {
     }
 
     pub(crate) fn clients(&self) -> Result<(Client, Alerter)> {
-        ensure!(!self.logs_refresh.is_zero(), "--logs-refresh must be above 0");
-        ensure!(!self.registration.registration_ttl.is_zero(), "--registration-ttl must be above 0");
+        ensure!(
+            !self.logs_refresh.is_zero(),
+            "--logs-refresh must be above 0"
+        );
+        ensure!(
+            !self.registration.registration_ttl.is_zero(),
+            "--registration-ttl must be above 0"
+        );
         self.listen.check()?;
         ensure!(
-            self.admin_listen.is_none_or(|address| self.listen.can_be_private(address)),
+            self.admin_listen
+                .is_none_or(|address| self.listen.can_be_private(address)),
             "the admin token would cross the network in the clear: give --admin-listen a loopback address, or --tls-cert"
         );
-        self.admin_token_file.as_deref().map(TokenFile::open).transpose()?;
+        self.admin_token_file
+            .as_deref()
+            .map(TokenFile::open)
+            .transpose()?;
         for key in &self.pinned {
             catalog::check_log_key(key).with_context(|| format!("--log {key}"))?;
         }
         let client = Client::new(&self.client)?;
-        let servers = self.lists.iter().filter_map(List::url).map(Url::origin).collect::<HashSet<_>>().len();
-        ensure!(!client.has_token() || servers < 2, "the token would go to every --logs URL: use lists on one server");
+        let servers = self
+            .lists
+            .iter()
+            .filter_map(List::url)
+            .map(Url::origin)
+            .collect::<HashSet<_>>()
+            .len();
+        ensure!(
+            !client.has_token() || servers < 2,
+            "the token would go to every --logs URL: use lists on one server"
+        );
         Ok((client.clone(), Alerter::new(&self.alerts, &client)?))
     }
 }

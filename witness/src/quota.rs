@@ -17,7 +17,10 @@ pub struct Rate {
 impl Rate {
     /// A log may use ten minutes' worth at once.
     pub fn of_log(per_day: u32) -> Self {
-        Self { per_day, burst: (per_day / BURSTS_PER_DAY).max(MIN_BURST) }
+        Self {
+            per_day,
+            burst: (per_day / BURSTS_PER_DAY).max(MIN_BURST),
+        }
     }
 }
 
@@ -39,7 +42,10 @@ impl Bucket {
         let cost = DAY_MICROS / u64::from(rate.per_day.max(1));
         let capacity = cost.saturating_mul(rate.burst.into());
         // Above its capacity, a bucket was filled at a lower rate, which the operator has raised since.
-        let level = Some(self.level(now)).filter(|&level| level <= capacity).unwrap_or(0).saturating_add(cost);
+        let level = Some(self.level(now))
+            .filter(|&level| level <= capacity)
+            .unwrap_or(0)
+            .saturating_add(cost);
         match level.saturating_sub(capacity) {
             0 => Ok(Self(level, micros(now))),
             excess => Err(Duration::from_micros(excess)),
@@ -65,7 +71,9 @@ mod tests {
     const HOUR: Duration = Duration::from_secs(3600);
 
     fn filled(rate: Rate) -> Bucket {
-        (0..rate.burst).fold(Bucket::default(), |bucket, _| bucket.charged(rate, START).unwrap())
+        (0..rate.burst).fold(Bucket::default(), |bucket, _| {
+            bucket.charged(rate, START).unwrap()
+        })
     }
 
     #[test]
@@ -73,7 +81,13 @@ mod tests {
         let rate = Rate::of_log(24);
         let bucket = filled(rate);
         assert_eq!(bucket.charged(rate, START), Err(HOUR));
-        assert_eq!(bucket.charged(rate, START + HOUR).unwrap().charged(rate, START + HOUR), Err(HOUR));
+        assert_eq!(
+            bucket
+                .charged(rate, START + HOUR)
+                .unwrap()
+                .charged(rate, START + HOUR),
+            Err(HOUR)
+        );
     }
 
     #[test]

@@ -38,8 +38,20 @@ impl Witness {
         };
         let mut log = Log::new(origin, vec![vkey.clone()], Source::Registration);
         log.sponsor = Some(Hash(sponsor));
-        self.admit(&mut log, &vkey, parent.as_ref().map(|known| &known.log), &mut networks, client).await?;
-        if let Some(row) = self.store.insert(vec![Row::of(&log).map_err(anyhow::Error::from)?]).await?.first() {
+        self.admit(
+            &mut log,
+            &vkey,
+            parent.as_ref().map(|known| &known.log),
+            &mut networks,
+            client,
+        )
+        .await?;
+        if let Some(row) = self
+            .store
+            .insert(vec![Row::of(&log).map_err(anyhow::Error::from)?])
+            .await?
+            .first()
+        {
             // Another replica, or a list, came first.
             return same_key(&row.open().map_err(anyhow::Error::from)?, &vkey);
         }
@@ -87,8 +99,12 @@ impl Witness {
         }
         if let Some(sponsor) = log.sponsor.filter(|_| log.follows_parent()) {
             let own_row = u64::from(parent.is_some_and(|parent| parent.sponsor == Some(sponsor)));
-            if self.store.count(Logs::SponsoredBy(sponsor.0)).await? >= options.max_registries.saturating_add(own_row) {
-                return Err(Refusal::forbidden("the log has as many registries as this witness takes"));
+            if self.store.count(Logs::SponsoredBy(sponsor.0)).await?
+                >= options.max_registries.saturating_add(own_row)
+            {
+                return Err(Refusal::forbidden(
+                    "the log has as many registries as this witness takes",
+                ));
             }
         }
         if let Some(pinned) = pinned {
@@ -96,27 +112,48 @@ impl Witness {
             return Ok(());
         }
         let now = since_epoch();
-        networks.charge(client, options.registrations_per_day, now).map_err(Refusal::OverQuota)?;
+        networks
+            .charge(client, options.registrations_per_day, now)
+            .map_err(Refusal::OverQuota)?;
         if self.store.count(Logs::Registered).await? >= options.max_registered {
-            return Err(Refusal::forbidden("this witness takes no more registrations"));
+            return Err(Refusal::forbidden(
+                "this witness takes no more registrations",
+            ));
         }
         log.qpd = Some(options.registered_qpd);
-        log.expires = Some(now.saturating_add(options.registration_ttl).as_secs().try_into().unwrap_or(i64::MAX));
+        log.expires = Some(
+            now.saturating_add(options.registration_ttl)
+                .as_secs()
+                .try_into()
+                .unwrap_or(i64::MAX),
+        );
         Ok(())
     }
 }
 
 fn same_key(log: &Log, key: &VerifierKey) -> Result<(), Refusal> {
-    if log.keys.contains(key) { Ok(()) } else { Err(Refusal::OriginTaken) }
+    if log.keys.contains(key) {
+        Ok(())
+    } else {
+        Err(Refusal::OriginTaken)
+    }
 }
 
 /// Tracekit's default origin is `tracekit.local/k<SHA-256 of the log key>`. That, and all below it, is the key's alone.
 /// Its manual does not say which form of the key is hashed or how much is kept, and each form binds the key.
 fn may_use_origin(origin: &str, key: &VerifierKey) -> bool {
-    let named = origin.strip_prefix(KEY_NAMED_PREFIX).and_then(|rest| rest.split('/').next());
-    named.filter(|digits| digits.len() >= 32 && registries::is_hex(digits)).is_none_or(|digits| {
-        [&[][..], SPKI_PREFIX].iter().any(|head| Hash::of_parts(&[head, key.public()]).to_hex().starts_with(digits))
-    })
+    let named = origin
+        .strip_prefix(KEY_NAMED_PREFIX)
+        .and_then(|rest| rest.split('/').next());
+    named
+        .filter(|digits| digits.len() >= 32 && registries::is_hex(digits))
+        .is_none_or(|digits| {
+            [&[][..], SPKI_PREFIX].iter().any(|head| {
+                Hash::of_parts(&[head, key.public()])
+                    .to_hex()
+                    .starts_with(digits)
+            })
+        })
 }
 
 impl Networks {
@@ -128,7 +165,16 @@ impl Networks {
             None if self.0.len() < MAX_NETWORKS => Bucket::default(),
             None => return Err(Duration::from_secs(60)),
         };
-        self.0.insert(network, bucket.charged(Rate { per_day, burst: per_day }, now)?);
+        self.0.insert(
+            network,
+            bucket.charged(
+                Rate {
+                    per_day,
+                    burst: per_day,
+                },
+                now,
+            )?,
+        );
         Ok(())
     }
 

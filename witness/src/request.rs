@@ -41,14 +41,21 @@ pub struct Registration {
 /// The shape of tlog-witness's requests: `N` lines, a proof, an empty line and a note.
 fn split<const N: usize>(body: &[u8]) -> Result<([&str; N], Vec<Hash>, Note<'_>), Refusal> {
     let body = str::from_utf8(body).map_err(|_| Refusal::malformed("the request is not UTF-8"))?;
-    let (head, note) =
-        body.split_once("\n\n").ok_or_else(|| Refusal::malformed("no empty line comes before the checkpoint"))?;
+    let (head, note) = body
+        .split_once("\n\n")
+        .ok_or_else(|| Refusal::malformed("no empty line comes before the checkpoint"))?;
     let mut lines = head.split('\n');
     let first = std::array::from_fn(|_| lines.next().unwrap_or_default());
-    let proof: Option<Vec<Hash>> = lines.take(MAX_PROOF_LINES + 1).map(Hash::from_base64).collect();
-    let proof = proof.ok_or_else(|| Refusal::malformed("a proof line is not 32 bytes in canonical base64"))?;
+    let proof: Option<Vec<Hash>> = lines
+        .take(MAX_PROOF_LINES + 1)
+        .map(Hash::from_base64)
+        .collect();
+    let proof = proof
+        .ok_or_else(|| Refusal::malformed("a proof line is not 32 bytes in canonical base64"))?;
     if proof.len() > MAX_PROOF_LINES {
-        return Err(Refusal::malformed(format!("the proof has more than {MAX_PROOF_LINES} lines")));
+        return Err(Refusal::malformed(format!(
+            "the proof has more than {MAX_PROOF_LINES} lines"
+        )));
     }
     Ok((first, proof, Note::parse(note.as_bytes())?))
 }
@@ -57,11 +64,18 @@ impl<'a> AddCheckpoint<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
         let ([old], proof, note) = split(body)?;
         let old_size = old.strip_prefix("old ").and_then(decimal);
-        let old_size = old_size.ok_or_else(|| Refusal::malformed("the first line is not `old <size>`"))?;
+        let old_size =
+            old_size.ok_or_else(|| Refusal::malformed("the first line is not `old <size>`"))?;
         if note.text.len() > MAX_TEXT_BYTES {
-            return Err(Refusal::malformed(format!("the checkpoint's text is over {MAX_TEXT_BYTES} bytes")));
+            return Err(Refusal::malformed(format!(
+                "the checkpoint's text is over {MAX_TEXT_BYTES} bytes"
+            )));
         }
-        Ok(Self { old_size, proof, note })
+        Ok(Self {
+            old_size,
+            proof,
+            note,
+        })
     }
 
     pub fn origin(&self) -> &'a str {
@@ -72,30 +86,52 @@ impl<'a> AddCheckpoint<'a> {
 impl<'a> SignSubtree<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
         let ([range, hash], proof, note) = split(body)?;
-        let range = range.strip_prefix("subtree ").and_then(|range| range.split_once(' '));
+        let range = range
+            .strip_prefix("subtree ")
+            .and_then(|range| range.split_once(' '));
         let range = range.and_then(|(start, end)| Some(decimal(start)?..decimal(end)?));
-        let range = range.ok_or_else(|| Refusal::malformed("the first line is not `subtree <start> <end>`"))?;
-        let hash = Hash::from_base64(hash).ok_or_else(|| Refusal::malformed("the second line is not a hash"))?;
+        let range = range
+            .ok_or_else(|| Refusal::malformed("the first line is not `subtree <start> <end>`"))?;
+        let hash = Hash::from_base64(hash)
+            .ok_or_else(|| Refusal::malformed("the second line is not a hash"))?;
         let tree = Checkpoint::parse(note.text)?;
         if !is_subtree(&range) || range.end > tree.size {
-            return Err(Refusal::malformed("the range is not a subtree of the checkpoint's tree"));
+            return Err(Refusal::malformed(
+                "the range is not a subtree of the checkpoint's tree",
+            ));
         }
-        Ok(Self { range, hash, proof, note, tree })
+        Ok(Self {
+            range,
+            hash,
+            proof,
+            note,
+            tree,
+        })
     }
 }
 
 impl Registration {
     /// Checks that the key signed a checkpoint of the origin.
     pub fn open(body: &[u8]) -> Result<Self, Refusal> {
-        let request: Self = serde_json::from_slice(body)
-            .map_err(|_| Refusal::malformed("the body is not JSON with an origin, a valid vkey and a checkpoint"))?;
+        let request: Self = serde_json::from_slice(body).map_err(|_| {
+            Refusal::malformed("the body is not JSON with an origin, a valid vkey and a checkpoint")
+        })?;
         if request.origin.len() > MAX_REGISTERED_ORIGIN_BYTES {
-            return Err(Refusal::malformed(format!("the origin is over {MAX_REGISTERED_ORIGIN_BYTES} bytes")));
+            return Err(Refusal::malformed(format!(
+                "the origin is over {MAX_REGISTERED_ORIGIN_BYTES} bytes"
+            )));
         }
         if request.vkey.kind() != KeyType::Ed25519 || request.vkey.name() != request.origin {
-            return Err(Refusal::malformed("the vkey is not an Ed25519 key named after the origin"));
+            return Err(Refusal::malformed(
+                "the vkey is not an Ed25519 key named after the origin",
+            ));
         }
-        SignedCheckpoint::open(request.checkpoint.as_bytes(), &request.origin, [&request.vkey], [])?;
+        SignedCheckpoint::open(
+            request.checkpoint.as_bytes(),
+            &request.origin,
+            [&request.vkey],
+            [],
+        )?;
         Ok(request)
     }
 }

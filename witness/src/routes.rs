@@ -3,7 +3,9 @@
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use onlooker_host::http::{self, Handler, HeaderValue, Method, Peer, Request, Response, StatusCode, header};
+use onlooker_host::http::{
+    self, Handler, HeaderValue, Method, Peer, Request, Response, StatusCode, header,
+};
 use onlooker_host::page;
 use onlooker_tlog::Hash;
 
@@ -46,11 +48,16 @@ impl Route {
 
 impl Handler for Witness {
     async fn handle(&self, request: Request) -> Response {
-        let Some((route, label, is_post)) = Route::of(request.uri().path()) else { return http::not_found() };
+        let Some((route, label, is_post)) = Route::of(request.uri().path()) else {
+            return http::not_found();
+        };
         let response = match is_post {
             true if request.method() != Method::POST => http::method_not_allowed("POST"),
             false if !http::is_read(&request) => http::method_not_allowed("GET, HEAD"),
-            _ => self.answer(route, &request).await.unwrap_or_else(|refusal| self.refuse(&refusal)),
+            _ => self
+                .answer(route, &request)
+                .await
+                .unwrap_or_else(|refusal| self.refuse(&refusal)),
         };
         self.metrics.count_request(label, response.status());
         response
@@ -64,22 +71,37 @@ impl Witness {
             Route::AddCheckpoint => {
                 let started = Instant::now();
                 let outcome = self.add_checkpoint(request.body()).await;
-                self.metrics.add_checkpoint_seconds.observe(started.elapsed().as_secs_f64());
+                self.metrics
+                    .add_checkpoint_seconds
+                    .observe(started.elapsed().as_secs_f64());
                 http::text(StatusCode::OK, outcome?.into_lines())
             }
             Route::SignSubtree if !self.keyring.signs_subtrees() => http::not_found(),
-            Route::SignSubtree => http::text(StatusCode::OK, self.sign_subtree(request.body()).await?),
+            Route::SignSubtree => {
+                http::text(StatusCode::OK, self.sign_subtree(request.body()).await?)
+            }
             Route::Register => {
-                let client = request.extensions().get().map_or(Ipv4Addr::UNSPECIFIED.into(), |&Peer(address)| address);
+                let client = request
+                    .extensions()
+                    .get()
+                    .map_or(Ipv4Addr::UNSPECIFIED.into(), |&Peer(address)| address);
                 self.register(request.body(), client).await?;
                 http::text(StatusCode::OK, "registered\n")
             }
-            Route::Checkpoint(id) => {
-                uncached(match self.read(id).await?.as_ref().and_then(|known| known.log.cosigned_note()) {
+            Route::Checkpoint(id) => uncached(
+                match self
+                    .read(id)
+                    .await?
+                    .as_ref()
+                    .and_then(|known| known.log.cosigned_note())
+                {
                     Some(note) => http::text(StatusCode::OK, note.to_owned()),
-                    None => http::text(StatusCode::NOT_FOUND, "this witness has cosigned no checkpoint of the log\n"),
-                })
-            }
+                    None => http::text(
+                        StatusCode::NOT_FOUND,
+                        "this witness has cosigned no checkpoint of the log\n",
+                    ),
+                },
+            ),
             Route::Forks(id) => {
                 let mut forks = Vec::new();
                 let collect = |fork| {
@@ -87,7 +109,10 @@ impl Witness {
                     Ok(())
                 };
                 incident::each_fork(&*self.store, Incidents::Of(id), collect).await?;
-                uncached(http::json(StatusCode::OK, serde_json::to_vec(&forks).map_err(anyhow::Error::from)?))
+                uncached(http::json(
+                    StatusCode::OK,
+                    serde_json::to_vec(&forks).map_err(anyhow::Error::from)?,
+                ))
             }
             Route::About => page::respond(self.keyring.name(), &self.about()),
         })
@@ -111,8 +136,12 @@ impl Witness {
             }
             _ => return response,
         };
-        let seconds = wait.as_secs().saturating_add((wait.subsec_nanos() > 0).into());
-        response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+        let seconds = wait
+            .as_secs()
+            .saturating_add((wait.subsec_nanos() > 0).into());
+        response
+            .headers_mut()
+            .insert(header::RETRY_AFTER, seconds.into());
         response
     }
 
@@ -128,6 +157,8 @@ impl Witness {
 }
 
 fn uncached(mut response: Response) -> Response {
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     response
 }

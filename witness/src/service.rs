@@ -62,14 +62,20 @@ pub async fn start(options: Options) -> Result<Service> {
         urls: Default::default(),
     });
     // Before the first scrape, or a restart would look like new evidence.
-    witness.metrics.incidents.set(witness.store.count_incidents().await?.cast_signed());
+    witness
+        .metrics
+        .incidents
+        .set(witness.store.count_incidents().await?.cast_signed());
     witness.pin_logs().await?;
     let loaded = witness.load_lists(&client).await?;
 
     let (options, dir) = (&witness.options, &witness.options.identity.state.state);
     let (endpoints, mut ops) = (options.listen.bind(dir).await?, Vec::new());
     if let Some(address) = options.metrics_listen {
-        ops.push((Listener::bind(address).await?, Ops::new(witness.clone(), None)));
+        ops.push((
+            Listener::bind(address).await?,
+            Ops::new(witness.clone(), None),
+        ));
     }
     if let Some(address) = options.admin_listen {
         let token = match &options.admin_token_file {
@@ -81,7 +87,15 @@ pub async fn start(options: Options) -> Result<Service> {
         ops.push((listener, Ops::new(witness.clone(), Some(token))));
     }
     witness.urls.get_or_init(|| endpoints.urls());
-    Ok(Service { witness, endpoints, ops, client, alerter, loaded, lock })
+    Ok(Service {
+        witness,
+        endpoints,
+        ops,
+        client,
+        alerter,
+        loaded,
+        lock,
+    })
 }
 
 impl Service {
@@ -100,18 +114,31 @@ impl Service {
 
     /// Serves until `stop`, or until the store can no longer be trusted. Then it gives up the state directory.
     pub async fn run(self, stop: CancellationToken) -> Result<()> {
-        let Self { witness, endpoints, ops, client, alerter, loaded, lock } = self;
+        let Self {
+            witness,
+            endpoints,
+            ops,
+            client,
+            alerter,
+            loaded,
+            lock,
+        } = self;
         for key in witness.verifier_keys() {
             tracing::info!("cosigning as {key}");
         }
         tracing::info!("listening on {}", endpoints.urls().join(" and "));
 
         let stop = stop.child_token();
-        let ops = join_all(ops.into_iter().map(|(listener, handler)| listener.serve(handler, stop.clone())));
+        let ops = join_all(
+            ops.into_iter()
+                .map(|(listener, handler)| listener.serve(handler, stop.clone())),
+        );
         let lists = witness.options.lists.iter().zip(loaded);
         let background = async {
             tokio::join!(
-                join_all(lists.map(|(list, is_loaded)| witness.follow_list(list, &client, is_loaded))),
+                join_all(
+                    lists.map(|(list, is_loaded)| witness.follow_list(list, &client, is_loaded))
+                ),
                 witness.keep_up(&alerter),
                 alerter.run(&*witness, &witness.alerts_waiting, stop.clone()),
             )
@@ -125,7 +152,8 @@ impl Service {
                 Ok(damage) = damage.wait_for(Option::is_some) => Err(anyhow!("{}", damage.as_deref().unwrap_or_default())),
             }
         };
-        let (outcome, ..) = tokio::join!(watch, endpoints.serve(witness.clone(), stop.clone()), ops);
+        let (outcome, ..) =
+            tokio::join!(watch, endpoints.serve(witness.clone(), stop.clone()), ops);
         drop((witness, lock));
         outcome
     }
@@ -134,15 +162,24 @@ impl Service {
 impl Witness {
     /// Whether the store answers.
     pub async fn is_ready(&self) -> bool {
-        matches!(timeout(READY_WITHIN, self.store.get([0; 32])).await, Ok(Ok(_))) && self.check_sound().is_ok()
+        matches!(
+            timeout(READY_WITHIN, self.store.get([0; 32])).await,
+            Ok(Ok(_))
+        ) && self.check_sound().is_ok()
     }
 
     pub(crate) fn check_sound(&self) -> Result<()> {
-        self.damage.borrow().as_ref().map_or(Ok(()), |damage| Err(anyhow!("{damage}")))
+        self.damage
+            .borrow()
+            .as_ref()
+            .map_or(Ok(()), |damage| Err(anyhow!("{damage}")))
     }
 
     pub(crate) fn halt(&self, damage: &Damaged) {
-        self.damage.send_replace(Some(format!("in {}, {damage}", self.options.identity.state.state.display())));
+        self.damage.send_replace(Some(format!(
+            "in {}, {damage}",
+            self.options.identity.state.state.display()
+        )));
     }
 
     async fn pin_logs(&self) -> Result<()> {
@@ -164,7 +201,9 @@ impl Witness {
                 catalog::registries::share_keys(&*self.store, &log).await?;
             }
             for other in log.keys.iter().filter(|other| !pinned.contains(other)) {
-                tracing::warn!("{other} is still trusted, until `onlooker witness logs remove-key` removes it");
+                tracing::warn!(
+                    "{other} is still trusted, until `onlooker witness logs remove-key` removes it"
+                );
             }
         }
         Ok(())
@@ -180,9 +219,12 @@ impl Witness {
                 List::File(_) => load.await.map(|()| true)?,
                 List::Url(_) => {
                     let outcome = timeout(FIRST_FETCH, load).await;
-                    let outcome =
-                        outcome.unwrap_or_else(|_| Err(anyhow!("starting without the list {list}, which is slow")));
-                    outcome.inspect_err(|error| tracing::warn!("{error:#}")).is_ok()
+                    let outcome = outcome.unwrap_or_else(|_| {
+                        Err(anyhow!("starting without the list {list}, which is slow"))
+                    });
+                    outcome
+                        .inspect_err(|error| tracing::warn!("{error:#}"))
+                        .is_ok()
                 }
             });
         }
@@ -204,13 +246,23 @@ impl Witness {
         self.clock.prune(now);
         self.networks.lock().await.prune(now);
         let registered = store.count(Logs::Registered).await?;
-        let dropped = if registered > 0 { store.drop_expired(now.as_secs().cast_signed()).await? } else { 0 };
+        let dropped = if registered > 0 {
+            store.drop_expired(now.as_secs().cast_signed()).await?
+        } else {
+            0
+        };
         if dropped > 0 {
             tracing::info!("dropped {dropped} registrations that were never cosigned above size 0");
         }
-        metrics.registered_logs.set(registered.saturating_sub(dropped).cast_signed());
-        metrics.logs.set(store.count(Logs::All).await?.cast_signed());
-        metrics.incidents.set(store.count_incidents().await?.cast_signed());
+        metrics
+            .registered_logs
+            .set(registered.saturating_sub(dropped).cast_signed());
+        metrics
+            .logs
+            .set(store.count(Logs::All).await?.cast_signed());
+        metrics
+            .incidents
+            .set(store.count_incidents().await?.cast_signed());
         Ok(())
     }
 }

@@ -44,9 +44,16 @@ impl StateOptions {
                 "{} is this witness's store. `onlooker witness migrate` moves it to --database",
                 path.display()
             );
-            return Ok(Arc::new(PostgresStore::open(url, self.database.database_timeout, &self.state, access).await?));
+            return Ok(Arc::new(
+                PostgresStore::open(url, self.database.database_timeout, &self.state, access)
+                    .await?,
+            ));
         }
-        ensure!(!is_sealed, "{} is sealed, as the witness has moved to PostgreSQL: give --database", path.display());
+        ensure!(
+            !is_sealed,
+            "{} is sealed, as the witness has moved to PostgreSQL: give --database",
+            path.display()
+        );
         ensure!(
             !self.state.join(MARK_FILE).try_exists()?,
             "this witness keeps its state in PostgreSQL: give --database"
@@ -95,14 +102,29 @@ impl Identity {
         let lock = DirLock::acquire(&self.state.state)?;
         let keys = Keyring::load(&self.keys, &self.state.state, &self.name).await?;
         let may_create = keys.is_new() || first_use == FirstUse::Declared;
-        let store = self.state.open_with(if may_create { Access::Create } else { Access::Own }).await?;
-        Ok(Held { store, keys, first_use, lock })
+        let store = self
+            .state
+            .open_with(if may_create {
+                Access::Create
+            } else {
+                Access::Own
+            })
+            .await?;
+        Ok(Held {
+            store,
+            keys,
+            first_use,
+            lock,
+        })
     }
 
     /// Makes the store for keys that have never cosigned.
     pub async fn init(&self) -> Result<Keyring> {
         let held = self.hold(FirstUse::Declared).await?;
-        ensure!(held.store.facts(Fact::WitnessKey).await?.is_empty(), "the store exists and already has a key");
+        ensure!(
+            held.store.facts(Fact::WitnessKey).await?.is_empty(),
+            "the store exists and already has a key"
+        );
         Ok(held.activate().await?.0)
     }
 }
@@ -110,7 +132,9 @@ impl Identity {
 impl Held {
     /// Binds the keys to the store and publishes their vkeys.
     pub async fn activate(self) -> Result<(Keyring, DirLock)> {
-        let new = self.keys.admit(&self.store.facts(Fact::WitnessKey).await?, self.first_use)?;
+        let new = self
+            .keys
+            .admit(&self.store.facts(Fact::WitnessKey).await?, self.first_use)?;
         self.store.add_facts(Fact::WitnessKey, new).await?;
         Ok((self.keys.activate()?, self.lock))
     }

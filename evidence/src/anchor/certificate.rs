@@ -26,14 +26,22 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn from_der(der: &[u8]) -> Result<Self, Error> {
-        let parsed = (der.len() <= MAX_BYTES).then(|| x509_cert::Certificate::from_der(der).ok()).flatten();
-        Ok(Self { fields: parsed.ok_or(MALFORMED)?.tbs_certificate, der: der.to_vec().into() })
+        let parsed = (der.len() <= MAX_BYTES)
+            .then(|| x509_cert::Certificate::from_der(der).ok())
+            .flatten();
+        Ok(Self {
+            fields: parsed.ok_or(MALFORMED)?.tbs_certificate,
+            der: der.to_vec().into(),
+        })
     }
 
     /// Every certificate of a PEM text, which must hold one at least.
     pub fn from_pem(pem: &[u8]) -> Result<Vec<Self>, Error> {
-        let all = CertificateDer::pem_slice_iter(pem).map(|der| Self::from_der(&der.map_err(|_| MALFORMED)?));
-        Some(all.collect::<Result<Vec<_>, _>>()?).filter(|all| !all.is_empty()).ok_or(MALFORMED)
+        let all = CertificateDer::pem_slice_iter(pem)
+            .map(|der| Self::from_der(&der.map_err(|_| MALFORMED)?));
+        Some(all.collect::<Result<Vec<_>, _>>()?)
+            .filter(|all| !all.is_empty())
+            .ok_or(MALFORMED)
     }
 
     pub(super) fn is_valid_at(&self, time: Timestamp) -> bool {
@@ -45,7 +53,8 @@ impl Certificate {
     pub(super) fn is_named_by(&self, signer: &SignerIdentifier) -> bool {
         match signer {
             SignerIdentifier::IssuerAndSerialNumber(named) => {
-                named.issuer == self.fields.issuer && named.serial_number == self.fields.serial_number
+                named.issuer == self.fields.issuer
+                    && named.serial_number == self.fields.serial_number
             }
             SignerIdentifier::SubjectKeyIdentifier(named) => {
                 matches!(self.fields.get::<SubjectKeyIdentifier>(), Ok(Some((_, own))) if own == *named)
@@ -53,8 +62,14 @@ impl Certificate {
         }
     }
 
-    pub(super) fn signed(&self, algorithm: &dyn SignatureVerificationAlgorithm, text: &[u8], signature: &[u8]) -> bool {
-        EndEntityCert::try_from(&self.der).is_ok_and(|own| own.verify_signature(algorithm, text, signature).is_ok())
+    pub(super) fn signed(
+        &self,
+        algorithm: &dyn SignatureVerificationAlgorithm,
+        text: &[u8],
+        signature: &[u8],
+    ) -> bool {
+        EndEntityCert::try_from(&self.der)
+            .is_ok_and(|own| own.verify_signature(algorithm, text, signature).is_ok())
     }
 
     fn may_timestamp(&self) -> bool {
@@ -72,12 +87,24 @@ impl Certificate {
         if self.may_timestamp() && roots.clone().any(|root| root.der == self.der) {
             return Ok(());
         }
-        let anchors: Vec<_> = roots.filter_map(|root| webpki::anchor_from_trusted_cert(&root.der).ok()).collect();
+        let anchors: Vec<_> = roots
+            .filter_map(|root| webpki::anchor_from_trusted_cert(&root.der).ok())
+            .collect();
         let issuers: Vec<_> = untrusted.map(|issuer| issuer.der.clone()).collect();
         let time = UnixTime::since_unix_epoch(time.as_duration().unsigned_abs());
         let usage = KeyUsage::required(TIME_STAMPING.as_bytes());
         let verified = EndEntityCert::try_from(&self.der).and_then(|signer| {
-            signer.verify_for_usage(ALL_VERIFICATION_ALGS, &anchors, &issuers, time, usage, None, None).map(|_| ())
+            signer
+                .verify_for_usage(
+                    ALL_VERIFICATION_ALGS,
+                    &anchors,
+                    &issuers,
+                    time,
+                    usage,
+                    None,
+                    None,
+                )
+                .map(|_| ())
         });
         verified.map_err(|error| Error::Chain(error.to_string()))
     }

@@ -29,7 +29,10 @@ impl PublicKey {
             }
             None => return None,
         };
-        Some(Self { spki: spki.into(), algorithm })
+        Some(Self {
+            spki: spki.into(),
+            algorithm,
+        })
     }
 
     pub fn from_pem(pem: &[u8]) -> Option<Self> {
@@ -69,7 +72,9 @@ impl PublicKey {
 
     /// Checks a P-256 signature on whatever message has the SHA-256 `digest`.
     pub(super) fn verify_prehashed(&self, digest: &[u8], signature: &[u8]) -> bool {
-        let (Algorithm::P256(key), Ok(digest)) = (&self.algorithm, Digest::import_less_safe(digest, &SHA256)) else {
+        let (Algorithm::P256(key), Ok(digest)) =
+            (&self.algorithm, Digest::import_less_safe(digest, &SHA256))
+        else {
             return false;
         };
         key.verify_digest_sig(&digest, signature).is_ok()

@@ -24,7 +24,12 @@ pub(super) struct Inclusion<'a> {
 impl Log {
     /// A Rekor v1 log, known by its key alone.
     pub fn from_key(key: PublicKey, validity: Validity) -> Self {
-        Self { base_url: String::new(), id: key.fingerprint(), key, validity }
+        Self {
+            base_url: String::new(),
+            id: key.fingerprint(),
+            key,
+            validity,
+        }
     }
 
     /// Rekor marks its lines with the start of its log ID, which need not be the signed-note key ID.
@@ -34,15 +39,30 @@ impl Log {
     }
 
     /// Checks that `body` is in a tree that this log signed. Gives the log's origin and the name on its line.
-    pub(super) fn verify_inclusion<'a>(&self, body: &[u8], proof: &Inclusion<'a>) -> Result<(String, &'a str), Error> {
-        merkle::verify_inclusion(proof.index, &merkle::leaf_hash(body), proof.size, &proof.root, &proof.hashes)
-            .map_err(|_| Error::Invalid("the Rekor inclusion proof does not verify"))?;
+    pub(super) fn verify_inclusion<'a>(
+        &self,
+        body: &[u8],
+        proof: &Inclusion<'a>,
+    ) -> Result<(String, &'a str), Error> {
+        merkle::verify_inclusion(
+            proof.index,
+            &merkle::leaf_hash(body),
+            proof.size,
+            &proof.root,
+            &proof.hashes,
+        )
+        .map_err(|_| Error::Invalid("the Rekor inclusion proof does not verify"))?;
         let malformed = |_| Error::Malformed("the Rekor checkpoint");
         let note = Note::parse(proof.checkpoint.as_bytes()).map_err(malformed)?;
         let checkpoint = Checkpoint::parse(note.text).map_err(malformed)?;
         let line = (note.signatures.iter())
-            .find(|line| line.key_id == self.key_id() && self.key.verify(note.text.as_bytes(), &line.signature))
-            .ok_or(Error::Invalid("the Rekor checkpoint is not signed by the log's pinned key"))?;
+            .find(|line| {
+                line.key_id == self.key_id()
+                    && self.key.verify(note.text.as_bytes(), &line.signature)
+            })
+            .ok_or(Error::Invalid(
+                "the Rekor checkpoint is not signed by the log's pinned key",
+            ))?;
         ensure(
             (checkpoint.size, checkpoint.root) == (proof.size, proof.root),
             "the Rekor checkpoint is not of the proof's tree",

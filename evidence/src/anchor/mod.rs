@@ -33,7 +33,11 @@ pub enum Error {
 }
 
 pub(crate) fn ensure(holds: bool, otherwise: &'static str) -> Result<(), Error> {
-    if holds { Ok(()) } else { Err(Error::Invalid(otherwise)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::Invalid(otherwise))
+    }
 }
 
 /// When a key or an authority may be relied on, both ends included.
@@ -44,13 +48,22 @@ pub struct Validity {
 }
 
 impl Validity {
-    pub const ALWAYS: Self = Self { start: Timestamp::MIN, end: Timestamp::MAX };
+    pub const ALWAYS: Self = Self {
+        start: Timestamp::MIN,
+        end: Timestamp::MAX,
+    };
 
     /// Reads `{"start": …, "end": …}`, where the end may be left out.
     pub fn parse(span: &Value) -> Result<Self, Error> {
         let time = |value: &Value| value.as_str()?.parse().ok();
-        let end = if span["end"].is_null() { Some(Timestamp::MAX) } else { time(&span["end"]) };
-        let (start, end) = time(&span["start"]).zip(end).ok_or(Error::Malformed("the period of validity"))?;
+        let end = if span["end"].is_null() {
+            Some(Timestamp::MAX)
+        } else {
+            time(&span["end"])
+        };
+        let (start, end) = time(&span["start"])
+            .zip(end)
+            .ok_or(Error::Malformed("the period of validity"))?;
         Ok(Self { start, end })
     }
 
@@ -65,7 +78,10 @@ pub(crate) fn member<'a, T>(
     pointer: &'static str,
     read: impl FnOnce(&'a Value) -> Option<T>,
 ) -> Result<T, Error> {
-    object.pointer(pointer).and_then(read).ok_or(Error::Malformed(pointer.trim_start_matches('/')))
+    object
+        .pointer(pointer)
+        .and_then(read)
+        .ok_or(Error::Malformed(pointer.trim_start_matches('/')))
 }
 
 pub(crate) fn base64(value: &Value) -> Option<Vec<u8>> {

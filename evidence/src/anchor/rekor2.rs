@@ -43,7 +43,9 @@ impl Pins {
         let key = PublicKey::from_spki(publishing_key).filter(PublicKey::is_p256);
         Ok(Self {
             root: TrustedRoot::parse(trusted_root),
-            publishing_key: key.ok_or(Error::Invalid("the publishing key is not a P-256 SubjectPublicKeyInfo"))?,
+            publishing_key: key.ok_or(Error::Invalid(
+                "the publishing key is not a P-256 SubjectPublicKeyInfo",
+            ))?,
             encoded_key: to_base64(publishing_key),
         })
     }
@@ -61,7 +63,11 @@ impl Pins {
     /// The shard of an earlier anchor, as the trusted root has it today.
     pub fn shard(&self, id: Hash, origin: String) -> Option<Shard> {
         let log = self.root.logs.iter().find(|log| log.id == id)?;
-        Some(Shard { base_url: log.base_url.clone(), origin, log: log.clone() })
+        Some(Shard {
+            base_url: log.base_url.clone(),
+            origin,
+            log: log.clone(),
+        })
     }
 
     fn is_named_in(&self, entry: &Value) -> bool {
@@ -83,13 +89,22 @@ impl Shard {
 
 /// Checks the anchor of `note`, which is a checkpoint's text with the log's Ed25519 line alone. `entry` is Rekor's
 /// `TransparencyLogEntry`, and `timestamp_response` is DER.
-pub fn verify(entry: &Value, timestamp_response: &[u8], note: &[u8], pins: &Pins) -> Result<Anchored, Error> {
+pub fn verify(
+    entry: &Value,
+    timestamp_response: &[u8],
+    note: &[u8],
+    pins: &Pins,
+) -> Result<Anchored, Error> {
     let token = Token::from_response(timestamp_response)?;
     token.stamps(&Hash::of(note))?;
     let time = pins.root.verify_timestamp(&token)?;
 
     let body = member(entry, "/canonicalizedBody", base64)?;
-    verify_body(&json::parse(&body).map_err(|_| Error::Malformed("canonicalizedBody"))?, note, pins)?;
+    verify_body(
+        &json::parse(&body).map_err(|_| Error::Malformed("canonicalizedBody"))?,
+        note,
+        pins,
+    )?;
     let (index, shard) = verify_inclusion(entry, &body, &pins.root, time)?;
     Ok(Anchored { time, index, shard })
 }
@@ -99,11 +114,18 @@ fn verify_body(body: &Value, note: &[u8], pins: &Pins) -> Result<(), Error> {
     let binds = body["apiVersion"] == "0.0.2"
         && body["kind"] == "hashedrekord"
         && entry["data"] == json!({"algorithm": "SHA2_256", "digest": Hash::of(note)});
-    ensure(binds, "the Rekor entry is not a hashedrekord v0.0.2 of these note bytes")?;
+    ensure(
+        binds,
+        "the Rekor entry is not a hashedrekord v0.0.2 of these note bytes",
+    )?;
     let signed = entry["signature"]["verifier"]["keyDetails"] == "PKIX_ECDSA_P256_SHA_256"
         && pins.is_named_in(entry)
-        && base64(&entry["signature"]["content"]).is_some_and(|own| pins.publishing_key.verify(note, &own));
-    ensure(signed, "the Rekor entry is not signed by the pinned publishing key")
+        && base64(&entry["signature"]["content"])
+            .is_some_and(|own| pins.publishing_key.verify(note, &own));
+    ensure(
+        signed,
+        "the Rekor entry is not signed by the pinned publishing key",
+    )
 }
 
 /// Checks that `body` is in a shard of `root` that was valid at `time`. Gives its index there.
@@ -118,16 +140,33 @@ pub fn verify_inclusion(
     let number = |value: &Value| value.as_u64().or_else(|| decimal(value.as_str()?));
 
     let id = member(entry, "/logId/keyId", hash)?;
-    let log = root.logs.iter().find(|log| log.id == id && log.validity.covers(time));
-    let log = log.ok_or(Error::Invalid("the Rekor entry is from no shard of the trusted root valid at its time"))?;
+    let log = root
+        .logs
+        .iter()
+        .find(|log| log.id == id && log.validity.covers(time));
+    let log = log.ok_or(Error::Invalid(
+        "the Rekor entry is from no shard of the trusted root valid at its time",
+    ))?;
     let proof = Inclusion {
         index: member(entry, "/inclusionProof/logIndex", number)?,
         size: member(entry, "/inclusionProof/treeSize", number)?,
         root: member(entry, "/inclusionProof/rootHash", hash)?,
-        hashes: member(entry, "/inclusionProof/hashes", |all| all.as_array()?.iter().map(hash).collect())?,
+        hashes: member(entry, "/inclusionProof/hashes", |all| {
+            all.as_array()?.iter().map(hash).collect()
+        })?,
         checkpoint: member(entry, "/inclusionProof/checkpoint/envelope", Value::as_str)?,
     };
     let (origin, signer) = log.verify_inclusion(body, &proof)?;
-    ensure(origin == signer, "the Rekor checkpoint's signer is not its origin")?;
-    Ok((proof.index, Shard { base_url: log.base_url.clone(), origin, log: log.clone() }))
+    ensure(
+        origin == signer,
+        "the Rekor checkpoint's signer is not its origin",
+    )?;
+    Ok((
+        proof.index,
+        Shard {
+            base_url: log.base_url.clone(),
+            origin,
+            log: log.clone(),
+        },
+    ))
 }

@@ -18,17 +18,26 @@ impl TrustedRoot {
         let entries = |name: &str| root[name].as_array().into_iter().flatten();
         Self {
             logs: entries("tlogs").filter_map(log).collect(),
-            authorities: entries("timestampAuthorities").filter_map(authority).collect(),
+            authorities: entries("timestampAuthorities")
+                .filter_map(authority)
+                .collect(),
         }
     }
 
     /// The token's time, if the pinned certificate of an authority valid then signed it.
     pub fn verify_timestamp(&self, token: &Token) -> Result<Timestamp, Error> {
-        let mut valid = self.authorities.iter().filter(|(_, validity)| validity.covers(token.time));
+        let mut valid = self
+            .authorities
+            .iter()
+            .filter(|(_, validity)| validity.covers(token.time));
         valid
-            .find(|(signer, _)| signer.is_valid_at(token.time) && token.verify_under(signer).is_ok())
+            .find(|(signer, _)| {
+                signer.is_valid_at(token.time) && token.verify_under(signer).is_ok()
+            })
             .map(|_| token.time)
-            .ok_or(Error::Invalid("the timestamp is not signed by a pinned TSA valid at its time"))
+            .ok_or(Error::Invalid(
+                "the timestamp is not signed by a pinned TSA valid at its time",
+            ))
     }
 }
 
@@ -42,6 +51,7 @@ fn log(entry: &Value) -> Option<Log> {
 }
 
 fn authority(entry: &Value) -> Option<(Certificate, Validity)> {
-    let signer = Certificate::from_der(&base64(&entry["certChain"]["certificates"][0]["rawBytes"])?).ok()?;
+    let signer =
+        Certificate::from_der(&base64(&entry["certChain"]["certificates"][0]["rawBytes"])?).ok()?;
     Some((signer, Validity::parse(&entry["validFor"]).ok()?))
 }

@@ -32,19 +32,41 @@ pub fn breaks(links: &[Link]) -> Vec<Break> {
     let mut found = Vec::new();
     let mut longest: Option<Link> = None;
     for link in links {
-        found.extend(longest.filter(|earlier| link.start < earlier.end).map(|earlier| Break::Fork(earlier, *link)));
-        longest = longest.filter(|earlier| earlier.end >= link.end).or(Some(*link));
+        found.extend(
+            longest
+                .filter(|earlier| link.start < earlier.end)
+                .map(|earlier| Break::Fork(earlier, *link)),
+        );
+        longest = longest
+            .filter(|earlier| earlier.end >= link.end)
+            .or(Some(*link));
     }
 
     // Heads with one start are one position, which links if any of them does.
-    let positions: Vec<_> = links.chunk_by(|one, other| one.start == other.start).collect();
+    let positions: Vec<_> = links
+        .chunk_by(|one, other| one.start == other.start)
+        .collect();
     let mut chained = false;
     for (before, position) in positions.iter().zip(positions.iter().skip(1)) {
         chained |= before.iter().any(|link| link.chained);
-        found.extend(position.iter().filter(|link| chained && link.previous.is_none()).copied().map(Break::Reset));
+        found.extend(
+            position
+                .iter()
+                .filter(|link| chained && link.previous.is_none())
+                .copied()
+                .map(Break::Reset),
+        );
         let digests: HashSet<_> = before.iter().map(|link| link.digest).collect();
-        if !position.iter().any(|link| link.previous.is_none_or(|previous| digests.contains(&previous))) {
-            found.extend(before.first().zip(position.first()).map(|(before, after)| Break::Gap(*before, *after)));
+        if !position.iter().any(|link| {
+            link.previous
+                .is_none_or(|previous| digests.contains(&previous))
+        }) {
+            found.extend(
+                before
+                    .first()
+                    .zip(position.first())
+                    .map(|(before, after)| Break::Gap(*before, *after)),
+            );
         }
     }
     found
@@ -55,14 +77,29 @@ mod tests {
     use super::*;
 
     fn link(start: i64, end: i64, previous: Option<&Link>) -> Link {
-        let (digest, previous) = (Hash::of(format!("{start} {end}")), previous.map(|link| link.digest));
+        let (digest, previous) = (
+            Hash::of(format!("{start} {end}")),
+            previous.map(|link| link.digest),
+        );
         let [start, end] = [start, end].map(|second| Timestamp::from_second(second).unwrap());
-        Link { digest, start, end, previous, chained: true }
+        Link {
+            digest,
+            start,
+            end,
+            previous,
+            chained: true,
+        }
     }
 
     #[test]
     fn an_upgrade_and_a_hole_in_time_are_no_break() {
-        let (old, first) = (Link { chained: false, ..link(0, 1, None) }, link(1, 2, None));
+        let (old, first) = (
+            Link {
+                chained: false,
+                ..link(0, 1, None)
+            },
+            link(1, 2, None),
+        );
         assert_eq!(breaks(&[old, first, link(5, 6, Some(&first))]), []);
     }
 
@@ -71,14 +108,23 @@ mod tests {
         let long = link(0, 10, None);
         let first = link(1, 2, Some(&long));
         let second = link(3, 4, Some(&first));
-        assert_eq!(breaks(&[long, first, second]), [Break::Fork(long, first), Break::Fork(long, second)]);
+        assert_eq!(
+            breaks(&[long, first, second]),
+            [Break::Fork(long, first), Break::Fork(long, second)]
+        );
     }
 
     #[test]
     fn a_missing_head_is_a_gap_and_a_missing_pointer_a_reset() {
         let first = link(0, 1, None);
         let third = link(2, 3, Some(&link(1, 2, Some(&first))));
-        let downgraded = Link { chained: false, ..link(3, 4, None) };
-        assert_eq!(breaks(&[first, third, downgraded]), [Break::Gap(first, third), Break::Reset(downgraded)]);
+        let downgraded = Link {
+            chained: false,
+            ..link(3, 4, None)
+        };
+        assert_eq!(
+            breaks(&[first, third, downgraded]),
+            [Break::Gap(first, third), Break::Reset(downgraded)]
+        );
     }
 }

@@ -70,8 +70,10 @@ impl Head {
         if text.len() > MAX_BYTES {
             return Err(Rejection::TooLarge);
         }
-        let whole =
-            Canonical::parse(text).ok().filter(|whole| whole.json().is_object()).ok_or(Malformed("its JSON"))?;
+        let whole = Canonical::parse(text)
+            .ok()
+            .filter(|whole| whole.json().is_object())
+            .ok_or(Malformed("its JSON"))?;
         let members = whole.json().to_value();
         let version = match members["schema"].as_str() {
             None if members["schema"].is_null() => 1,
@@ -82,20 +84,46 @@ impl Head {
         };
         let canonical = canonical_bytes(&members, version);
         let start = time(&members["period_start"]).ok_or(Malformed("period_start"))?;
-        let end = time(&members["period_end"]).filter(|end| start < *end).ok_or(Malformed("period_end"))?;
+        let end = time(&members["period_end"])
+            .filter(|end| start < *end)
+            .ok_or(Malformed("period_end"))?;
         let previous = match &members["previous_anchor_digest"] {
             pointer if version == 1 || pointer.is_null() || pointer == "" => None,
-            pointer => Some(pointer.as_str().and_then(Hash::from_hex).ok_or(Malformed("previous_anchor_digest"))?),
+            pointer => Some(
+                pointer
+                    .as_str()
+                    .and_then(Hash::from_hex)
+                    .ok_or(Malformed("previous_anchor_digest"))?,
+            ),
         };
         let is_safe = |id: &&str| {
             (1..=128).contains(&id.len())
                 && id.bytes().all(|byte| byte.is_ascii_graphic())
-                && id.bytes().take(8).all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+                && id
+                    .bytes()
+                    .take(8)
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
         };
-        let anchor_id = members["anchor_id"].as_str().filter(is_safe).ok_or(Malformed("anchor_id"))?.into();
-        let link = Link { digest: Hash::of(&canonical), start, end, previous, chained: version > 1 };
+        let anchor_id = members["anchor_id"]
+            .as_str()
+            .filter(is_safe)
+            .ok_or(Malformed("anchor_id"))?
+            .into();
+        let link = Link {
+            digest: Hash::of(&canonical),
+            start,
+            end,
+            previous,
+            chained: version > 1,
+        };
         let period_start = members["period_start"].as_str().unwrap_or_default().into();
-        Ok(Self { link, anchor_id, canonical, period_start, members: whole })
+        Ok(Self {
+            link,
+            anchor_id,
+            canonical,
+            period_start,
+            members: whole,
+        })
     }
 
     pub(super) fn member(&self, name: &str) -> Value {
@@ -104,27 +132,56 @@ impl Head {
 
     /// The name under which `behavry-verify --anchor-heads-dir` expects it.
     pub fn file_name(&self) -> String {
-        format!("{}-{:.8}.json", self.link.start.strftime("%Y%m%dT%H%M%SZ"), self.anchor_id)
+        format!(
+            "{}-{:.8}.json",
+            self.link.start.strftime("%Y%m%dT%H%M%SZ"),
+            self.anchor_id
+        )
     }
 
     pub fn verify(self, keys: &Keys) -> Result<SignedHead, Rejection> {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
-        let [digest, sealed_at, kid, signature, tenant] =
-            self.members.json().pick(["anchor_digest", "sealed_at", "signer_kid", "signature", "tenant_id"]);
+        let [digest, sealed_at, kid, signature, tenant] = self.members.json().pick([
+            "anchor_digest",
+            "sealed_at",
+            "signer_kid",
+            "signature",
+            "tenant_id",
+        ]);
         require(digest.is(&self.link.digest.to_hex()), Rejection::BadDigest)?;
 
         // Nothing signs `sealed_at`, so the signed end of the period must fit the key too.
-        let sealed_at = sealed_at.as_str().and_then(|time| parse_time(&time)).unwrap_or(self.link.end);
-        let is_before = |limit: Timestamp| sealed_at < limit && self.link.end.duration_since(limit) < CLOCK_SKEW;
+        let sealed_at = sealed_at
+            .as_str()
+            .and_then(|time| parse_time(&time))
+            .unwrap_or(self.link.end);
+        let is_before = |limit: Timestamp| {
+            sealed_at < limit && self.link.end.duration_since(limit) < CLOCK_SKEW
+        };
 
-        let key = keys.signer(kid.as_str().as_deref(), sealed_at).ok_or(Rejection::UnknownKey)?;
-        let signature = signature.unquoted().filter(|own| !own.is_empty()).ok_or(Rejection::UnknownKey)?;
+        let key = keys
+            .signer(kid.as_str().as_deref(), sealed_at)
+            .ok_or(Rejection::UnknownKey)?;
+        let signature = signature
+            .unquoted()
+            .filter(|own| !own.is_empty())
+            .ok_or(Rejection::UnknownKey)?;
         let signature = from_base64(signature).unwrap_or_default();
-        require(key.public.verify(&self.canonical, &signature), Rejection::BadSignature)?;
+        require(
+            key.public.verify(&self.canonical, &signature),
+            Rejection::BadSignature,
+        )?;
         require(tenant.is(keys.tenant()), Rejection::WrongTenant)?;
         require(is_before(key.compromised_since), Rejection::CompromisedKey)?;
-        require(key.not_before <= sealed_at && is_before(key.not_after), Rejection::KeyWindow)?;
-        Ok(SignedHead { key: key.public.clone(), key_end: key.not_after.min(key.compromised_since), head: self })
+        require(
+            key.not_before <= sealed_at && is_before(key.not_after),
+            Rejection::KeyWindow,
+        )?;
+        Ok(SignedHead {
+            key: key.public.clone(),
+            key_end: key.not_after.min(key.compromised_since),
+            head: self,
+        })
     }
 }
 
@@ -137,11 +194,17 @@ impl Deref for SignedHead {
 }
 
 fn canonical_bytes(head: &Value, version: u8) -> Vec<u8> {
-    let mut signed: Map<_, _> = COPIED.into_iter().map(|name| (name.into(), head[name].clone())).collect();
+    let mut signed: Map<_, _> = COPIED
+        .into_iter()
+        .map(|name| (name.into(), head[name].clone()))
+        .collect();
     let mut add = |name: &str, default: Value| {
         signed.insert(
             name.into(),
-            Some(&head[name]).filter(|own| !own.is_null() && *own != "").cloned().unwrap_or(default),
+            Some(&head[name])
+                .filter(|own| !own.is_null() && *own != "")
+                .cloned()
+                .unwrap_or(default),
         )
     };
     add("schema", "behavry.audit_anchor.v1".into());
@@ -152,7 +215,10 @@ fn canonical_bytes(head: &Value, version: u8) -> Vec<u8> {
     if version >= 3 {
         optional.extend(["first_provenance_hash", "last_provenance_hash"]);
         add("provenance_count", 0.into());
-        add("provenance_root", format!("sha256:{}", Hash::of([]).to_hex()).into());
+        add(
+            "provenance_root",
+            format!("sha256:{}", Hash::of([]).to_hex()).into(),
+        );
     }
     for name in optional {
         add(name, "".into());
@@ -173,11 +239,14 @@ fn canonical_bytes(head: &Value, version: u8) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    const PERIOD: &str = r#""period_start":"2026-11-02T10:00:00+02:00","period_end":"2026-11-02T09:00:00""#;
+    const PERIOD: &str =
+        r#""period_start":"2026-11-02T10:00:00+02:00","period_end":"2026-11-02T09:00:00""#;
 
     #[test]
     fn missing_members_get_their_defaults_and_other_than_ascii_is_escaped() {
-        let head = Head::parse(format!(r#"{{"anchor_id":"a-b","tenant_id":"é😀",{PERIOD}}}"#).as_bytes()).unwrap();
+        let head =
+            Head::parse(format!(r#"{{"anchor_id":"a-b","tenant_id":"é😀",{PERIOD}}}"#).as_bytes())
+                .unwrap();
         let expected = concat!(
             r#"{"event_count":null,"first_event_hash":"","last_event_hash":"","merkle_root":null,"#,
             r#""period_end":"2026-11-02T09:00:00","period_start":"2026-11-02T10:00:00+02:00","#,

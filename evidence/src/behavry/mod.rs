@@ -16,7 +16,11 @@ pub use receipts::{Outcome, Receipts};
 
 /// A time with no offset is in UTC.
 pub fn parse_time(text: &str) -> Option<Timestamp> {
-    text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
+    text.parse().ok().or_else(|| {
+        Offset::UTC
+            .to_timestamp(text.parse::<DateTime>().ok()?)
+            .ok()
+    })
 }
 
 fn time(value: &serde_json::Value) -> Option<Timestamp> {

@@ -69,15 +69,27 @@ impl Receipts {
     }
 
     fn verify_receipt(&self, head: &SignedHead, receipt: &Value) -> Result<Timestamp, Error> {
-        ensure(receipt["log"] == "rekor-v1", "the receipt is not of a Rekor v1 log")?;
+        ensure(
+            receipt["log"] == "rekor-v1",
+            "the receipt is not of a Rekor v1 log",
+        )?;
         let entry = rekor1::verify(receipt, &self.logs)?;
         let envelope = member(receipt, "/envelope", Value::as_str)?;
-        entry.dsse(envelope, PAYLOAD_TYPE, &head.link.digest.to_hex(), &head.key).map(|()| entry.time)
+        entry
+            .dsse(
+                envelope,
+                PAYLOAD_TYPE,
+                &head.link.digest.to_hex(),
+                &head.key,
+            )
+            .map(|()| entry.time)
     }
 
     fn judge(&self, head: &SignedHead, verified: Result<Timestamp, Error>) -> Outcome {
         match verified {
-            Ok(time) if (-CLOCK_SKEW..=self.window).contains(&time.duration_since(head.link.end)) => {
+            Ok(time)
+                if (-CLOCK_SKEW..=self.window).contains(&time.duration_since(head.link.end)) =>
+            {
                 Outcome::Passed(time)
             }
             Ok(time) => Outcome::Late(time),
@@ -90,6 +102,8 @@ impl Receipts {
 impl SignedHead {
     /// Whether a witness first saw the head after its key was retired or compromised, as it would a backdated one.
     pub fn outlived_its_key(&self, witnessed: &Outcome) -> bool {
-        witnessed.time().is_some_and(|time| time.duration_since(self.key_end) >= CLOCK_SKEW)
+        witnessed
+            .time()
+            .is_some_and(|time| time.duration_since(self.key_end) >= CLOCK_SKEW)
     }
 }

@@ -135,7 +135,8 @@ fn write_number(finite: f64, out: &mut Vec<u8>) {
 
 fn write_string(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
-    text.chars().for_each(|character| write_char(character, out));
+    text.chars()
+        .for_each(|character| write_char(character, out));
     out.push(b'"');
 }
 

@@ -44,14 +44,32 @@ struct Scanner<'a, const WRITES: bool> {
 impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
     fn scan(text: &'a [u8], containers_left: usize) -> Result<Vec<u8>, Error> {
         if text.len() > MAX_TEXT {
-            return Err(Error { fault: Fault::TooLong, offset: MAX_TEXT });
+            return Err(Error {
+                fault: Fault::TooLong,
+                offset: MAX_TEXT,
+            });
         }
-        str::from_utf8(text).map_err(|error| Error { fault: Fault::InvalidUtf8, offset: error.valid_up_to() })?;
-        let (out, members) = (Vec::with_capacity(if WRITES { text.len() } else { 0 }), Vec::with_capacity(48));
-        let mut scanner = Self { text, rest: text, out, containers_left, members };
+        str::from_utf8(text).map_err(|error| Error {
+            fault: Fault::InvalidUtf8,
+            offset: error.valid_up_to(),
+        })?;
+        let (out, members) = (
+            Vec::with_capacity(if WRITES { text.len() } else { 0 }),
+            Vec::with_capacity(48),
+        );
+        let mut scanner = Self {
+            text,
+            rest: text,
+            out,
+            containers_left,
+            members,
+        };
         match scanner.document() {
             Ok(()) => Ok(scanner.out),
-            Err(fault) => Err(Error { fault, offset: text.len() - scanner.rest.len() }),
+            Err(fault) => Err(Error {
+                fault,
+                offset: text.len() - scanner.rest.len(),
+            }),
         }
     }
 
@@ -63,7 +81,11 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
     /// What the members point into.
     #[inline]
     fn scanned(&self) -> &[u8] {
-        if WRITES { &self.out } else { &self.text[..self.text.len() - self.rest.len()] }
+        if WRITES {
+            &self.out
+        } else {
+            &self.text[..self.text.len() - self.rest.len()]
+        }
     }
 
     #[inline]
@@ -99,13 +121,20 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
 
     #[inline]
     fn expect(&mut self, token: u8) -> Result<(), Fault> {
-        if self.pass(token) { Ok(()) } else { Err(Fault::Syntax) }
+        if self.pass(token) {
+            Ok(())
+        } else {
+            Err(Fault::Syntax)
+        }
     }
 
     fn value(&mut self, depth: usize) -> Result<(), Fault> {
         let first = self.peek().ok_or(Fault::Syntax)?;
         if !WRITES && matches!(first, b'{' | b'[') {
-            self.containers_left = self.containers_left.checked_sub(1).ok_or(Fault::Containers)?;
+            self.containers_left = self
+                .containers_left
+                .checked_sub(1)
+                .ok_or(Fault::Containers)?;
         }
         match first {
             b'"' => self.string(),
@@ -115,7 +144,9 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
             b't' => self.word(b"true"),
             b'f' => self.word(b"false"),
             b'n' => self.word(b"null"),
-            _ if self.out.len() + self.rest.len() > self.text.len() + MAX_GROWTH => Err(Fault::Expands),
+            _ if self.out.len() + self.rest.len() > self.text.len() + MAX_GROWTH => {
+                Err(Fault::Expands)
+            }
             _ => self.number(),
         }
     }
@@ -155,7 +186,11 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
             if self.members.len() == MAX_MEMBERS {
                 return Err(Fault::Members);
             }
-            self.members.push(Member { prefix, start: start as u32, end: self.scanned().len() as u32 });
+            self.members.push(Member {
+                prefix,
+                start: start as u32,
+                end: self.scanned().len() as u32,
+            });
             if !self.pass(b',') {
                 break;
             }
@@ -168,7 +203,8 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
     fn sort_members(&mut self, first_member: usize, body: usize) -> Result<(), Fault> {
         let (out, members) = (&mut self.out, &mut self.members[first_member..]);
         let text = if WRITES { &out[..] } else { self.text };
-        let ascending = |members: &[Member]| members.is_sorted_by(|a, b| compare(a, b, text).is_lt());
+        let ascending =
+            |members: &[Member]| members.is_sorted_by(|a, b| compare(a, b, text).is_lt());
         if ascending(members) {
             return Ok(());
         }
@@ -179,7 +215,9 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
         if WRITES {
             let unsorted = out.split_off(body);
             for member in members {
-                out.extend_from_slice(&unsorted[member.start as usize - body..member.end as usize - body]);
+                out.extend_from_slice(
+                    &unsorted[member.start as usize - body..member.end as usize - body],
+                );
                 out.push(b',');
             }
             out.pop();
@@ -202,8 +240,17 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
     }
 
     fn digits(&mut self) -> Result<&'a [u8], Fault> {
-        let digits = self.take(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
-        if digits.is_empty() { Err(Fault::Syntax) } else { Ok(digits) }
+        let digits = self.take(
+            self.rest
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count(),
+        );
+        if digits.is_empty() {
+            Err(Fault::Syntax)
+        } else {
+            Ok(digits)
+        }
     }
 
     fn number(&mut self) -> Result<(), Fault> {
@@ -227,14 +274,22 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
         }
         let token = &start[..start.len() - self.rest.len()];
         if self.rest.len() == after_whole {
-            let magnitude = || whole.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+            let magnitude = || {
+                whole
+                    .iter()
+                    .fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'))
+            };
             if whole.len() > 16 || magnitude() > MAX_SAFE_INTEGER {
                 return Err(Fault::IntRange);
             }
             self.write(if whole == b"0" { whole } else { token });
         } else {
-            let number = str::from_utf8(token).ok().and_then(|token| token.parse::<f64>().ok());
-            let number = number.filter(|number| number.is_finite()).ok_or(Fault::NonFinite)?;
+            let number = str::from_utf8(token)
+                .ok()
+                .and_then(|token| token.parse::<f64>().ok());
+            let number = number
+                .filter(|number| number.is_finite())
+                .ok_or(Fault::NonFinite)?;
             if WRITES {
                 write_number(number, &mut self.out);
             }
@@ -268,8 +323,18 @@ fn sort_key(mut key: &[u8]) -> impl Iterator<Item = u32> {
         b'"' => None,
         b'\\' => unescape(&mut key).ok(),
         ..0x80 => key.split_off_first().map(|&byte| byte.into()),
-        lead => str::from_utf8(key.split_off(..lead.leading_ones() as usize)?).ok()?.chars().next(),
+        lead => str::from_utf8(key.split_off(..lead.leading_ones() as usize)?)
+            .ok()?
+            .chars()
+            .next(),
     });
     // U+E000 to U+FFFF sort after the surrogate pairs.
-    characters.map(|own| u32::from(own) + if matches!(own, '\u{e000}'..='\u{ffff}') { 0x11_0000 } else { 0 })
+    characters.map(|own| {
+        u32::from(own)
+            + if matches!(own, '\u{e000}'..='\u{ffff}') {
+                0x11_0000
+            } else {
+                0
+            }
+    })
 }

@@ -28,7 +28,10 @@ pub(super) fn unescape(text: &mut &[u8]) -> Result<char, Fault> {
     let character = match text.get(1) {
         Some(b'u') => {
             let first = code_unit(text).ok_or(Fault::Syntax)?;
-            let second = (0xd800..0xdc00).contains(&first).then(|| code_unit(text)).flatten();
+            let second = (0xd800..0xdc00)
+                .contains(&first)
+                .then(|| code_unit(text))
+                .flatten();
             let decoded = char::decode_utf16([Some(first), second].into_iter().flatten()).next();
             return decoded.and_then(Result::ok).ok_or(Fault::LoneSurrogate);
         }

@@ -89,7 +89,11 @@ impl<'a> Json<'a> {
             let (plain, escaped) = rest.split_at(plain_length(rest));
             let plain = str::from_utf8(plain).ok()?;
             if escaped.is_empty() {
-                return Some(if decoded.is_empty() { Cow::Borrowed(plain) } else { Cow::Owned(decoded + plain) });
+                return Some(if decoded.is_empty() {
+                    Cow::Borrowed(plain)
+                } else {
+                    Cow::Owned(decoded + plain)
+                });
             }
             rest = escaped;
             decoded.push_str(plain);
@@ -115,7 +119,10 @@ impl<'a> Json<'a> {
     }
 
     pub fn get(self, key: &str) -> Json<'a> {
-        self.members().find(|(own, _)| own.is(key)).map(|(_, value)| value).unwrap_or_default()
+        self.members()
+            .find(|(own, _)| own.is(key))
+            .map(|(_, value)| value)
+            .unwrap_or_default()
     }
 
     /// The values of several keys, in one walk.
@@ -141,12 +148,23 @@ impl<'a> Json<'a> {
     pub(crate) fn to_value(self) -> Value {
         if self.is_object() {
             let members = self.members();
-            members.map(|(key, value)| (key.as_str().unwrap_or_default().into_owned(), value.to_value())).collect()
+            members
+                .map(|(key, value)| {
+                    (
+                        key.as_str().unwrap_or_default().into_owned(),
+                        value.to_value(),
+                    )
+                })
+                .collect()
         } else if self.is_array() {
             self.items().map(Self::to_value).collect()
         } else if let Some(text) = self.as_str() {
             text.into()
-        } else if let Some(number) = self.as_i64().map(Number::from).or_else(|| Number::from_f64(self.as_f64()?)) {
+        } else if let Some(number) = self
+            .as_i64()
+            .map(Number::from)
+            .or_else(|| Number::from_f64(self.as_f64()?))
+        {
             Value::Number(number)
         } else {
             self.as_bool().into()
@@ -157,7 +175,13 @@ impl<'a> Json<'a> {
 /// A string's own text, and any other value as it is spelt.
 impl fmt::Display for Json<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spelt = || if self.exists() { String::from_utf8_lossy(self.0) } else { "null".into() };
+        let spelt = || {
+            if self.exists() {
+                String::from_utf8_lossy(self.0)
+            } else {
+                "null".into()
+            }
+        };
         formatter.pad(&self.as_str().unwrap_or_else(spelt))
     }
 }
@@ -178,7 +202,10 @@ fn next_value<'a>(rest: &mut &'a [u8]) -> Option<Json<'a>> {
         b'}' | b']' => return None,
         b'"' => string_length(rest),
         b'{' | b'[' => container_length(rest),
-        _ => rest.iter().take_while(|byte| !matches!(byte, b',' | b'}' | b']' | ..=b' ')).count(),
+        _ => rest
+            .iter()
+            .take_while(|byte| !matches!(byte, b',' | b'}' | b']' | ..=b' '))
+            .count(),
     };
     let (value, tail) = rest.split_at_checked(length)?;
     *rest = tail;
@@ -200,7 +227,11 @@ fn string_length(text: &[u8]) -> usize {
 fn container_length(text: &[u8]) -> usize {
     let (mut at, mut depth) = (0, 0);
     while let Some(byte) = text.get(at) {
-        at += if *byte == b'"' { string_length(&text[at..]) } else { 1 };
+        at += if *byte == b'"' {
+            string_length(&text[at..])
+        } else {
+            1
+        };
         match byte {
             b'{' | b'[' => depth += 1,
             b'}' | b']' if depth == 1 => break,

@@ -14,20 +14,36 @@ pub(super) enum Relation {
 }
 
 pub(super) fn compare(root: Hash, checkpoint: &Checkpoint) -> Relation {
-    if root == checkpoint.root { Relation::Prefix } else { Relation::Fork(root) }
+    if root == checkpoint.root {
+        Relation::Prefix
+    } else {
+        Relation::Fork(root)
+    }
 }
 
 pub(super) fn behind(size: u64, checkpoint: &Checkpoint) -> Relation {
-    Relation::Unproved(format!("checked to size {size}, the checkpoint is of size {}", checkpoint.size))
+    Relation::Unproved(format!(
+        "checked to size {size}, the checkpoint is of size {}",
+        checkpoint.size
+    ))
 }
 
 /// Reads the tile of a tree from a monitor's public folder.
 pub type ReadTile<'a> = dyn FnMut(&Tree, Tile) -> Result<Vec<u8>, String> + 'a;
 
-pub(super) fn relate(checkpoint: &Checkpoint, tree: &Tree, read_tile: &mut ReadTile<'_>) -> Relation {
+pub(super) fn relate(
+    checkpoint: &Checkpoint,
+    tree: &Tree,
+    read_tile: &mut ReadTile<'_>,
+) -> Relation {
     if tree.size <= checkpoint.size {
-        let noted = tree.note.as_ref().and_then(|note| Checkpoint::unverified(note.as_bytes()).ok());
-        return match noted.filter(|noted| noted.size == checkpoint.size && noted.root != checkpoint.root) {
+        let noted = tree
+            .note
+            .as_ref()
+            .and_then(|note| Checkpoint::unverified(note.as_bytes()).ok());
+        return match noted
+            .filter(|noted| noted.size == checkpoint.size && noted.root != checkpoint.root)
+        {
             _ if tree.size == checkpoint.size => compare(tree.root, checkpoint),
             Some(noted) => Relation::Fork(noted.root),
             None => behind(tree.size, checkpoint),
@@ -35,7 +51,10 @@ pub(super) fn relate(checkpoint: &Checkpoint, tree: &Tree, read_tile: &mut ReadT
     }
     let (mut tiles, prefix) = (ProvedTiles::new(tree.size, tree.root), 0..checkpoint.size);
     let read = |tile| read_tile(tree, tile).map_err(Box::<dyn std::error::Error>::from);
-    match tiles.load(std::slice::from_ref(&prefix), read).and_then(|_| Ok(tiles.hash(prefix)?)) {
+    match tiles
+        .load(std::slice::from_ref(&prefix), read)
+        .and_then(|_| Ok(tiles.hash(prefix)?))
+    {
         Ok(root) => compare(root, checkpoint),
         Err(error) => Relation::Unproved(format!("its tiles give no proof: {error}")),
     }
@@ -58,9 +77,16 @@ impl Comparison {
         size: u64,
         relations: impl IntoIterator<Item = (&'a Checkpoint, Relation)>,
     ) -> Self {
-        let mut comparison = Self { extent: format!("to size {size}"), ..Self::default() };
+        let mut comparison = Self {
+            extent: format!("to size {size}"),
+            ..Self::default()
+        };
         for (checkpoint, relation) in relations {
-            let tree = if checkpoint.origin == origin { String::new() } else { format!("{}: ", checkpoint.origin) };
+            let tree = if checkpoint.origin == origin {
+                String::new()
+            } else {
+                format!("{}: ", checkpoint.origin)
+            };
             match relation {
                 Relation::Prefix => {}
                 Relation::Fork(root) => comparison.contradictions.push(format!(

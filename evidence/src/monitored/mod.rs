@@ -46,14 +46,24 @@ pub struct Examined {
 
 impl From<Verdict> for Examined {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, ..Self::default() }
+        Self {
+            verdict,
+            ..Self::default()
+        }
     }
 }
 
 impl Examined {
     pub fn conclude(mut self, opinions: &Opinions) -> Verdict {
-        opinions.enter(&mut self.verdict, self.monitor_line, self.subject_name.unwrap_or("the checkpoint"));
-        Verdict { assurance: self.assurance.map(|assurance| assurance.describe(opinions)), ..self.verdict }
+        opinions.enter(
+            &mut self.verdict,
+            self.monitor_line,
+            self.subject_name.unwrap_or("the checkpoint"),
+        );
+        Verdict {
+            assurance: self.assurance.map(|assurance| assurance.describe(opinions)),
+            ..self.verdict
+        }
     }
 }
 
@@ -81,19 +91,38 @@ pub fn open_pinned<T>(
     pins: &[MonitorPin],
     open: impl Fn(&onlooker_tlog::VerifierKey) -> Result<T, OpenError>,
 ) -> Result<(&MonitorPin, T), OpenError> {
-    let mut attempts = pins.iter().map(|pin| open(&pin.vkey).map(|opened| (pin, opened)));
-    attempts.find(|attempt| !matches!(attempt, Err(OpenError::Signature))).unwrap_or(Err(OpenError::Signature))
+    let mut attempts = pins
+        .iter()
+        .map(|pin| open(&pin.vkey).map(|opened| (pin, opened)));
+    attempts
+        .find(|attempt| !matches!(attempt, Err(OpenError::Signature)))
+        .unwrap_or(Err(OpenError::Signature))
 }
 
 fn describe(finding: &Finding) -> String {
-    let Finding { id, rule, detail, first_seen, .. } = finding;
-    let sequel = match (&finding.acknowledgement, finding.standing, finding.conflict_at) {
+    let Finding {
+        id,
+        rule,
+        detail,
+        first_seen,
+        ..
+    } = finding;
+    let sequel = match (
+        &finding.acknowledgement,
+        finding.standing,
+        finding.conflict_at,
+    ) {
         (Some(acknowledgement), ..) => format!("; acknowledged: {:.300}", acknowledgement.reason),
         (None, Standing::Warning, Some(time)) => format!("; a conflict from {}", utc(time)),
-        _ if finding.fork.is_some() => "; `onlooker check-fork` confirms it from the statement".into(),
+        _ if finding.fork.is_some() => {
+            "; `onlooker check-fork` confirms it from the statement".into()
+        }
         _ => String::new(),
     };
-    format!("{rule:.100}: {detail:.300} (finding {id:.64}, first seen {}{sequel})", utc(*first_seen))
+    format!(
+        "{rule:.100}: {detail:.300} (finding {id:.64}, first seen {}{sequel})",
+        utc(*first_seen)
+    )
 }
 
 /// One document's judgement, before it becomes lines.
@@ -112,14 +141,20 @@ struct Reading<'a> {
 impl Opinions {
     /// A source that could not be read, or that holds nothing of a pinned monitor.
     pub fn ignore(&mut self, source: impl std::fmt::Display, why: impl std::fmt::Display) {
-        self.checks.push(Check::warn(CHECK, format!("{source}: {why} (ignored)")));
+        self.checks
+            .push(Check::warn(CHECK, format!("{source}: {why} (ignored)")));
     }
 
     pub fn judge_report(&mut self, subject: &Subject, pin: &MonitorPin, report: &Report, now: u64) {
         let checkpoint = &subject.checkpoint;
         if report.origin != checkpoint.origin {
-            return self
-                .ignore(pin.vkey.name(), format!("a report for '{:.200}', not {}", report.origin, checkpoint.origin));
+            return self.ignore(
+                pin.vkey.name(),
+                format!(
+                    "a report for '{:.200}', not {}",
+                    report.origin, checkpoint.origin
+                ),
+            );
         }
         let relation = match report.checked_size {
             size if size == checkpoint.size => compare(report.checked_root, checkpoint),
@@ -131,14 +166,23 @@ impl Opinions {
             )),
         };
         let conflicts = report.conflicts.iter().map(|conflict| {
-            let hint =
-                if conflict.fork().is_some() { " (`onlooker check-fork` confirms it from the report)" } else { "" };
+            let hint = if conflict.fork().is_some() {
+                " (`onlooker check-fork` confirms it from the report)"
+            } else {
+                ""
+            };
             format!("{:.100}: {:.300}{hint}", conflict.rule, conflict.detail)
         });
-        let mut comparison = Comparison::of_trees(&report.origin, report.checked_size, [(checkpoint, relation)]);
+        let mut comparison = Comparison::of_trees(
+            &report.origin,
+            report.checked_size,
+            [(checkpoint, relation)],
+        );
         if !subject.registries.is_empty() && report.has_statement() {
             let advice = "give --monitors a URL or folder that has the monitor's statement.json";
-            comparison.cannot_prove(format!("a report cannot prove the run-set's registry; {advice}"));
+            comparison.cannot_prove(format!(
+                "a report cannot prove the run-set's registry; {advice}"
+            ));
         }
         let stale = || format!("the report of '{}' is not fresh", utc(report.time));
         self.conclude(Reading {
@@ -146,9 +190,16 @@ impl Opinions {
             conflicts: conflicts.collect(),
             origin: &report.origin,
             comparison,
-            fresh: pin.is_fresh(report.time, now).then_some(report.time).ok_or_else(stale),
+            fresh: pin
+                .is_fresh(report.time, now)
+                .then_some(report.time)
+                .ok_or_else(stale),
             hashes_only: None,
-            remark: if subject.registries.is_empty() { "" } else { "; a report does not hold the registry's notes" },
+            remark: if subject.registries.is_empty() {
+                ""
+            } else {
+                "; a report does not hold the registry's notes"
+            },
         });
     }
 
@@ -162,25 +213,44 @@ impl Opinions {
     ) {
         let (name, origin) = (pin.vkey.name(), &subject.checkpoint.origin);
         if statement.origin != *origin {
-            return self.ignore(name, format!("a statement for '{:.200}', not {origin}", statement.origin));
+            return self.ignore(
+                name,
+                format!("a statement for '{:.200}', not {origin}", statement.origin),
+            );
         }
         // A registry that the monitor was never shown could leave out any run, so it is not taken on trust.
-        let relations = [&subject.checkpoint].into_iter().chain(&subject.registries).map(|checkpoint| {
-            let unseen = || Relation::Unproved("it has not checked this tree".into());
-            (
-                checkpoint,
-                statement.tree(&checkpoint.origin).map_or_else(unseen, |tree| relate(checkpoint, tree, read_tile)),
-            )
-        });
-        let (from, size) = statement.tree(origin).map_or((0, 0), |tree| (tree.from, tree.size));
+        let relations = [&subject.checkpoint]
+            .into_iter()
+            .chain(&subject.registries)
+            .map(|checkpoint| {
+                let unseen = || Relation::Unproved("it has not checked this tree".into());
+                (
+                    checkpoint,
+                    statement
+                        .tree(&checkpoint.origin)
+                        .map_or_else(unseen, |tree| relate(checkpoint, tree, read_tile)),
+                )
+            });
+        let (from, size) = statement
+            .tree(origin)
+            .map_or((0, 0), |tree| (tree.from, tree.size));
         let hashes_only = if !statement.records_checked {
             Some("it runs without records".into())
         } else if subject.kind.is_some_and(|kind| kind != statement.kind) {
-            Some(format!("it applies the rules of the kind {:.32}", statement.kind))
+            Some(format!(
+                "it applies the rules of the kind {:.32}",
+                statement.kind
+            ))
         } else {
             (from > subject.first_entry).then(|| format!("it read entries from {from} on"))
         };
-        self.weigh(pin, statement, now, Comparison::of_trees(origin, size, relations), hashes_only);
+        self.weigh(
+            pin,
+            statement,
+            now,
+            Comparison::of_trees(origin, size, relations),
+            hashes_only,
+        );
     }
 
     /// Adds a statement's findings, and what `comparison` makes of it.
@@ -196,50 +266,100 @@ impl Opinions {
         let fresh = match statement.checked_at {
             checked_at if statement.is_final() => Ok(checked_at.unwrap_or(statement.time)),
             Some(time) if pin.is_fresh(time, now) => Ok(time),
-            Some(time) => Err(format!("its last finished poll, of '{}', is not fresh", utc(time))),
+            Some(time) => Err(format!(
+                "its last finished poll, of '{}', is not fresh",
+                utc(time)
+            )),
             None => Err("it has never finished a poll".into()),
         };
         self.conclude(Reading {
             pin,
-            conflicts: statement.findings_that_are(Standing::Conflict).map(describe).collect(),
+            conflicts: statement
+                .findings_that_are(Standing::Conflict)
+                .map(describe)
+                .collect(),
             origin,
             comparison,
             fresh,
             hashes_only,
-            remark: if statement.is_final() { "; its final statement, of a closed log" } else { "" },
+            remark: if statement.is_final() {
+                "; its final statement, of a closed log"
+            } else {
+                ""
+            },
         });
-        for (standing, what) in
-            [(Standing::Warning, "warning(s)"), (Standing::Acknowledged, "acknowledged conflict(s)")]
-        {
-            let findings: Problems = statement.findings_that_are(standing).map(describe).collect();
+        for (standing, what) in [
+            (Standing::Warning, "warning(s)"),
+            (Standing::Acknowledged, "acknowledged conflict(s)"),
+        ] {
+            let findings: Problems = statement
+                .findings_that_are(standing)
+                .map(describe)
+                .collect();
             if !findings.is_empty() {
-                let detail = format!("{name} ({}) has {} {what} for {origin}", pin.class, findings.len());
-                self.checks.push(Check::warn(CHECK, detail).listing(findings, Status::Warn));
+                let detail = format!(
+                    "{name} ({}) has {} {what} for {origin}",
+                    pin.class,
+                    findings.len()
+                );
+                self.checks
+                    .push(Check::warn(CHECK, detail).listing(findings, Status::Warn));
             }
         }
         if statement.findings_omitted > 0 {
-            self.checks.push(Check::warn(CHECK, format!("{name} has {} more finding(s)", statement.findings_omitted)));
+            self.checks.push(Check::warn(
+                CHECK,
+                format!("{name} has {} more finding(s)", statement.findings_omitted),
+            ));
         }
     }
 
     /// Conflicts and other roots count at any age and from any class. Only a fresh proof vouches.
     fn conclude(&mut self, reading: Reading<'_>) {
-        let Reading { pin, origin, mut conflicts, comparison, fresh, hashes_only, remark } = reading;
+        let Reading {
+            pin,
+            origin,
+            mut conflicts,
+            comparison,
+            fresh,
+            hashes_only,
+            remark,
+        } = reading;
         let (name, class) = (pin.vkey.name(), pin.class);
-        let Comparison { contradictions, unproved, extent } = comparison;
+        let Comparison {
+            contradictions,
+            unproved,
+            extent,
+        } = comparison;
         conflicts.extend(contradictions);
         if !conflicts.is_empty() {
             let detail = format!("{name} ({class}) reports conflicts for {origin}");
-            return self.checks.push(Check::fail(CHECK, detail).listing(conflicts, Status::Fail));
+            return self
+                .checks
+                .push(Check::fail(CHECK, detail).listing(conflicts, Status::Fail));
         }
         let time = match (fresh, unproved) {
             (Err(why), _) | (_, Some(why)) => return self.ignore(name, why),
             (Ok(time), None) => time,
         };
-        let limit = hashes_only.as_ref().map(|why| format!("; {why}, which earns no +monitored")).unwrap_or_default();
-        let checked = format!("{name} ({class}) checked {origin} {extent} at {}", utc(time));
-        self.checks.push(Check::pass(CHECK, format!("{checked}: no conflicts{remark}{limit}")));
-        self.vouchers.push(Voucher { name: name.into(), class, time, read_entries: hashes_only.is_none() });
+        let limit = hashes_only
+            .as_ref()
+            .map(|why| format!("; {why}, which earns no +monitored"))
+            .unwrap_or_default();
+        let checked = format!(
+            "{name} ({class}) checked {origin} {extent} at {}",
+            utc(time)
+        );
+        self.checks.push(Check::pass(
+            CHECK,
+            format!("{checked}: no conflicts{remark}{limit}"),
+        ));
+        self.vouchers.push(Voucher {
+            name: name.into(),
+            class,
+            time,
+            read_entries: hashes_only.is_none(),
+        });
     }
 
     pub fn has_conflict(&self) -> bool {
@@ -258,14 +378,19 @@ impl Opinions {
     /// The monitors that checked the entries of this very history. None count once any of them objects.
     pub fn monitored_by(&self) -> impl Iterator<Item = &Voucher> {
         let objection = self.has_conflict();
-        self.vouchers.iter().filter(move |voucher| voucher.read_entries && !objection)
+        self.vouchers
+            .iter()
+            .filter(move |voucher| voucher.read_entries && !objection)
     }
 
     /// Puts the lines into `verdict` before its line number `at`, and withholds `VERIFIED` if proof is lacking.
     fn enter(&self, verdict: &mut Verdict, at: usize, subject: &str) {
         let mut checks = self.checks.clone();
         // Otherwise the evidence itself is at fault, and advice on monitors would mislead.
-        let was_examined = matches!(verdict.integrity, Integrity::Verified(_) | Integrity::Unverifiable(_));
+        let was_examined = matches!(
+            verdict.integrity,
+            Integrity::Verified(_) | Integrity::Unverifiable(_)
+        );
         if self.proof_required && was_examined && !self.has_proof() && !self.has_conflict() {
             let advice = [
                 "if a monitor is behind or stale, run this again after its next poll; if it stays behind, the log may \

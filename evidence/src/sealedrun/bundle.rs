@@ -10,7 +10,11 @@ use crate::json;
 use crate::zip::{Archive, Limits};
 
 /// Those of SealedRun's own verifier.
-pub(super) const LIMITS: Limits = Limits { entries: 10_000, entry_bytes: 64 << 20, total_bytes: 4 << 30 };
+pub(super) const LIMITS: Limits = Limits {
+    entries: 10_000,
+    entry_bytes: 64 << 20,
+    total_bytes: 4 << 30,
+};
 const BATCH: usize = 256;
 const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
@@ -30,26 +34,48 @@ pub struct Bundle<R> {
 
 /// Whether the zip's manifest is one of SealedRun's. A bundle past the limits is one too, to be refused as such.
 pub fn recognise(source: impl Read + Seek) -> Result<(), Violation> {
-    let limits = Limits { entries: u16::MAX.into(), entry_bytes: u64::MAX, total_bytes: u64::MAX };
+    let limits = Limits {
+        entries: u16::MAX.into(),
+        entry_bytes: u64::MAX,
+        total_bytes: u64::MAX,
+    };
     let mut archive = Archive::open(source, limits).map_err(|error| Check::Bundle.fails(error))?;
     let manifest = read(&mut archive, MANIFEST, MAX_MANIFEST_BYTES)?;
-    let [version, format] = json::view(&manifest).unwrap_or_default().pick(["spec_version", "format"]);
-    Check::Bundle.requires(version.exists() && !format.exists(), "its manifest is not one of SealedRun's")
+    let [version, format] = json::view(&manifest)
+        .unwrap_or_default()
+        .pick(["spec_version", "format"]);
+    Check::Bundle.requires(
+        version.exists() && !format.exists(),
+        "its manifest is not one of SealedRun's",
+    )
 }
 
 impl<R: Read + Seek> Bundle<R> {
     pub fn open(source: R) -> Result<Self, Violation> {
-        let mut archive = Archive::open(source, LIMITS).map_err(|error| Check::Bundle.fails(error))?;
+        let mut archive =
+            Archive::open(source, LIMITS).map_err(|error| Check::Bundle.fails(error))?;
         let manifest = Manifest::parse(&read(&mut archive, MANIFEST, MAX_MANIFEST_BYTES)?)?;
         let is_folder = |name: &str| name.ends_with('/') && archive.size(name) == Some(0);
-        let files = archive.names().filter(|name| *name != MANIFEST && !is_folder(name));
+        let files = archive
+            .names()
+            .filter(|name| *name != MANIFEST && !is_folder(name));
         let is_listed = files.eq(manifest.files.keys().map(String::as_str));
-        Check::Bundle.requires(is_listed, "the zip's files are not those that the manifest lists")?;
+        Check::Bundle.requires(
+            is_listed,
+            "the zip's files are not those that the manifest lists",
+        )?;
 
         let paths: Vec<_> = manifest.paths_in("delegations/").cloned().collect();
         let bytes: u64 = paths.iter().filter_map(|path| archive.size(path)).sum();
-        Check::Bundle.requires(bytes <= MAX_DELEGATION_BYTES, "the delegations are larger than 16 MiB in all")?;
-        let mut bundle = Self { manifest, delegations: Delegations::default(), archive };
+        Check::Bundle.requires(
+            bytes <= MAX_DELEGATION_BYTES,
+            "the delegations are larger than 16 MiB in all",
+        )?;
+        let mut bundle = Self {
+            manifest,
+            delegations: Delegations::default(),
+            archive,
+        };
         for path in paths {
             let delegation = Delegation::verify(&bundle.read_listed(&path, MAX_DELEGATION_BYTES)?)?;
             bundle.delegations.insert(Arc::new(delegation));
@@ -61,18 +87,31 @@ impl<R: Read + Seek> Bundle<R> {
     /// Each run of the bundle was whole at this time, on the exporter's word: a record from before it that the bundle
     /// lacks was cut off.
     pub fn whole_at(&self) -> Timestamp {
-        let bytes: u64 = self.archive.names().filter_map(|name| self.archive.size(name)).sum();
-        let packing = PACKING + SignedDuration::from_secs((bytes / PACKED_BYTES_PER_SECOND).cast_signed());
-        self.manifest.created_at.checked_sub(packing).unwrap_or(Timestamp::MIN)
+        let bytes: u64 = self
+            .archive
+            .names()
+            .filter_map(|name| self.archive.size(name))
+            .sum();
+        let packing =
+            PACKING + SignedDuration::from_secs((bytes / PACKED_BYTES_PER_SECOND).cast_signed());
+        self.manifest
+            .created_at
+            .checked_sub(packing)
+            .unwrap_or(Timestamp::MIN)
     }
 
     pub fn read_run(&mut self, run: &RunEntry) -> Result<RunText, Violation> {
         let text = self.read_listed(&run.path(), LIMITS.entry_bytes)?;
-        let first = Record::parse(lines(&text).next().unwrap_or_default()).map_err(|own| own.at(run.first_seq))?;
+        let first = Record::parse(lines(&text).next().unwrap_or_default())
+            .map_err(|own| own.at(run.first_seq))?;
         let delegation = self.delegations.for_run(&first).cloned();
-        let delegation =
-            delegation.ok_or_else(|| Check::Delegation.fails("the run's delegation is not in the bundle"))?;
-        Ok(RunText { text, first_seq: run.first_seq, delegation })
+        let delegation = delegation
+            .ok_or_else(|| Check::Delegation.fails("the run's delegation is not in the bundle"))?;
+        Ok(RunText {
+            text,
+            first_seq: run.first_seq,
+            delegation,
+        })
     }
 
     pub(super) fn read_listed(&mut self, path: &str, limit: u64) -> Result<Vec<u8>, Violation> {
@@ -100,19 +139,32 @@ impl RunText {
             let (records, violation) = SignedRecord::verify_all(&texts, &self.delegation);
             seq = seq.saturating_add(records.len() as u64);
             lines.take_if(|_| records.len() < BATCH);
-            Some(std::iter::once(Ok(records)).chain(violation.map(|violation| Err(violation.at(seq)))))
+            Some(
+                std::iter::once(Ok(records))
+                    .chain(violation.map(|violation| Err(violation.at(seq)))),
+            )
         });
         batches.flatten()
     }
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty())
+    text.split(|byte| *byte == b'\n')
+        .filter(|line| !line.is_empty())
 }
 
-fn read(archive: &mut Archive<impl Read + Seek>, path: &str, limit: u64) -> Result<Vec<u8>, Violation> {
+fn read(
+    archive: &mut Archive<impl Read + Seek>,
+    path: &str,
+    limit: u64,
+) -> Result<Vec<u8>, Violation> {
     if archive.size(path).is_some_and(|size| size > limit) {
-        return Err(Check::Bundle.fails(format_args!("a file is larger than its limit of {} MiB", limit >> 20)));
+        return Err(Check::Bundle.fails(format_args!(
+            "a file is larger than its limit of {} MiB",
+            limit >> 20
+        )));
     }
-    archive.read(path).map_err(|error| Check::Bundle.fails(error))
+    archive
+        .read(path)
+        .map_err(|error| Check::Bundle.fails(error))
 }

@@ -24,11 +24,17 @@ impl VerifiedRun {
     /// The hash that the run has at `seq`, if the bundle shows it.
     pub fn hash_at(&self, seq: u64) -> Option<&str> {
         let is_just_before = self.entry.first_seq.checked_sub(1) == Some(seq);
-        if is_just_before { Some(&self.entry.first_hash) } else { self.own_hash_at(seq) }
+        if is_just_before {
+            Some(&self.entry.first_hash)
+        } else {
+            self.own_hash_at(seq)
+        }
     }
 
     fn own_hash_at(&self, seq: u64) -> Option<&str> {
-        self.hashes.get(usize::try_from(seq.checked_sub(self.entry.first_seq)?).ok()?).map(String::as_str)
+        self.hashes
+            .get(usize::try_from(seq.checked_sub(self.entry.first_seq)?).ok()?)
+            .map(String::as_str)
     }
 }
 
@@ -42,33 +48,69 @@ struct Seen {
 impl<R: Read + Seek> Bundle<R> {
     /// Stops at the first failed check, and names the run if it is in one.
     pub(super) fn verify(&mut self, witnesses: &Witnesses) -> Result<Vec<VerifiedRun>, Violation> {
-        for path in self.manifest.paths_in("payloads/").cloned().collect::<Vec<_>>() {
-            Check::Bundle.requires(!self.manifest.payloads_omitted, "it holds bodies, but says that it omits them")?;
-            let is_named = self.manifest.files.get(&path).is_some_and(|own| path == self.manifest.payload_path(own));
+        for path in self
+            .manifest
+            .paths_in("payloads/")
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            Check::Bundle.requires(
+                !self.manifest.payloads_omitted,
+                "it holds bodies, but says that it omits them",
+            )?;
+            let is_named = self
+                .manifest
+                .files
+                .get(&path)
+                .is_some_and(|own| path == self.manifest.payload_path(own));
             Check::Bundle.requires(is_named, "a body is not named by its digest")?;
             self.read_listed(&path, LIMITS.entry_bytes)?;
         }
         let (mut runs, mut seen) = (Vec::new(), Seen::default());
         for entry in self.manifest.runs.clone() {
-            runs.push(self.verify_run(&entry, witnesses, &mut seen).map_err(|own| own.in_run(&entry.run_id))?);
+            runs.push(
+                self.verify_run(&entry, witnesses, &mut seen)
+                    .map_err(|own| own.in_run(&entry.run_id))?,
+            );
         }
-        let accounted = self.manifest.paths_in("anchors/").all(|path| seen.receipt_paths.contains(path));
+        let accounted = self
+            .manifest
+            .paths_in("anchors/")
+            .all(|path| seen.receipt_paths.contains(path));
         Check::Anchor.requires(accounted, "a receipt file is of no anchor record")?;
         Ok(runs)
     }
 
-    fn verify_run(&mut self, entry: &RunEntry, list: &Witnesses, seen: &mut Seen) -> Result<VerifiedRun, Violation> {
-        let mut run = VerifiedRun { entry: entry.clone(), anchors: 0, witnessed: 0, hashes: Vec::new() };
+    fn verify_run(
+        &mut self,
+        entry: &RunEntry,
+        list: &Witnesses,
+        seen: &mut Seen,
+    ) -> Result<VerifiedRun, Violation> {
+        let mut run = VerifiedRun {
+            entry: entry.clone(),
+            anchors: 0,
+            witnessed: 0,
+            hashes: Vec::new(),
+        };
         let (mut tip, mut policy_set) = (entry.tip(), None);
         for records in self.read_run(entry)?.batches() {
             let records = records?;
-            let receipts: Vec<_> =
-                records.par_iter().map(|record| Some(list.verify(record.anchor.as_ref()?))).collect();
+            let receipts: Vec<_> = records
+                .par_iter()
+                .map(|record| Some(list.verify(record.anchor.as_ref()?)))
+                .collect();
             for (record, receipt) in records.iter().zip(receipts) {
                 tip.advance(record)?;
                 run.hashes.push(record.hash().into());
-                record.check_anchor(record.anchor.as_ref().and_then(|anchor| run.own_hash_at(anchor.seq)))?;
-                self.verify_attachments(record, seen, &mut policy_set).map_err(|own| own.at(record.seq))?;
+                record.check_anchor(
+                    record
+                        .anchor
+                        .as_ref()
+                        .and_then(|anchor| run.own_hash_at(anchor.seq)),
+                )?;
+                self.verify_attachments(record, seen, &mut policy_set)
+                    .map_err(|own| own.at(record.seq))?;
                 run.anchors += usize::from(receipt.is_some());
                 match receipt {
                     None | Some(Err(Error::Unchecked(_))) => {}
@@ -87,25 +129,50 @@ impl<R: Read + Seek> Bundle<R> {
         seen: &mut Seen,
         policy_set: &mut Option<String>,
     ) -> Result<(), Violation> {
-        Check::RecordId.requires(seen.record_ids.insert(record.record_id.clone()), "the record_id is used twice")?;
+        Check::RecordId.requires(
+            seen.record_ids.insert(record.record_id.clone()),
+            "the record_id is used twice",
+        )?;
         let attachments = &record.attachments;
-        for (digest, size) in attachments.bodies.iter().filter(|_| !self.manifest.payloads_omitted) {
-            let is_held = self.archive.size(&self.manifest.payload_path(digest)).is_some_and(|own| Some(own) == *size);
-            Check::Payload.requires(is_held, "a body is missing, or not of the size that the record gives")?;
+        for (digest, size) in attachments
+            .bodies
+            .iter()
+            .filter(|_| !self.manifest.payloads_omitted)
+        {
+            let is_held = self
+                .archive
+                .size(&self.manifest.payload_path(digest))
+                .is_some_and(|own| Some(own) == *size);
+            Check::Payload.requires(
+                is_held,
+                "a body is missing, or not of the size that the record gives",
+            )?;
         }
 
         if let Some(context) = &attachments.context {
-            Check::Context
-                .requires(record.kind == Kind::RunStart, "sealedrun.context is on another record than run_start")?;
+            Check::Context.requires(
+                record.kind == Kind::RunStart,
+                "sealedrun.context is on another record than run_start",
+            )?;
             policy_set.clone_from(context);
         }
-        let agrees = policy_set.as_ref().zip(attachments.policy_set.as_ref()).is_none_or(|(run, own)| run == own);
+        let agrees = policy_set
+            .as_ref()
+            .zip(attachments.policy_set.as_ref())
+            .is_none_or(|(run, own)| run == own);
         Check::Context.requires(agrees, "the record's policy set is not the run's")?;
 
         let path = format!("anchors/{}.json", record.record_id);
-        if let Some(anchor) = record.anchor.as_ref().filter(|_| self.archive.contains(&path)) {
+        if let Some(anchor) = record
+            .anchor
+            .as_ref()
+            .filter(|_| self.archive.contains(&path))
+        {
             let filed = seal::parse(&self.read_listed(&path, MAX_RECEIPT_BYTES)?)?;
-            Check::Anchor.requires(filed == anchor.receipt, "the receipt file is not the anchor's receipt")?;
+            Check::Anchor.requires(
+                filed == anchor.receipt,
+                "the receipt file is not the anchor's receipt",
+            )?;
             seen.receipt_paths.insert(path);
         }
         Ok(())
@@ -123,6 +190,9 @@ impl RunEntry {
         let agrees = tip.next_seq.checked_sub(1) == Some(self.last_seq)
             && tip.hash == self.last_hash
             && tip.ended == self.complete;
-        Check::Manifest.requires(agrees, "the run's records are not those that the manifest describes")
+        Check::Manifest.requires(
+            agrees,
+            "the run's records are not those that the manifest describes",
+        )
     }
 }

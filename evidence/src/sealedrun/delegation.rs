@@ -36,14 +36,32 @@ impl Delegation {
         ]);
         let principal = required("principal_keys", KeySet::read(principal))?;
         let agent = required("agent_keys", KeySet::read(agent))?;
-        let validity = Validity { start: required("not_before", time(start))?, end: required("not_after", time(end))? };
+        let validity = Validity {
+            start: required("not_before", time(start))?,
+            end: required("not_after", time(end))?,
+        };
 
         let check = Check::Delegation;
-        check.requires(agent_id.is(&agent.id), "a delegation's agent_id is not of its agent_keys")?;
-        check.requires(principal_id.is(&principal.id), "a delegation's principal_id is not of its principal_keys")?;
-        check.requires(validity.start < validity.end, "a delegation ends before it starts")?;
-        check.requires(seal.is_intact(), "a delegation's hash is not of its content")?;
-        check.requires(seal.is_signed_by(DOMAIN, &principal), "a delegation is not signed by its principal")?;
+        check.requires(
+            agent_id.is(&agent.id),
+            "a delegation's agent_id is not of its agent_keys",
+        )?;
+        check.requires(
+            principal_id.is(&principal.id),
+            "a delegation's principal_id is not of its principal_keys",
+        )?;
+        check.requires(
+            validity.start < validity.end,
+            "a delegation ends before it starts",
+        )?;
+        check.requires(
+            seal.is_intact(),
+            "a delegation's hash is not of its content",
+        )?;
+        check.requires(
+            seal.is_signed_by(DOMAIN, &principal),
+            "a delegation is not signed by its principal",
+        )?;
         Ok(Self {
             id: required("delegation_id", text_where(id, is_uuid))?,
             hash: seal.hash,
@@ -84,7 +102,9 @@ impl Delegations {
     pub fn for_run(&self, first: &Record) -> Option<&Arc<Delegation>> {
         match &first.delegation {
             Some((_, hash)) => self.get(hash),
-            None => self.iter().find(|own| own.agent.id == first.agent_id && own.validity.covers(first.occurred_at)),
+            None => self.iter().find(|own| {
+                own.agent.id == first.agent_id && own.validity.covers(first.occurred_at)
+            }),
         }
     }
 }

@@ -25,64 +25,142 @@ pub struct Runs {
 }
 
 /// Checks all that can be without a monitor. The bundle must hold each of `required_runs`.
-pub fn examine(source: impl Read + Seek, trust: &Trust, required_runs: &[String]) -> (Examined, Option<Runs>) {
+pub fn examine(
+    source: impl Read + Seek,
+    trust: &Trust,
+    required_runs: &[String],
+) -> (Examined, Option<Runs>) {
     let mut verdict = Verdict::default();
-    let runs = verify(source, trust, &mut verdict).map_err(|violation| refuse(&mut verdict, &violation)).ok();
-    let assurance = runs.as_ref().map(|runs| runs.describe(trust, required_runs, &mut verdict));
+    let runs = verify(source, trust, &mut verdict)
+        .map_err(|violation| refuse(&mut verdict, &violation))
+        .ok();
+    let assurance = runs
+        .as_ref()
+        .map(|runs| runs.describe(trust, required_runs, &mut verdict));
     let monitor_line = verdict.checks.len();
-    (Examined { verdict, subject: None, subject_name: Some("the run"), monitor_line, assurance }, runs)
+    (
+        Examined {
+            verdict,
+            subject: None,
+            subject_name: Some("the run"),
+            monitor_line,
+            assurance,
+        },
+        runs,
+    )
 }
 
-fn verify(source: impl Read + Seek, trust: &Trust, verdict: &mut Verdict) -> Result<Runs, Violation> {
+fn verify(
+    source: impl Read + Seek,
+    trust: &Trust,
+    verdict: &mut Verdict,
+) -> Result<Runs, Violation> {
     let mut bundle = Bundle::open(source)?;
     let (manifest, whole_at) = (&bundle.manifest, bundle.whole_at());
     let principal_id = manifest.principal_id.clone();
     if !trust.principals.contains(&principal_id) {
-        return Err(super::Check::Trust.fails(format_args!("the principal {principal_id} is not pinned")));
+        return Err(
+            super::Check::Trust.fails(format_args!("the principal {principal_id} is not pinned"))
+        );
     }
-    verdict.push(Check::pass("trust", format!("the principal {principal_id} is pinned")));
-    let exported = format!("bundle {}, exported at {} by a delegated agent", manifest.bundle_id, manifest.created_at);
-    verdict
-        .notes
-        .extend(manifest.payloads_omitted.then(|| "the exporter left the bodies out, so none was checked".into()));
+    verdict.push(Check::pass(
+        "trust",
+        format!("the principal {principal_id} is pinned"),
+    ));
+    let exported = format!(
+        "bundle {}, exported at {} by a delegated agent",
+        manifest.bundle_id, manifest.created_at
+    );
+    verdict.notes.extend(
+        manifest
+            .payloads_omitted
+            .then(|| "the exporter left the bodies out, so none was checked".into()),
+    );
     let runs = bundle.verify(&trust.witnesses)?;
     verdict.push(Check::pass("manifest", exported));
-    Ok(Runs { principal_id, whole_at, runs })
+    Ok(Runs {
+        principal_id,
+        whole_at,
+        runs,
+    })
 }
 
 fn refuse(verdict: &mut Verdict, violation: &Violation) {
     if violation.check.is_fault() {
         verdict.push(Check::fail(violation.check.name(), violation));
     } else {
-        verdict.integrity = Integrity::Unverifiable(format!("not checked by this verifier: {violation}"));
+        verdict.integrity =
+            Integrity::Unverifiable(format!("not checked by this verifier: {violation}"));
     }
 }
 
 /// What the integrity line says of a run that is not whole.
-fn extent(RunEntry { first_seq, last_seq, complete, .. }: &RunEntry) -> String {
-    let from = if *first_seq == 0 { String::new() } else { format!(" FROM SEQ {first_seq}") };
-    if *complete { from } else { format!("{from} TO SEQ {last_seq} (open)") }
+fn extent(
+    RunEntry {
+        first_seq,
+        last_seq,
+        complete,
+        ..
+    }: &RunEntry,
+) -> String {
+    let from = if *first_seq == 0 {
+        String::new()
+    } else {
+        format!(" FROM SEQ {first_seq}")
+    };
+    if *complete {
+        from
+    } else {
+        format!("{from} TO SEQ {last_seq} (open)")
+    }
 }
 
 impl Runs {
-    fn describe(&self, trust: &Trust, required_runs: &[String], verdict: &mut Verdict) -> Assurance {
+    fn describe(
+        &self,
+        trust: &Trust,
+        required_runs: &[String],
+        verdict: &mut Verdict,
+    ) -> Assurance {
         let entries = || self.runs.iter().map(|run| &run.entry);
-        for RunEntry { run_id, first_seq, last_seq, last_hash, complete, .. } in entries() {
+        for RunEntry {
+            run_id,
+            first_seq,
+            last_seq,
+            last_hash,
+            complete,
+            ..
+        } in entries()
+        {
             let state = if *complete { "complete" } else { "open" };
-            let detail =
-                format!("{run_id}: seq {first_seq} to {last_seq}, {state}, ending in {last_hash}; chained and signed");
+            let detail = format!(
+                "{run_id}: seq {first_seq} to {last_seq}, {state}, ending in {last_hash}; chained and signed"
+            );
             verdict.push(Check::pass("run", detail));
         }
-        for missing in required_runs.iter().filter(|id| entries().all(|entry| entry.run_id != **id)) {
-            verdict.push(Check::fail("run", format!("the bundle does not hold run {missing}")));
+        for missing in required_runs
+            .iter()
+            .filter(|id| entries().all(|entry| entry.run_id != **id))
+        {
+            verdict.push(Check::fail(
+                "run",
+                format!("the bundle does not hold run {missing}"),
+            ));
         }
-        let (anchors, witnessed) =
-            self.runs.iter().fold((0, 0), |(all, own), run| (all + run.anchors, own + run.witnessed));
-        let receipts = format!("{witnessed} of {anchors} anchor receipt(s) verified under a listed witness");
+        let (anchors, witnessed) = self.runs.iter().fold((0, 0), |(all, own), run| {
+            (all + run.anchors, own + run.witnessed)
+        });
+        let receipts =
+            format!("{witnessed} of {anchors} anchor receipt(s) verified under a listed witness");
         if !trust.witnesses.is_empty() {
-            verdict.push(Check::pass("witness", &receipts).unless(witnessed == anchors && anchors > 0, Status::Warn));
+            verdict.push(
+                Check::pass("witness", &receipts)
+                    .unless(witnessed == anchors && anchors > 0, Status::Warn),
+            );
         } else if anchors > 0 {
-            verdict.notes.push("the trust config lists no witnesses, so no anchor's receipt was checked".into());
+            verdict.notes.push(
+                "the trust config lists no witnesses, so no anchor's receipt was checked".into(),
+            );
         }
         verdict.notes.push(NOT_RUN.into());
 
@@ -91,12 +169,22 @@ impl Runs {
             [] => Integrity::Unverifiable("the bundle holds no run".into()),
             [run] => Integrity::Verified(extent(&run.entry)),
             _ if partial == 0 => Integrity::Verified(String::new()),
-            runs => Integrity::Verified(format!(" ({partial} of {} runs are open or lack their start)", runs.len())),
+            runs => Integrity::Verified(format!(
+                " ({partial} of {} runs are open or lack their start)",
+                runs.len()
+            )),
         };
         let is_anchored = witnessed > 0 && self.runs.iter().all(|run| run.witnessed > 0);
         Assurance {
-            level: if is_anchored { Level::Anchored } else { Level::Signed },
-            before: vec![format!("by an agent of the principal {}", self.principal_id), receipts],
+            level: if is_anchored {
+                Level::Anchored
+            } else {
+                Level::Signed
+            },
+            before: vec![
+                format!("by an agent of the principal {}", self.principal_id),
+                receipts,
+            ],
             after: Vec::new(),
         }
     }
@@ -109,15 +197,28 @@ impl Runs {
         now: u64,
         opinions: &mut Opinions,
     ) -> Result<(), OpenError> {
-        let (pin, (statement, seen)) =
-            open_pinned(pins, |key| Statement::open_apart(document, key, |details| Seen::read(details, &self.runs)))?;
+        let (pin, (statement, seen)) = open_pinned(pins, |key| {
+            Statement::open_apart(document, key, |details| Seen::read(details, &self.runs))
+        })?;
         if statement.kind == KIND && statement.origin == self.principal_id {
-            let extent = format!("and saw the same {} run(s), of {} in all,", self.runs.len(), seen.total);
-            let mut comparison = Comparison { extent, ..Comparison::default() };
-            self.runs.iter().for_each(|run| seen.compare(run, self.whole_at, &mut comparison));
+            let extent = format!(
+                "and saw the same {} run(s), of {} in all,",
+                self.runs.len(),
+                seen.total
+            );
+            let mut comparison = Comparison {
+                extent,
+                ..Comparison::default()
+            };
+            self.runs
+                .iter()
+                .for_each(|run| seen.compare(run, self.whole_at, &mut comparison));
             opinions.weigh(pin, &statement, now, comparison, None);
         } else {
-            let why = format!("a statement for '{:.200}', not the principal {}", statement.origin, self.principal_id);
+            let why = format!(
+                "a statement for '{:.200}', not the principal {}",
+                statement.origin, self.principal_id
+            );
             opinions.ignore(pin.vkey.name(), why);
         }
         Ok(())

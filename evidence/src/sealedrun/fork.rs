@@ -25,18 +25,28 @@ impl Fork {
     pub fn verify(&self, principal_id: &str) -> Result<[SignedRecord; 2], Violation> {
         let verify = |record: &str, delegation: &str| {
             let delegation = Arc::new(Delegation::verify(delegation.as_bytes())?);
-            Check::Trust.requires(delegation.principal_id() == principal_id, "the evidence is of another principal")?;
+            Check::Trust.requires(
+                delegation.principal_id() == principal_id,
+                "the evidence is of another principal",
+            )?;
             SignedRecord::verify(record.as_bytes(), &delegation)
         };
         let one = verify(&self.records[0], &self.delegations[0])?;
         let other = verify(&self.records[1], &self.delegations[1])?;
-        Check::Chain.requires(contradict(&one, &other), "the two records could be in one chain")?;
+        Check::Chain.requires(
+            contradict(&one, &other),
+            "the two records could be in one chain",
+        )?;
         Ok([one, other])
     }
 }
 
 fn contradict(one: &SignedRecord, other: &SignedRecord) -> bool {
-    let (first, second) = if one.seq <= other.seq { (one, other) } else { (other, one) };
+    let (first, second) = if one.seq <= other.seq {
+        (one, other)
+    } else {
+        (other, one)
+    };
     let differ = match second.seq - first.seq {
         0 => first.hash() != second.hash(),
         _ if first.kind == Kind::RunEnd => true,

@@ -7,7 +7,11 @@ use onlooker_tlog::{Hash, ed25519};
 
 use crate::json::Json;
 
-const PAIRS: [[&str; 2]; 3] = [["ed25519", "ml-dsa-65"], ["es256", "ml-dsa-65"], ["ed25519", "ml-dsa-87"]];
+const PAIRS: [[&str; 2]; 3] = [
+    ["ed25519", "ml-dsa-65"],
+    ["es256", "ml-dsa-65"],
+    ["ed25519", "ml-dsa-87"],
+];
 
 /// Half the order of P-256, big-endian.
 const MAX_LOW_S: [u8; 32] =
@@ -15,7 +19,9 @@ const MAX_LOW_S: [u8; 32] =
 
 /// Whether `text` can be a principal's or an agent's ID.
 pub fn is_key_id(text: &str) -> bool {
-    BASE64URL.decode(text).is_ok_and(|digest| digest.len() == 32)
+    BASE64URL
+        .decode(text)
+        .is_ok_and(|digest| digest.len() == 32)
 }
 
 pub(super) fn to_base64url(bytes: impl AsRef<[u8]>) -> String {
@@ -31,9 +37,14 @@ pub(super) struct Pair {
 
 impl Pair {
     pub fn read(object: Json<'_>) -> Option<Self> {
-        let (algorithms, [first, second]) = PAIRS.into_iter().find_map(|pair| Some((pair, object.exactly(pair)?)))?;
+        let (algorithms, [first, second]) = PAIRS
+            .into_iter()
+            .find_map(|pair| Some((pair, object.exactly(pair)?)))?;
         let decode = |value: Json<'_>| BASE64URL.decode(value.unquoted()?).ok();
-        Some(Self { algorithms, bytes: [decode(first)?, decode(second)?] })
+        Some(Self {
+            algorithms,
+            bytes: [decode(first)?, decode(second)?],
+        })
     }
 }
 
@@ -55,13 +66,24 @@ impl KeySet {
     /// `canonical` is part of a canonical text.
     pub fn read(canonical: Json<'_>) -> Option<Self> {
         let Pair { algorithms, bytes } = Pair::read(canonical)?;
-        let keys = [Key::parse(algorithms[0], &bytes[0])?, Key::parse(algorithms[1], &bytes[1])?];
-        Some(Self { id: to_base64url(Hash::of(canonical.as_bytes())), algorithms, keys })
+        let keys = [
+            Key::parse(algorithms[0], &bytes[0])?,
+            Key::parse(algorithms[1], &bytes[1])?,
+        ];
+        Some(Self {
+            id: to_base64url(Hash::of(canonical.as_bytes())),
+            algorithms,
+            keys,
+        })
     }
 
     pub fn signed(&self, message: &[u8], signatures: &Pair) -> bool {
         self.algorithms == signatures.algorithms
-            && self.keys.iter().zip(&signatures.bytes).all(|(key, signature)| key.signed(message, signature))
+            && self
+                .keys
+                .iter()
+                .zip(&signatures.bytes)
+                .all(|(key, signature)| key.signed(message, signature))
     }
 }
 
@@ -71,9 +93,15 @@ impl Key {
             ("ed25519", 32) => ed25519::PublicKey::from_bytes(bytes)
                 .filter(|key| key.as_dalek().to_edwards().is_torsion_free())
                 .map(|key| Self::Ed25519(key.into())),
-            ("es256", 65) => ParsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, bytes).ok().map(Self::Es256),
-            ("ml-dsa-65", 1952) => ParsedPublicKey::new(&ML_DSA_65, bytes).ok().map(Self::MlDsa),
-            ("ml-dsa-87", 2592) => ParsedPublicKey::new(&ML_DSA_87, bytes).ok().map(Self::MlDsa),
+            ("es256", 65) => ParsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, bytes)
+                .ok()
+                .map(Self::Es256),
+            ("ml-dsa-65", 1952) => ParsedPublicKey::new(&ML_DSA_65, bytes)
+                .ok()
+                .map(Self::MlDsa),
+            ("ml-dsa-87", 2592) => ParsedPublicKey::new(&ML_DSA_87, bytes)
+                .ok()
+                .map(Self::MlDsa),
             _ => None,
         }
     }
@@ -104,7 +132,8 @@ mod tests {
 
     #[test]
     fn an_ed25519_key_must_be_of_prime_order() {
-        let parses = |point: EdwardsPoint| Key::parse("ed25519", point.compress().as_bytes()).is_some();
+        let parses =
+            |point: EdwardsPoint| Key::parse("ed25519", point.compress().as_bytes()).is_some();
         assert!(parses(ED25519_BASEPOINT_POINT));
         assert!(!parses(ED25519_BASEPOINT_POINT + EIGHT_TORSION[1]));
     }
@@ -112,11 +141,24 @@ mod tests {
     #[test]
     fn an_ed25519_signature_whose_r_is_the_identity_is_refused() {
         // With the secret 1 and the nonce 0, S is the challenge.
-        let (key, r) = (ED25519_BASEPOINT_POINT.compress().0, EdwardsPoint::default().compress().0);
-        let s = Scalar::from_bytes_mod_order_wide(&Sha512::digest([&r[..], &key, b"m"].concat()).into());
+        let (key, r) = (
+            ED25519_BASEPOINT_POINT.compress().0,
+            EdwardsPoint::default().compress().0,
+        );
+        let s = Scalar::from_bytes_mod_order_wide(
+            &Sha512::digest([&r[..], &key, b"m"].concat()).into(),
+        );
         let signature = [r, s.to_bytes()].concat();
-        assert!(ed25519::PublicKey::from_bytes(&key).unwrap().verify(b"m", &signature));
-        assert!(!Key::parse("ed25519", &key).unwrap().signed(b"m", &signature));
+        assert!(
+            ed25519::PublicKey::from_bytes(&key)
+                .unwrap()
+                .verify(b"m", &signature)
+        );
+        assert!(
+            !Key::parse("ed25519", &key)
+                .unwrap()
+                .signed(b"m", &signature)
+        );
     }
 
     #[test]
@@ -124,8 +166,14 @@ mod tests {
         let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
         let key = Key::parse("es256", pair.public_key().as_ref()).unwrap();
         let signatures = std::iter::repeat_with(|| pair.sign(&SystemRandom::new(), b"m").unwrap());
-        for signature in signatures.take(64).filter(|signature| signature.as_ref()[32] != 0x7f) {
-            assert_eq!(key.signed(b"m", signature.as_ref()), signature.as_ref()[32] < 0x7f);
+        for signature in signatures
+            .take(64)
+            .filter(|signature| signature.as_ref()[32] != 0x7f)
+        {
+            assert_eq!(
+                key.signed(b"m", signature.as_ref()),
+                signature.as_ref()[32] < 0x7f
+            );
         }
     }
 }

@@ -43,23 +43,41 @@ impl Manifest {
     pub(super) fn parse(text: &[u8]) -> Result<Self, Violation> {
         let canonical = seal::parse(text)?;
         let seal = Seal::read(canonical.json())?;
-        Check::Manifest.requires(seal.is_intact(), "the manifest's hash is not of its content")?;
-        let [bundle_id, created_at, principal_id, runs, payloads, files, delegations, exporter, countersignatures] =
-            canonical.json().pick([
-                "bundle_id",
-                "created_at",
-                "principal_id",
-                "runs",
-                "payloads",
-                "files",
-                "delegations",
-                "exporter",
-                "principal_signatures",
-            ]);
-        let runs = runs.items().map(|entry| RunEntry::read(entry, seal.algorithm)).collect();
-        let files = files.members().map(|(path, digest)| Some((text_where(path, is_path)?, digest.as_str()?.into())));
-        let countersignatures =
-            countersignatures.exists().then(|| required("principal_signatures", Pair::read(countersignatures)));
+        Check::Manifest.requires(
+            seal.is_intact(),
+            "the manifest's hash is not of its content",
+        )?;
+        let [
+            bundle_id,
+            created_at,
+            principal_id,
+            runs,
+            payloads,
+            files,
+            delegations,
+            exporter,
+            countersignatures,
+        ] = canonical.json().pick([
+            "bundle_id",
+            "created_at",
+            "principal_id",
+            "runs",
+            "payloads",
+            "files",
+            "delegations",
+            "exporter",
+            "principal_signatures",
+        ]);
+        let runs = runs
+            .items()
+            .map(|entry| RunEntry::read(entry, seal.algorithm))
+            .collect();
+        let files = files
+            .members()
+            .map(|(path, digest)| Some((text_where(path, is_path)?, digest.as_str()?.into())));
+        let countersignatures = countersignatures
+            .exists()
+            .then(|| required("principal_signatures", Pair::read(countersignatures)));
         Ok(Self {
             bundle_id: required("bundle_id", text_where(bundle_id, is_uuid))?,
             created_at: required("created_at", time(created_at))?,
@@ -67,7 +85,13 @@ impl Manifest {
             runs: required("runs", runs)?,
             payloads_omitted: payloads.is("omitted"),
             files: required("files", files.collect())?,
-            delegations: required("delegations", delegations.items().map(|id| text_where(id, is_uuid)).collect())?,
+            delegations: required(
+                "delegations",
+                delegations
+                    .items()
+                    .map(|id| text_where(id, is_uuid))
+                    .collect(),
+            )?,
             exporter: required("exporter", text_where(exporter.get("agent_id"), is_key_id))?,
             countersignatures: countersignatures.transpose()?,
             seal,
@@ -77,23 +101,51 @@ impl Manifest {
     /// Checks the signatures, and that the lists are those of the files. `delegations` are the bundle's own.
     pub(super) fn verify(&self, delegations: &Delegations) -> Result<(), Violation> {
         let check = Check::Manifest;
-        let one_principal = delegations.iter().all(|delegation| delegation.principal_id() == self.principal_id);
-        check.requires(one_principal, "a delegation is of another principal than the manifest")?;
-        let exporter = delegations.iter().find(|delegation| delegation.agent_id() == self.exporter);
-        let exporter = exporter.ok_or_else(|| check.fails("the exporter has no delegation in the bundle"))?;
-        check.requires(self.seal.is_signed_by(DOMAIN, &exporter.agent), "the exporter's signatures do not verify")?;
-        let by_principal = |signatures| self.seal.is_countersigned_by(DOMAIN, &exporter.principal, signatures);
-        check.requires(self.countersignatures.iter().all(by_principal), "the principal's signatures do not verify")?;
+        let one_principal = delegations
+            .iter()
+            .all(|delegation| delegation.principal_id() == self.principal_id);
+        check.requires(
+            one_principal,
+            "a delegation is of another principal than the manifest",
+        )?;
+        let exporter = delegations
+            .iter()
+            .find(|delegation| delegation.agent_id() == self.exporter);
+        let exporter =
+            exporter.ok_or_else(|| check.fails("the exporter has no delegation in the bundle"))?;
+        check.requires(
+            self.seal.is_signed_by(DOMAIN, &exporter.agent),
+            "the exporter's signatures do not verify",
+        )?;
+        let by_principal = |signatures| {
+            self.seal
+                .is_countersigned_by(DOMAIN, &exporter.principal, signatures)
+        };
+        check.requires(
+            self.countersignatures.iter().all(by_principal),
+            "the principal's signatures do not verify",
+        )?;
 
-        let held: BTreeSet<_> = delegations.iter().map(|delegation| delegation.id.clone()).collect();
-        check.requires(held == self.delegations, "the list of delegations is not that of the files")?;
+        let held: BTreeSet<_> = delegations
+            .iter()
+            .map(|delegation| delegation.id.clone())
+            .collect();
+        check.requires(
+            held == self.delegations,
+            "the list of delegations is not that of the files",
+        )?;
         let mut runs: Vec<_> = self.runs.iter().map(RunEntry::path).collect();
         runs.sort();
-        check.requires(runs.iter().eq(self.paths_in("runs/")), "the list of runs is not that of the files")
+        check.requires(
+            runs.iter().eq(self.paths_in("runs/")),
+            "the list of runs is not that of the files",
+        )
     }
 
     pub(super) fn paths_in<'a>(&'a self, folder: &'a str) -> impl Iterator<Item = &'a String> {
-        self.files.keys().filter(move |path| path.starts_with(folder))
+        self.files
+            .keys()
+            .filter(move |path| path.starts_with(folder))
     }
 
     pub(super) fn digest(&self, content: &[u8]) -> String {
@@ -101,14 +153,23 @@ impl Manifest {
     }
 
     pub(super) fn payload_path(&self, digest: &str) -> String {
-        format!("payloads/sha-{}/{digest}", 8 * self.seal.algorithm.output_len())
+        format!(
+            "payloads/sha-{}/{digest}",
+            8 * self.seal.algorithm.output_len()
+        )
     }
 }
 
 impl RunEntry {
     fn read(entry: Json<'_>, algorithm: &digest::Algorithm) -> Option<Self> {
-        let [run_id, first_seq, count, first_hash, last_hash, complete] =
-            entry.pick(["run_id", "first_seq", "record_count", "first_hash", "last_hash", "complete"]);
+        let [run_id, first_seq, count, first_hash, last_hash, complete] = entry.pick([
+            "run_id",
+            "first_seq",
+            "record_count",
+            "first_hash",
+            "last_hash",
+            "complete",
+        ]);
         let first_seq = first_seq.as_u64()?;
         Some(Self {
             run_id: text_where(run_id, is_uuid)?,
@@ -128,5 +189,7 @@ impl RunEntry {
 fn is_path(path: &str) -> bool {
     path.len() <= 256
         && path.bytes().all(|byte| byte.is_ascii_graphic())
-        && ["delegations/", "runs/", "payloads/", "anchors/"].iter().any(|folder| path.starts_with(folder))
+        && ["delegations/", "runs/", "payloads/", "anchors/"]
+            .iter()
+            .any(|folder| path.starts_with(folder))
 }

@@ -82,11 +82,20 @@ impl Check {
     }
 
     pub fn fails(self, detail: impl fmt::Display) -> Violation {
-        Violation { check: self, run_id: None, seq: None, detail: detail.to_string() }
+        Violation {
+            check: self,
+            run_id: None,
+            seq: None,
+            detail: detail.to_string(),
+        }
     }
 
     fn requires(self, holds: bool, otherwise: &str) -> Result<(), Violation> {
-        if holds { Ok(()) } else { Err(self.fails(otherwise)) }
+        if holds {
+            Ok(())
+        } else {
+            Err(self.fails(otherwise))
+        }
     }
 }
 
@@ -101,18 +110,28 @@ pub struct Violation {
 
 impl Violation {
     pub fn in_run(self, run_id: &str) -> Self {
-        Self { run_id: Some(run_id.into()), ..self }
+        Self {
+            run_id: Some(run_id.into()),
+            ..self
+        }
     }
 
     pub fn at(self, seq: u64) -> Self {
-        Self { seq: Some(seq), ..self }
+        Self {
+            seq: Some(seq),
+            ..self
+        }
     }
 }
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.run_id.iter().try_for_each(|run_id| write!(f, "run {run_id}: "))?;
-        self.seq.iter().try_for_each(|seq| write!(f, "seq {seq}: "))?;
+        self.run_id
+            .iter()
+            .try_for_each(|run_id| write!(f, "run {run_id}: "))?;
+        self.seq
+            .iter()
+            .try_for_each(|seq| write!(f, "seq {seq}: "))?;
         f.write_str(&self.detail)
     }
 }

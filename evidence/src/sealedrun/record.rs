@@ -15,7 +15,9 @@ const MAX_RECEIPT_BYTES: usize = 128 << 10;
 
 /// Whether `text` is a UUID in lower case.
 pub fn is_uuid(text: &str) -> bool {
-    text.bytes().map(|byte| if is_lower_hex(byte) { b'0' } else { byte }).eq(*b"00000000-0000-0000-0000-000000000000")
+    text.bytes()
+        .map(|byte| if is_lower_hex(byte) { b'0' } else { byte })
+        .eq(*b"00000000-0000-0000-0000-000000000000")
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,7 +83,17 @@ impl Record {
         let canonical = seal::parse(text)?;
         let json = canonical.json();
         let seal = Seal::read(json)?;
-        let [run_id, record_id, seq, kind, occurred_at, principal_id, agent_id, prev_hash, extensions] = json.pick([
+        let [
+            run_id,
+            record_id,
+            seq,
+            kind,
+            occurred_at,
+            principal_id,
+            agent_id,
+            prev_hash,
+            extensions,
+        ] = json.pick([
             "run_id",
             "record_id",
             "seq",
@@ -92,10 +104,20 @@ impl Record {
             "prev_hash",
             "extensions",
         ]);
-        let [actor, target, labels, outcome, payload, policy] =
-            json.pick(["actor", "target", "data_labels", "outcome", "payload", "policy"]);
-        let described = actor.is_object() && target.is_object() && labels.is_array() && outcome.is_string();
-        required("actor, target, data_labels or outcome", described.then_some(()))?;
+        let [actor, target, labels, outcome, payload, policy] = json.pick([
+            "actor",
+            "target",
+            "data_labels",
+            "outcome",
+            "payload",
+            "policy",
+        ]);
+        let described =
+            actor.is_object() && target.is_object() && labels.is_array() && outcome.is_string();
+        required(
+            "actor, target, data_labels or outcome",
+            described.then_some(()),
+        )?;
 
         let seq = required("seq", seq.as_u64())?;
         let kind = match required("kind", kind.unquoted())? {
@@ -104,11 +126,25 @@ impl Record {
             b"anchor" => Kind::Anchor,
             _ => Kind::Step,
         };
-        Check::Schema.requires((seq == 0) == (kind == Kind::RunStart), "run_start belongs at seq 0 and only there")?;
-        let anchor = || required("sealedrun.anchor", Anchor::read(extensions.get("sealedrun.anchor"), &seal));
+        Check::Schema.requires(
+            (seq == 0) == (kind == Kind::RunStart),
+            "run_start belongs at seq 0 and only there",
+        )?;
+        let anchor = || {
+            required(
+                "sealedrun.anchor",
+                Anchor::read(extensions.get("sealedrun.anchor"), &seal),
+            )
+        };
         let delegation = || {
-            let [id, hash] = extensions.get("sealedrun.delegation").pick(["delegation_id", "hash"]).map(Json::as_str);
-            required("sealedrun.delegation", id.map(String::from).zip(hash.map(String::from)))
+            let [id, hash] = extensions
+                .get("sealedrun.delegation")
+                .pick(["delegation_id", "hash"])
+                .map(Json::as_str);
+            required(
+                "sealedrun.delegation",
+                id.map(String::from).zip(hash.map(String::from)),
+            )
         };
         Ok(Self {
             run_id: required("run_id", text_where(run_id, is_uuid))?,
@@ -138,17 +174,31 @@ impl Record {
     }
 
     pub fn verify(self, delegation: &Arc<Delegation>) -> Result<SignedRecord, Violation> {
-        Check::Hash.requires(self.seal.is_intact(), "the record's hash is not of its content")?;
-        let is_named = |(id, hash): &(String, String)| *id == delegation.id && *hash == delegation.hash;
+        Check::Hash.requires(
+            self.seal.is_intact(),
+            "the record's hash is not of its content",
+        )?;
+        let is_named =
+            |(id, hash): &(String, String)| *id == delegation.id && *hash == delegation.hash;
         let is_delegated = self.agent_id == delegation.agent_id()
             && self.principal_id == delegation.principal_id()
             && self.delegation.as_ref().is_none_or(is_named);
-        Check::Delegation.requires(is_delegated, "the record is not by the run's principal and agent")?;
-        Check::Delegation
-            .requires(delegation.validity.covers(self.occurred_at), "the record is dated outside its delegation")?;
-        Check::Signature
-            .requires(self.seal.is_signed_by(DOMAIN, &delegation.agent), "the agent's signatures do not verify")?;
-        Ok(SignedRecord { record: self, delegation: delegation.clone() })
+        Check::Delegation.requires(
+            is_delegated,
+            "the record is not by the run's principal and agent",
+        )?;
+        Check::Delegation.requires(
+            delegation.validity.covers(self.occurred_at),
+            "the record is dated outside its delegation",
+        )?;
+        Check::Signature.requires(
+            self.seal.is_signed_by(DOMAIN, &delegation.agent),
+            "the agent's signatures do not verify",
+        )?;
+        Ok(SignedRecord {
+            record: self,
+            delegation: delegation.clone(),
+        })
     }
 }
 
@@ -158,10 +208,19 @@ impl SignedRecord {
     }
 
     /// Verifies on every core. Gives the records before the first that fails, and why that one does.
-    pub fn verify_all(texts: &[&[u8]], delegation: &Arc<Delegation>) -> (Vec<Self>, Option<Violation>) {
-        let results: Vec<_> = texts.par_iter().with_min_len(2).map(|text| Self::verify(text, delegation)).collect();
+    pub fn verify_all(
+        texts: &[&[u8]],
+        delegation: &Arc<Delegation>,
+    ) -> (Vec<Self>, Option<Violation>) {
+        let results: Vec<_> = texts
+            .par_iter()
+            .with_min_len(2)
+            .map(|text| Self::verify(text, delegation))
+            .collect();
         let mut violation = None;
-        let records = results.into_iter().map_while(|result| result.map_err(|own| violation = Some(own)).ok());
+        let records = results
+            .into_iter()
+            .map_while(|result| result.map_err(|own| violation = Some(own)).ok());
         (records.collect(), violation)
     }
 
@@ -180,13 +239,23 @@ impl Deref for SignedRecord {
 
 impl Attachments {
     fn read(payload: Json<'_>, context: Json<'_>, policy: Json<'_>) -> Self {
-        let [storage, request, request_size, response, response_size] =
-            payload.pick(["storage", "request_hash", "request_size", "response_hash", "response_size"]);
+        let [storage, request, request_size, response, response_size] = payload.pick([
+            "storage",
+            "request_hash",
+            "request_size",
+            "response_hash",
+            "response_size",
+        ]);
         let bodies = [(request, request_size), (response, response_size)].into_iter();
-        let bodies = bodies.filter(|(digest, _)| digest.exists() && (storage.is("bundle") || storage.is("inline")));
-        let policy_set = |object: Json<'_>| object.get("policy_set_hash").as_str().map(String::from);
+        let bodies = bodies.filter(|(digest, _)| {
+            digest.exists() && (storage.is("bundle") || storage.is("inline"))
+        });
+        let policy_set =
+            |object: Json<'_>| object.get("policy_set_hash").as_str().map(String::from);
         Self {
-            bodies: bodies.map(|(digest, size)| (digest.to_string(), size.as_u64())).collect(),
+            bodies: bodies
+                .map(|(digest, size)| (digest.to_string(), size.as_u64()))
+                .collect(),
             context: context.exists().then(|| policy_set(context)),
             policy_set: policy_set(policy),
         }
@@ -195,14 +264,20 @@ impl Attachments {
 
 impl Anchor {
     fn read(anchor: Json<'_>, seal: &Seal) -> Option<Self> {
-        let [kind, seq, hash, witness, receipt] =
-            anchor.pick(["type", "anchored_seq", "anchored_hash", "witness", "receipt"]);
+        let [kind, seq, hash, witness, receipt] = anchor.pick([
+            "type",
+            "anchored_seq",
+            "anchored_hash",
+            "witness",
+            "receipt",
+        ]);
         Some(Self {
             seq: seq.as_u64()?,
             hash: hex_digest(hash, seal.algorithm)?,
             kind: kind.as_str()?.into(),
             witness: witness.as_str()?.into(),
-            receipt: (receipt.as_bytes().len() <= MAX_RECEIPT_BYTES).then(|| Canonical::of_part(receipt))?,
+            receipt: (receipt.as_bytes().len() <= MAX_RECEIPT_BYTES)
+                .then(|| Canonical::of_part(receipt))?,
         })
     }
 }

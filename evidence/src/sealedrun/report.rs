@@ -35,20 +35,37 @@ impl Seen {
     /// A run whose entry cannot be read counts as not seen, so that the statement's conflicts still count.
     pub(super) fn read(details: Json<'_>, runs: &[VerifiedRun]) -> Self {
         let wanted: HashSet<_> = runs.iter().map(|run| run.entry.run_id.as_bytes()).collect();
-        let mut seen = Self { runs: HashMap::new(), total: 0 };
+        let mut seen = Self {
+            runs: HashMap::new(),
+            total: 0,
+        };
         for (id, run) in details.get("runs").members() {
             seen.total += 1;
             if id.unquoted().is_some_and(|id| wanted.contains(id)) {
-                seen.runs.extend(serde_json::from_slice(run.as_bytes()).map(|run| (id.to_string(), run)));
+                seen.runs.extend(
+                    serde_json::from_slice(run.as_bytes()).map(|run| (id.to_string(), run)),
+                );
             }
         }
         seen
     }
 
     /// Only the very run that the monitor saw is proved. `whole_at` is [`Bundle::whole_at`](super::Bundle::whole_at).
-    pub(super) fn compare(&self, run: &VerifiedRun, whole_at: Timestamp, comparison: &mut Comparison) {
+    pub(super) fn compare(
+        &self,
+        run: &VerifiedRun,
+        whole_at: Timestamp,
+        comparison: &mut Comparison,
+    ) {
         let (id, last) = (&run.entry.run_id, run.entry.last_seq);
-        let Some(SeenRun { seq, hash, complete, occurred_ms, .. }) = self.runs.get(id) else {
+        let Some(SeenRun {
+            seq,
+            hash,
+            complete,
+            occurred_ms,
+            ..
+        }) = self.runs.get(id)
+        else {
             return comparison.cannot_prove(format!("it has not seen run {id}"));
         };
         let contradiction = match run.hash_at(*seq) {
@@ -57,13 +74,19 @@ impl Seen {
             }
             _ if last == *seq => return,
             _ if last > *seq && *complete => {
-                format!("a fork: the monitor saw it end at seq {seq}, and the bundle goes on to {last}")
+                format!(
+                    "a fork: the monitor saw it end at seq {seq}, and the bundle goes on to {last}"
+                )
             }
             _ if last > *seq => {
-                return comparison.cannot_prove(format!("it saw run {id} to seq {seq}, and the bundle goes to {last}"));
+                return comparison.cannot_prove(format!(
+                    "it saw run {id} to seq {seq}, and the bundle goes to {last}"
+                ));
             }
             _ if run.entry.complete => {
-                format!("a fork: the bundle ends it at seq {last}, and the monitor saw it go on to {seq}")
+                format!(
+                    "a fork: the bundle ends it at seq {last}, and the monitor saw it go on to {seq}"
+                )
             }
             _ if *occurred_ms < whole_at.as_millisecond() => {
                 format!(
@@ -72,11 +95,14 @@ impl Seen {
             }
             // The exporter dates the bundle, so one that is cut short can always pass for an older one.
             _ => {
-                let why =
-                    format!("it saw run {id} go on to seq {seq}, and the bundle stops at {last}; ask for a new export");
+                let why = format!(
+                    "it saw run {id} go on to seq {seq}, and the bundle stops at {last}; ask for a new export"
+                );
                 return comparison.cannot_prove(why);
             }
         };
-        comparison.contradictions.push(format!("run {id}: {contradiction}"));
+        comparison
+            .contradictions
+            .push(format!("run {id}: {contradiction}"));
     }
 }

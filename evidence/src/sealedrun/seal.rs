@@ -19,7 +19,8 @@ pub(super) struct Seal {
 impl Seal {
     /// Unknown members are hashed, not refused: later versions add some.
     pub fn read(canonical: Json<'_>) -> Result<Self, Violation> {
-        let [version, algorithm, hash, signatures] = canonical.pick(["spec_version", "hash_alg", "hash", "signatures"]);
+        let [version, algorithm, hash, signatures] =
+            canonical.pick(["spec_version", "hash_alg", "hash", "signatures"]);
         let version = required("spec_version", version.as_str())?;
         Check::Version.requires(version == "0.1", "its spec_version is not 0.1")?;
         let algorithm = match algorithm.unquoted() {
@@ -29,11 +30,20 @@ impl Seal {
         };
 
         let mut context = digest::Context::new(algorithm);
-        let is_protected =
-            |key: Json<'_>| !["hash", "signatures", "principal_signatures"].iter().any(|own| key.is(own));
-        for (index, (key, value)) in canonical.members().filter(|(key, _)| is_protected(*key)).enumerate() {
+        let is_protected = |key: Json<'_>| {
+            !["hash", "signatures", "principal_signatures"]
+                .iter()
+                .any(|own| key.is(own))
+        };
+        for (index, (key, value)) in canonical
+            .members()
+            .filter(|(key, _)| is_protected(*key))
+            .enumerate()
+        {
             let before = if index == 0 { b"{" } else { b"," };
-            [before, key.as_bytes(), b":", value.as_bytes()].into_iter().for_each(|part| context.update(part));
+            [before, key.as_bytes(), b":", value.as_bytes()]
+                .into_iter()
+                .for_each(|part| context.update(part));
         }
         context.update(b"}");
         Ok(Self {
@@ -53,12 +63,16 @@ impl Seal {
     }
 
     pub fn is_countersigned_by(&self, domain: &str, keys: &KeySet, signatures: &Pair) -> bool {
-        keys.signed(&[domain.as_bytes(), &[0], self.computed.as_ref()].concat(), signatures)
+        keys.signed(
+            &[domain.as_bytes(), &[0], self.computed.as_ref()].concat(),
+            signatures,
+        )
     }
 }
 
 pub(super) fn parse(text: &[u8]) -> Result<Canonical, Violation> {
-    Canonical::parse(text).map_err(|error| Check::Schema.fails(format_args!("it is not strict JSON: {error}")))
+    Canonical::parse(text)
+        .map_err(|error| Check::Schema.fails(format_args!("it is not strict JSON: {error}")))
 }
 
 pub(super) fn required<T>(name: &str, value: Option<T>) -> Result<T, Violation> {
@@ -66,11 +80,16 @@ pub(super) fn required<T>(name: &str, value: Option<T>) -> Result<T, Violation> 
 }
 
 pub(super) fn text_where(value: Json<'_>, is_valid: impl FnOnce(&str) -> bool) -> Option<String> {
-    value.as_str().filter(|text| is_valid(text)).map(String::from)
+    value
+        .as_str()
+        .filter(|text| is_valid(text))
+        .map(String::from)
 }
 
 pub(super) fn hex_digest(value: Json<'_>, algorithm: &digest::Algorithm) -> Option<String> {
-    text_where(value, |text| text.len() == 2 * algorithm.output_len() && text.bytes().all(is_lower_hex))
+    text_where(value, |text| {
+        text.len() == 2 * algorithm.output_len() && text.bytes().all(is_lower_hex)
+    })
 }
 
 pub(super) fn is_lower_hex(byte: u8) -> bool {
@@ -80,6 +99,10 @@ pub(super) fn is_lower_hex(byte: u8) -> bool {
 /// A time in the one form that the format allows: `2026-11-02T09:00:00.000Z`.
 pub(super) fn time(value: Json<'_>) -> Option<Timestamp> {
     let text = value.as_str()?;
-    let shape = text.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
-    shape.eq(*b"0000-00-00T00:00:00.000Z").then(|| text.parse().ok())?
+    let shape = text
+        .bytes()
+        .map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
+    shape
+        .eq(*b"0000-00-00T00:00:00.000Z")
+        .then(|| text.parse().ok())?
 }

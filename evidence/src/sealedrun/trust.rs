@@ -30,11 +30,15 @@ impl Trust {
 /// Reads a principal's ID as a person typed it.
 pub fn parse_principal(text: &str) -> Result<String, &'static str> {
     let id = Some(text.trim()).filter(|id| is_key_id(id));
-    id.map(String::from).ok_or("a principal's ID is 43 characters of base64url, as in the recorder's /api/identity")
+    id.map(String::from)
+        .ok_or("a principal's ID is 43 characters of base64url, as in the recorder's /api/identity")
 }
 
 fn principals<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    Vec::<String>::deserialize(deserializer)?.iter().map(|id| parse_principal(id).map_err(de::Error::custom)).collect()
+    Vec::<String>::deserialize(deserializer)?
+        .iter()
+        .map(|id| parse_principal(id).map_err(de::Error::custom))
+        .collect()
 }
 
 fn witnesses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Witnesses, D::Error> {

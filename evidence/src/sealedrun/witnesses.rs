@@ -5,7 +5,9 @@ use onlooker_tlog::Hash;
 use serde_json::Value;
 
 use super::Anchor;
-use crate::anchor::{Certificate, Error, Log, PublicKey, Token, Validity, base64, ensure, member, rekor1};
+use crate::anchor::{
+    Certificate, Error, Log, PublicKey, Token, Validity, base64, ensure, member, rekor1,
+};
 
 const MAX_CHAIN: usize = 8;
 
@@ -26,7 +28,9 @@ impl Witnesses {
     pub(super) fn parse(entries: &[Value]) -> Result<Self, String> {
         let mut witnesses = Self::default();
         for (entry, number) in entries.iter().zip(1..) {
-            witnesses.add(entry).map_err(|error| format!("witness {number}: {error}"))?;
+            witnesses
+                .add(entry)
+                .map_err(|error| format!("witness {number}: {error}"))?;
         }
         Ok(witnesses)
     }
@@ -36,13 +40,25 @@ impl Witnesses {
         let validity = Validity::parse(&entry["valid_for"])?;
         match entry["type"].as_str() {
             Some("rfc3161") => {
-                let roots = member(entry, "/roots", |all| certificates(all).filter(|all| !all.is_empty()))?;
-                self.authorities.push(Authority { uri, roots, validity });
+                let roots = member(entry, "/roots", |all| {
+                    certificates(all).filter(|all| !all.is_empty())
+                })?;
+                self.authorities.push(Authority {
+                    uri,
+                    roots,
+                    validity,
+                });
             }
             Some("rekor") => {
                 let log = Log::from_key(member(entry, "/public_key", pem_key)?, validity);
-                ensure(entry["log_id"].is_null() || entry["log_id"] == log.id.to_hex(), "log_id is not of public_key")?;
-                self.logs.push(Log { base_url: uri, ..log });
+                ensure(
+                    entry["log_id"].is_null() || entry["log_id"] == log.id.to_hex(),
+                    "log_id is not of public_key",
+                )?;
+                self.logs.push(Log {
+                    base_url: uri,
+                    ..log
+                });
             }
             _ => return Err(Error::Invalid("its type is neither rfc3161 nor rekor")),
         }
@@ -59,12 +75,24 @@ impl Witnesses {
         let receipt = anchor.receipt.json().to_value();
         match anchor.kind.as_str() {
             "rfc3161" => {
-                let listed = self.authorities.iter().filter(|authority| authority.uri == anchor.witness);
-                listed.map(|authority| authority.verify(&anchor.hash, &receipt)).reduce(Result::or).unwrap_or(unlisted)
+                let listed = self
+                    .authorities
+                    .iter()
+                    .filter(|authority| authority.uri == anchor.witness);
+                listed
+                    .map(|authority| authority.verify(&anchor.hash, &receipt))
+                    .reduce(Result::or)
+                    .unwrap_or(unlisted)
             }
             "rekor" => {
-                let is_listed = |log: &Log| log.base_url == anchor.witness || receipt["log_id"] == log.id.to_hex();
-                if self.logs.iter().any(is_listed) { self.verify_rekor(&anchor.hash, &receipt) } else { unlisted }
+                let is_listed = |log: &Log| {
+                    log.base_url == anchor.witness || receipt["log_id"] == log.id.to_hex()
+                };
+                if self.logs.iter().any(is_listed) {
+                    self.verify_rekor(&anchor.hash, &receipt)
+                } else {
+                    unlisted
+                }
             }
             _ => unlisted,
         }
@@ -72,8 +100,12 @@ impl Witnesses {
 
     fn verify_rekor(&self, hash: &str, receipt: &Value) -> Result<Timestamp, Error> {
         let entry = rekor1::verify(receipt, &self.logs)?;
-        let key = entry.hashed_rekord(&Hash::from_hex(hash).ok_or(Error::Malformed("anchored_hash"))?)?;
-        ensure(pem_key(&receipt["public_key"]) == Some(key), "the Rekor entry is not under the receipt's key")?;
+        let key =
+            entry.hashed_rekord(&Hash::from_hex(hash).ok_or(Error::Malformed("anchored_hash"))?)?;
+        ensure(
+            pem_key(&receipt["public_key"]) == Some(key),
+            "the Rekor entry is not under the receipt's key",
+        )?;
         Ok(entry.time)
     }
 }
@@ -81,17 +113,38 @@ impl Witnesses {
 impl Authority {
     fn verify(&self, hash: &str, receipt: &Value) -> Result<Timestamp, Error> {
         let token = Token::parse(&member(receipt, "/token", base64)?)?;
-        token.stamps(&Hash::of(hex::decode(hash).map_err(|_| Error::Malformed("anchored_hash"))?))?;
+        token.stamps(&Hash::of(
+            hex::decode(hash).map_err(|_| Error::Malformed("anchored_hash"))?,
+        ))?;
 
-        let stated_time = receipt["gen_time"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
-        let agrees = token.nonce.is_some_and(|nonce| receipt["nonce"] == nonce.to_string())
-            && (receipt["policy"].is_null() || token.policy.as_ref().is_none_or(|policy| receipt["policy"] == *policy))
+        let stated_time = receipt["gen_time"]
+            .as_str()
+            .and_then(|time| time.parse::<Timestamp>().ok());
+        let agrees = token
+            .nonce
+            .is_some_and(|nonce| receipt["nonce"] == nonce.to_string())
+            && (receipt["policy"].is_null()
+                || token
+                    .policy
+                    .as_ref()
+                    .is_none_or(|policy| receipt["policy"] == *policy))
             && (receipt["gen_time"].is_null()
-                || stated_time.is_some_and(|time| time.as_millisecond() == token.time.as_millisecond()));
-        ensure(agrees, "the receipt's nonce, time or policy is not the timestamp's")?;
-        ensure(self.validity.covers(token.time), "the timestamp is from outside the authority's valid_for")?;
+                || stated_time
+                    .is_some_and(|time| time.as_millisecond() == token.time.as_millisecond()));
+        ensure(
+            agrees,
+            "the receipt's nonce, time or policy is not the timestamp's",
+        )?;
+        ensure(
+            self.validity.covers(token.time),
+            "the timestamp is from outside the authority's valid_for",
+        )?;
 
-        let chain = if receipt["chain"].is_null() { Vec::new() } else { member(receipt, "/chain", short_chain)? };
+        let chain = if receipt["chain"].is_null() {
+            Vec::new()
+        } else {
+            member(receipt, "/chain", short_chain)?
+        };
         token.verify_chain(&self.roots, &chain)
     }
 }
@@ -101,7 +154,10 @@ fn pem_key(pem: &Value) -> Option<PublicKey> {
 }
 
 fn certificates(pems: &Value) -> Option<Vec<Certificate>> {
-    let parsed = pems.as_array()?.iter().map(|pem| Certificate::from_pem(pem.as_str()?.as_bytes()).ok());
+    let parsed = pems
+        .as_array()?
+        .iter()
+        .map(|pem| Certificate::from_pem(pem.as_str()?.as_bytes()).ok());
     Some(parsed.collect::<Option<Vec<_>>>()?.concat())
 }
 

@@ -38,18 +38,39 @@ impl Run {
         let previous = match self {
             Self::New => None,
             Self::Open { run_seq, head } => Some((run_seq, head)),
-            Self::Finished => return (self, Faults { after_final: true, ..Faults::default() }),
+            Self::Finished => {
+                return (
+                    self,
+                    Faults {
+                        after_final: true,
+                        ..Faults::default()
+                    },
+                );
+            }
         };
-        let (next_seq, head) = previous.map_or((0, ZERO_HASH), |(run_seq, head)| (run_seq.saturating_add(1), head));
+        let (next_seq, head) = previous.map_or((0, ZERO_HASH), |(run_seq, head)| {
+            (run_seq.saturating_add(1), head)
+        });
         let mut faults = Faults {
             chain: record.run_seq != Some(next_seq) || record.run_prev_hash != Some(head),
-            registered: !record.in_signer_run && (record.kind == Kind::RunRegistered) != previous.is_none(),
+            registered: !record.in_signer_run
+                && (record.kind == Kind::RunRegistered) != previous.is_none(),
             ..Faults::default()
         };
-        if let Kind::RunFinal { head_run_seq, head_hash } = record.kind {
+        if let Kind::RunFinal {
+            head_run_seq,
+            head_hash,
+        } = record.kind
+        {
             faults.final_head = previous.is_none() || head_run_seq.zip(head_hash) != previous;
             return (Self::Finished, faults);
         }
-        (Self::Open { run_seq: record.run_seq.unwrap_or(next_seq), head: record.hash }, faults)
+        (
+            Self::Open {
+                run_seq: record.run_seq.unwrap_or(next_seq),
+                head: record.hash,
+            },
+            faults,
+        )
     }
 }

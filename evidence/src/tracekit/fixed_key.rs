@@ -22,7 +22,10 @@ pub(super) struct FixedKey {
 
 impl FixedKey {
     pub(super) fn new(key: &PublicKey) -> Self {
-        Self { encoded: *key.as_bytes(), negated: Multiples::of(-key.as_dalek().to_edwards()) }
+        Self {
+            encoded: *key.as_bytes(),
+            negated: Multiples::of(-key.as_dalek().to_edwards()),
+        }
     }
 
     pub(super) fn is_for(&self, key: &PublicKey) -> bool {
@@ -31,20 +34,35 @@ impl FixedKey {
 
     /// Whether each signature is good for its message.
     pub(super) fn verify_each(&self, signed: &[(&[u8], &[u8; 64])]) -> Vec<bool> {
-        let expected: Vec<_> = signed.iter().map(|(message, signature)| self.expected_r(message, signature)).collect();
-        let points: Vec<_> = expected.iter().map(|point| point.unwrap_or_default()).collect();
+        let expected: Vec<_> = signed
+            .iter()
+            .map(|(message, signature)| self.expected_r(message, signature))
+            .collect();
+        let points: Vec<_> = expected
+            .iter()
+            .map(|point| point.unwrap_or_default())
+            .collect();
         let encoded = EdwardsPoint::compress_batch_alloc(&points);
         let results = signed.iter().zip(expected).zip(encoded);
-        results.map(|(((_, signature), point), r)| point.is_some() && signature.starts_with(r.as_bytes())).collect()
+        results
+            .map(|(((_, signature), point), r)| {
+                point.is_some() && signature.starts_with(r.as_bytes())
+            })
+            .collect()
     }
 
     fn expected_r(&self, message: &[u8], signature: &[u8; 64]) -> Option<EdwardsPoint> {
         let (r, s) = signature.split_at(32);
         let s = Scalar::from_canonical_bytes(s.try_into().ok()?).into_option()?;
-        let k = Sha512::new().chain_update(r).chain_update(self.encoded).chain_update(message).finalize();
+        let k = Sha512::new()
+            .chain_update(r)
+            .chain_update(self.encoded)
+            .chain_update(message)
+            .finalize();
         let mut sum = EdwardsPoint::identity();
         BASEPOINT.add_multiple(&s, &mut sum);
-        self.negated.add_multiple(&Scalar::from_bytes_mod_order_wide(&k.into()), &mut sum);
+        self.negated
+            .add_multiple(&Scalar::from_bytes_mod_order_wide(&k.into()), &mut sum);
         Some(sum)
     }
 }
@@ -94,8 +112,18 @@ mod tests {
     }
 
     /// What an honest signer would make of these bytes for R, whatever they encode.
-    fn sign(secret: Scalar, key: &PublicKey, nonce: Scalar, r: [u8; 32], message: &[u8]) -> [u8; 64] {
-        let k = Sha512::new().chain_update(r).chain_update(key.as_bytes()).chain_update(message).finalize();
+    fn sign(
+        secret: Scalar,
+        key: &PublicKey,
+        nonce: Scalar,
+        r: [u8; 32],
+        message: &[u8],
+    ) -> [u8; 64] {
+        let k = Sha512::new()
+            .chain_update(r)
+            .chain_update(key.as_bytes())
+            .chain_update(message)
+            .finalize();
         let s = nonce + Scalar::from_bytes_mod_order_wide(&k.into()) * secret;
         [r, s.to_bytes()].concat().try_into().unwrap()
     }
@@ -125,7 +153,10 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(25519);
         for (index, key_torsion) in EIGHT_TORSION.iter().enumerate() {
             let secret = random_scalar(&mut rng);
-            let key = PublicKey::from_bytes(&(EdwardsPoint::mul_base(&secret) + key_torsion).compress().0).unwrap();
+            let key = PublicKey::from_bytes(
+                &(EdwardsPoint::mul_base(&secret) + key_torsion).compress().0,
+            )
+            .unwrap();
             let mut cases = Vec::new();
             for r_torsion in EIGHT_TORSION.iter().cycle().take(64) {
                 let message: Vec<u8> = (0..rng.usize(..300)).map(|_| rng.u8(..)).collect();
@@ -134,20 +165,41 @@ mod tests {
                 let signature = sign(secret, &key, nonce, r, &message);
                 let mut flipped = signature;
                 flipped[rng.usize(..64)] ^= 1 << rng.u32(..8);
-                let small_r = non_canonical_identities().into_iter().chain([r_torsion.compress().0]);
+                let small_r = non_canonical_identities()
+                    .into_iter()
+                    .chain([r_torsion.compress().0]);
                 let small_r = small_r.map(|r| sign(secret, &key, Scalar::ZERO, r, &message));
                 let mut identity_with_bad_s = [0xff; 64];
-                identity_with_bad_s[..32].copy_from_slice(EdwardsPoint::identity().compress().as_bytes());
-                let all = small_r.chain([signature, flipped, with_order_added_to_s(signature), identity_with_bad_s]);
+                identity_with_bad_s[..32]
+                    .copy_from_slice(EdwardsPoint::identity().compress().as_bytes());
+                let all = small_r.chain([
+                    signature,
+                    flipped,
+                    with_order_added_to_s(signature),
+                    identity_with_bad_s,
+                ]);
                 cases.extend(all.map(|signature| (message.clone(), signature)));
             }
-            let signed: Vec<_> = cases.iter().map(|(message, signature)| (&message[..], signature)).collect();
-            let plain: Vec<_> = signed.iter().map(|(message, signature)| key.verify(message, *signature)).collect();
+            let signed: Vec<_> = cases
+                .iter()
+                .map(|(message, signature)| (&message[..], signature))
+                .collect();
+            let plain: Vec<_> = signed
+                .iter()
+                .map(|(message, signature)| key.verify(message, *signature))
+                .collect();
             assert_eq!(FixedKey::new(&key).verify_each(&signed), plain);
 
             // With a clean key, just the 8 clean R and the 8 canonical identities pass; with torsion, about as many.
             let accepted = plain.iter().filter(|good| **good).count();
-            assert!(if index == 0 { accepted == 16 } else { (4..40).contains(&accepted) }, "{accepted}");
+            assert!(
+                if index == 0 {
+                    accepted == 16
+                } else {
+                    (4..40).contains(&accepted)
+                },
+                "{accepted}"
+            );
         }
     }
 

@@ -32,7 +32,12 @@ impl Epoch {
     pub fn keys(&self) -> impl Iterator<Item = Declaration<'_>> {
         self.0.json().get("keys").items().map(|key| {
             let [kid, alg, spki, certificate] = key.pick(["kid", "alg", "spki", "cert"]);
-            Declaration { kid: spelling::hash(kid), alg_is_ed25519: alg.is(ALGORITHM), spki, certificate }
+            Declaration {
+                kid: spelling::hash(kid),
+                alg_is_ed25519: alg.is(ALGORITHM),
+                spki,
+                certificate,
+            }
         })
     }
 
@@ -58,13 +63,17 @@ impl Declaration<'_> {
     }
 
     pub fn kid_matches_spki(&self) -> bool {
-        self.spki().is_some_and(|spki| self.kid == Some(Hash::of(spki)))
+        self.spki()
+            .is_some_and(|spki| self.kid == Some(Hash::of(spki)))
     }
 
     /// Whether `alg` and the form of `spki` both say Ed25519.
     pub fn is_ed25519(&self) -> bool {
         let is_raw_key = |rest: &[u8]| rest.len() == 32;
-        self.alg_is_ed25519 && self.spki().is_some_and(|spki| spki.strip_prefix(SPKI_PREFIX).is_some_and(is_raw_key))
+        self.alg_is_ed25519
+            && self
+                .spki()
+                .is_some_and(|spki| spki.strip_prefix(SPKI_PREFIX).is_some_and(is_raw_key))
     }
 
     /// `None` unless `spki` is an Ed25519 key that the strict rules allow.
@@ -86,7 +95,10 @@ pub struct RecordKey {
 
 impl RecordKey {
     pub fn new(public: PublicKey) -> Self {
-        Self { public, checked_without_table: AtomicUsize::new(0) }
+        Self {
+            public,
+            checked_without_table: AtomicUsize::new(0),
+        }
     }
 
     pub fn from_spki(spki: &[u8]) -> Option<Self> {
@@ -108,16 +120,24 @@ impl RecordKey {
     /// Whether each claim is an `ed25519` signature by this key, whatever `kid` it names.
     pub fn verify_each<C: Borrow<Claim>>(&self, claims: &[C]) -> Vec<bool> {
         fn signed(claim: &Claim) -> Option<(&[u8], &[u8; 64])> {
-            Some((&claim.message, claim.signature.as_ref().filter(|_| claim.alg_is_ed25519)?))
+            Some((
+                &claim.message,
+                claim.signature.as_ref().filter(|_| claim.alg_is_ed25519)?,
+            ))
         }
         let claims = claims.iter().map(|claim| signed(claim.borrow()));
         let well_formed: Vec<_> = claims.clone().flatten().collect();
         let mut results = match self.table(well_formed.len()) {
             Some(table) => table.verify_each(&well_formed),
-            None => well_formed.iter().map(|(message, signature)| self.public.verify(message, *signature)).collect(),
+            None => well_formed
+                .iter()
+                .map(|(message, signature)| self.public.verify(message, *signature))
+                .collect(),
         }
         .into_iter();
-        claims.map(|claim| claim.is_some() && results.next() == Some(true)).collect()
+        claims
+            .map(|claim| claim.is_some() && results.next() == Some(true))
+            .collect()
     }
 
     fn table(&self, signatures: usize) -> Option<Arc<FixedKey>> {
@@ -125,7 +145,9 @@ impl RecordKey {
         let table = match tables.iter().position(|table| table.is_for(&self.public)) {
             Some(index) => tables.remove(index)?,
             None => {
-                let earlier = self.checked_without_table.fetch_add(signatures, Ordering::Relaxed);
+                let earlier = self
+                    .checked_without_table
+                    .fetch_add(signatures, Ordering::Relaxed);
                 if earlier + signatures < SIGNATURES_PER_TABLE {
                     return None;
                 }
@@ -156,10 +178,19 @@ pub fn check_claims<C: Borrow<Claim>, K: Borrow<RecordKey>>(
 ) -> Vec<Signature> {
     let mut results = Vec::with_capacity(claims.len());
     for same_key in claims.chunk_by(|a, b| a.borrow().kid == b.borrow().kid) {
-        match same_key.first().and_then(|claim| key_of(&claim.borrow().kid?)) {
+        match same_key
+            .first()
+            .and_then(|claim| key_of(&claim.borrow().kid?))
+        {
             Some(key) => {
                 let good = key.borrow().verify_each(same_key);
-                results.extend(good.into_iter().map(|good| if good { Signature::Good } else { Signature::Bad }));
+                results.extend(good.into_iter().map(|good| {
+                    if good {
+                        Signature::Good
+                    } else {
+                        Signature::Bad
+                    }
+                }));
             }
             None => results.extend(same_key.iter().map(|_| Signature::UnknownKey)),
         }

@@ -19,7 +19,14 @@ pub enum LeafType {
 
 impl LeafType {
     fn from_byte(byte: u8) -> Option<Self> {
-        let all = [Self::RunRegistered, Self::RunFinal, Self::LogClosed, Self::KeyRetire, Self::Gap, Self::Tamper];
+        let all = [
+            Self::RunRegistered,
+            Self::RunFinal,
+            Self::LogClosed,
+            Self::KeyRetire,
+            Self::Gap,
+            Self::Tamper,
+        ];
         all.into_iter().find(|leaf_type| *leaf_type as u8 == byte)
     }
 
@@ -64,14 +71,26 @@ impl Leaf {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        [&[self.leaf_type as u8][..], &self.run_hash.0, &self.log_id, &self.seq.to_be_bytes(), &self.record_hash.0]
-            .concat()
+        [
+            &[self.leaf_type as u8][..],
+            &self.run_hash.0,
+            &self.log_id,
+            &self.seq.to_be_bytes(),
+            &self.record_hash.0,
+        ]
+        .concat()
     }
 
     /// The leaf for `record`, if it is of a type that has leaves and says where it is.
     pub fn of(record: &Record, run_hash: Hash) -> Option<Self> {
         let leaf_type = record.kind.leaf_type()?;
-        Some(Self { leaf_type, run_hash, log_id: record.log_id?, seq: record.seq?, record_hash: record.hash })
+        Some(Self {
+            leaf_type,
+            run_hash,
+            log_id: record.log_id?,
+            seq: record.seq?,
+            record_hash: record.hash,
+        })
     }
 
     /// Whether type, log id, seq and hash are the record's. The run hash takes the tenant's salt to check.
@@ -91,6 +110,8 @@ pub fn registry_origin(log_origin: &str, tenant_salt: &[u8]) -> String {
 
 /// Whether `origin` is `<log_origin>/registry/<32 hex>`.
 pub fn is_registry_origin(origin: &str, log_origin: &str) -> bool {
-    let id = origin.strip_prefix(log_origin).and_then(|rest| rest.strip_prefix("/registry/"));
+    let id = origin
+        .strip_prefix(log_origin)
+        .and_then(|rest| rest.strip_prefix("/registry/"));
     id.is_some_and(|id| spelling::lower_hex::<16>(id.as_bytes()).is_some())
 }

@@ -48,12 +48,24 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
     RunRegistered,
-    RunFinal { head_run_seq: Option<u64>, head_hash: Option<Hash> },
+    RunFinal {
+        head_run_seq: Option<u64>,
+        head_hash: Option<Hash>,
+    },
     Epoch(Epoch),
-    KeyRetire { kid: Option<Hash>, last_seq: Option<u64> },
-    LogClosed { final_seq: Option<u64> },
-    Gap { tenant_level: bool },
-    Tamper { tenant_level: bool },
+    KeyRetire {
+        kid: Option<Hash>,
+        last_seq: Option<u64>,
+    },
+    LogClosed {
+        final_seq: Option<u64>,
+    },
+    Gap {
+        tenant_level: bool,
+    },
+    Tamper {
+        tenant_level: bool,
+    },
     Other,
 }
 
@@ -141,22 +153,36 @@ impl Record {
 
     /// `ts` in whole Unix seconds; a time before 1970 is 0.
     pub fn unix_time(&self) -> Option<u64> {
-        self.ts.map(|ts| ts.as_second().try_into().unwrap_or_default())
+        self.ts
+            .map(|ts| ts.as_second().try_into().unwrap_or_default())
     }
 }
 
 /// Canonical keys are sorted, so the six can come in one order only.
 fn envelope(line: Json<'_>) -> Option<[Json<'_>; 5]> {
     let mut members = line.members();
-    let mut next =
-        |wanted: &[u8]| members.next().filter(|(key, _)| key.unquoted() == Some(wanted)).map(|found| found.1);
-    let fields = [next(b"alg")?, next(b"event")?, next(b"hash")?, next(b"kid")?, next(b"sig")?];
+    let mut next = |wanted: &[u8]| {
+        members
+            .next()
+            .filter(|(key, _)| key.unquoted() == Some(wanted))
+            .map(|found| found.1)
+    };
+    let fields = [
+        next(b"alg")?,
+        next(b"event")?,
+        next(b"hash")?,
+        next(b"kid")?,
+        next(b"sig")?,
+    ];
     (next(b"v")?.as_bytes() == b"2" && members.next().is_none()).then_some(fields)
 }
 
 impl<'a> Event<'a> {
     fn read(whole: Json<'a>) -> Self {
-        let mut event = Self { whole, ..Self::default() };
+        let mut event = Self {
+            whole,
+            ..Self::default()
+        };
         for (key, value) in whole.members() {
             *match key.unquoted().unwrap_or_default() {
                 b"args_source" => &mut event.args_source,
@@ -189,12 +215,19 @@ impl<'a> Event<'a> {
                 head_hash: spelling::hash(field("head_hash")),
             },
             b"signer.epoch" => Kind::Epoch(Epoch::new(self.data)),
-            b"key.retire" => {
-                Kind::KeyRetire { kid: spelling::hash(field("kid")), last_seq: field("last_seq").as_u64() }
-            }
-            b"log.closed" => Kind::LogClosed { final_seq: field("final_seq").as_u64() },
-            b"capture.gap" => Kind::Gap { tenant_level: field("tenant_level").is_true() },
-            b"trace.tamper" => Kind::Tamper { tenant_level: field("tenant_level").is_true() },
+            b"key.retire" => Kind::KeyRetire {
+                kid: spelling::hash(field("kid")),
+                last_seq: field("last_seq").as_u64(),
+            },
+            b"log.closed" => Kind::LogClosed {
+                final_seq: field("final_seq").as_u64(),
+            },
+            b"capture.gap" => Kind::Gap {
+                tenant_level: field("tenant_level").is_true(),
+            },
+            b"trace.tamper" => Kind::Tamper {
+                tenant_level: field("tenant_level").is_true(),
+            },
             _ => Kind::Other,
         }
     }
@@ -215,7 +248,11 @@ impl<'a> Event<'a> {
             (r#","t":"tracekit.record.v2","tenant":"#, self.tenant),
         ] {
             message.extend_from_slice(key.as_bytes());
-            message.extend_from_slice(if value.exists() { value.as_bytes() } else { b"null" });
+            message.extend_from_slice(if value.exists() {
+                value.as_bytes()
+            } else {
+                b"null"
+            });
         }
         message.push(b'}');
         message
@@ -241,7 +278,12 @@ impl Kind {
         match self {
             Self::RunRegistered | Self::RunFinal { .. } => Some(Owed::OwnTenant(leaf_type)),
             Self::Gap { .. } if in_a_tenants_signer_run => Some(Owed::OwnTenant(leaf_type)),
-            Self::Gap { tenant_level: false } | Self::Tamper { tenant_level: false } => None,
+            Self::Gap {
+                tenant_level: false,
+            }
+            | Self::Tamper {
+                tenant_level: false,
+            } => None,
             _ => Some(Owed::EveryTenant(leaf_type)),
         }
     }
@@ -254,7 +296,10 @@ pub fn tenant_digest(tenant: &str) -> Hash {
 
 /// The [`Record::run`] of a run's records.
 pub fn run_digest(tenant: &str, run_id: &str) -> Hash {
-    pair_digest(&json::canonical(&tenant.into()), &json::canonical(&run_id.into()))
+    pair_digest(
+        &json::canonical(&tenant.into()),
+        &json::canonical(&run_id.into()),
+    )
 }
 
 /// Canonical JSON holds no newline, so no two pairs join to the same bytes.

@@ -51,12 +51,17 @@ impl<const N: usize> Header<N> {
     }
 }
 
-pub(super) fn read<R: Read + Seek>(source: &mut BufReader<R>, limits: Limits) -> Result<Directory, ZipError> {
+pub(super) fn read<R: Read + Seek>(
+    source: &mut BufReader<R>,
+    limits: Limits,
+) -> Result<Directory, ZipError> {
     let refuse = |problem: &str| Err(ZipError::Archive(problem.into()));
     let (end_offset, end) = end_record(source)?;
     let (count, size, offset) = (end.u16(10), end.u32(12), end.u32(16));
     if end.u32(4) != 0 || end.u16(8) != count || offset + size != end_offset {
-        return refuse("the end record does not describe one plain zip: zip64, several disks, or stray bytes");
+        return refuse(
+            "the end record does not describe one plain zip: zip64, several disks, or stray bytes",
+        );
     }
     if count > limits.entries as u64 {
         return refuse(&format!("more than {} entries", limits.entries));
@@ -66,25 +71,42 @@ pub(super) fn read<R: Read + Seek>(source: &mut BufReader<R>, limits: Limits) ->
 
     source.seek(SeekFrom::Start(offset))?;
     let mut listing = source.by_ref().take(size);
-    let headers = (0..count).map(|_| central_header(&mut listing)).collect::<Result<Vec<_>, _>>()?;
+    let headers = (0..count)
+        .map(|_| central_header(&mut listing))
+        .collect::<Result<Vec<_>, _>>()?;
     if listing.limit() > 0 {
         return refuse("the central directory holds more than the end record counts");
     }
-    if headers.iter().map(|(_, header)| header.u32(24)).sum::<u64>() > limits.total_bytes {
-        return refuse(&format!("the entries are larger than {} MiB in all", limits.total_bytes >> 20));
+    if headers
+        .iter()
+        .map(|(_, header)| header.u32(24))
+        .sum::<u64>()
+        > limits.total_bytes
+    {
+        return refuse(&format!(
+            "the entries are larger than {} MiB in all",
+            limits.total_bytes >> 20
+        ));
     }
     let (mut position, mut spans) = (0, vec![(offset, end_offset)]);
     for (name, header) in headers {
-        directory.note(header.u32(42) != position, || format!("{name:?} does not follow the entry before it"));
+        directory.note(header.u32(42) != position, || {
+            format!("{name:?} does not follow the entry before it")
+        });
         position = directory.add(source, name, &header, limits)?;
         spans.push((header.u32(42), position));
     }
     // Shared bytes would be unpacked once for each entry.
     spans.sort_unstable();
-    if spans.array_windows().any(|[(_, end), (start, _)]| end > start) {
+    if spans
+        .array_windows()
+        .any(|[(_, end), (start, _)]| end > start)
+    {
         return refuse("an entry overlaps another, or the central directory");
     }
-    directory.note(position != offset, || "the central directory does not follow the last entry".into());
+    directory.note(position != offset, || {
+        "the central directory does not follow the last entry".into()
+    });
     Ok(directory)
 }
 
@@ -99,9 +121,10 @@ fn end_record(source: &mut (impl Read + Seek)) -> Result<(u64, Header<END_RECORD
     source.take(longest).read_to_end(&mut tail)?;
     let candidates = tail.array_windows().map(|bytes| Header(*bytes)).enumerate();
     let mut candidates = candidates.filter(|(_, header)| header.0.starts_with(b"PK\x05\x06"));
-    let found = candidates.rfind(|(at, header)| at + END_RECORD + header.u16(20) as usize == tail.len());
-    let (at, header) =
-        found.ok_or_else(|| ZipError::Archive("not a zip file, or bytes after its end record".into()))?;
+    let found =
+        candidates.rfind(|(at, header)| at + END_RECORD + header.u16(20) as usize == tail.len());
+    let (at, header) = found
+        .ok_or_else(|| ZipError::Archive("not a zip file, or bytes after its end record".into()))?;
     Ok((start + at as u64, header))
 }
 
@@ -109,13 +132,19 @@ fn central_header(listing: &mut impl Read) -> Result<(String, Header<46>), ZipEr
     let header = Header::read(listing, b"PK\x01\x02", "central directory entry")?;
     let (name_length, rest) = (header.u16(28), header.u16(30) + header.u16(32));
     if name_length > MAX_NAME {
-        return Err(ZipError::Archive(format!("an entry's name is longer than {MAX_NAME} bytes")));
+        return Err(ZipError::Archive(format!(
+            "an entry's name is longer than {MAX_NAME} bytes"
+        )));
     }
     let mut name = Vec::new();
     listing.take(name_length).read_to_end(&mut name)?;
-    let whole = name.len() as u64 == name_length && io::copy(&mut listing.take(rest), &mut io::sink())? == rest;
+    let whole = name.len() as u64 == name_length
+        && io::copy(&mut listing.take(rest), &mut io::sink())? == rest;
     let name = String::from_utf8(name).ok().filter(|_| whole);
-    Ok((name.ok_or_else(|| ZipError::Archive("an entry's name is cut short or not UTF-8".into()))?, header))
+    Ok((
+        name.ok_or_else(|| ZipError::Archive("an entry's name is cut short or not UTF-8".into()))?,
+        header,
+    ))
 }
 
 impl Directory {
@@ -133,16 +162,33 @@ impl Directory {
         central: &Header<46>,
         limits: Limits,
     ) -> Result<u64, ZipError> {
-        let (flags, method, packed_size, size) = (central.u16(8), central.u16(10), central.u32(20), central.u32(24));
+        let (flags, method, packed_size, size) = (
+            central.u16(8),
+            central.u16(10),
+            central.u32(20),
+            central.u32(24),
+        );
         let offset = central.u32(42);
         for (refused, problem) in [
-            ([offset, packed_size, size].contains(&u32::MAX.into()), "needs zip64"),
-            (central.0[6] > MAX_VERSION, "needs an unknown version of the zip format"),
+            (
+                [offset, packed_size, size].contains(&u32::MAX.into()),
+                "needs zip64",
+            ),
+            (
+                central.0[6] > MAX_VERSION,
+                "needs an unknown version of the zip format",
+            ),
             (flags & 1 == 1, "is encrypted"),
-            (!(method == 8 || method == 0 && packed_size == size), "is neither stored nor deflated"),
+            (
+                !(method == 8 || method == 0 && packed_size == size),
+                "is neither stored nor deflated",
+            ),
             (central.u16(40) & 0o170_000 == 0o120_000, "is a symlink"),
             (self.entries.contains_key(&name), "is in the zip twice"),
-            (size > limits.entry_bytes, &format!("is larger than {} MiB", limits.entry_bytes >> 20)),
+            (
+                size > limits.entry_bytes,
+                &format!("is larger than {} MiB", limits.entry_bytes >> 20),
+            ),
         ] {
             if refused {
                 return Err(ZipError::entry(&name, problem));
@@ -153,27 +199,50 @@ impl Directory {
         let mut local_name = Vec::new();
         source.take(local.u16(26)).read_to_end(&mut local_name)?;
         if local_name != name.as_bytes() {
-            return Err(ZipError::entry(&name, "has another name in its local header"));
+            return Err(ZipError::entry(
+                &name,
+                "has another name in its local header",
+            ));
         }
         // Flags and method, then the CRC and both sizes. The time between them may differ.
         let repeated = local.0[6..10] == central.0[8..12] && local.0[14..26] == central.0[16..28];
         for (irregular, what) in [
             (!is_plain_name(&name), "is a bad entry name"),
             (flags != 0, "has general-purpose flags"),
-            (local.u16(28) + central.u16(30) + central.u16(32) > 0, "has an extra field or a comment"),
-            (!repeated, "has a local header that differs from its central entry"),
+            (
+                local.u16(28) + central.u16(30) + central.u16(32) > 0,
+                "has an extra field or a comment",
+            ),
+            (
+                !repeated,
+                "has a local header that differs from its central entry",
+            ),
         ] {
             self.note(irregular, || format!("{name:?} {what}"));
         }
         let data_offset = offset + 30 + local.u16(26) + local.u16(28);
         let crc = central.u32(16) as u32;
-        self.entries.insert(name, Entry { data_offset, packed_size, size, crc, deflated: method == 8, digest: None });
+        self.entries.insert(
+            name,
+            Entry {
+                data_offset,
+                packed_size,
+                size,
+                crc,
+                deflated: method == 8,
+                digest: None,
+            },
+        );
         Ok(data_offset + packed_size)
     }
 }
 
 fn is_plain_name(name: &str) -> bool {
     !name.starts_with('.')
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte))
-        && name.split('/').all(|segment| segment.bytes().any(|byte| byte != b'.'))
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte))
+        && name
+            .split('/')
+            .all(|segment| segment.bytes().any(|byte| byte != b'.'))
 }

@@ -33,7 +33,10 @@ pub enum ZipError {
 
 impl ZipError {
     fn entry(name: &str, problem: impl ToString) -> Self {
-        Self::Entry { name: name.chars().take(80).collect(), problem: problem.to_string() }
+        Self::Entry {
+            name: name.chars().take(80).collect(),
+            problem: problem.to_string(),
+        }
     }
 }
 
@@ -47,14 +50,25 @@ pub struct Archive<R> {
 impl<R: Read + Seek> Archive<R> {
     pub fn open(source: R, limits: Limits) -> Result<Self, ZipError> {
         let mut source = BufReader::with_capacity(32 << 10, source);
-        let directory::Directory { entries, irregularity } = directory::read(&mut source, limits)?;
-        Ok(Self { source, entries, irregularity })
+        let directory::Directory {
+            entries,
+            irregularity,
+        } = directory::read(&mut source, limits)?;
+        Ok(Self {
+            source,
+            entries,
+            irregularity,
+        })
     }
 
     /// Whether it has the one layout that every zip reader sees alike: plain names, entries back to back from the
     /// first byte, local headers that repeat the directory, and no flag, extra field or comment.
     pub fn check_canonical_layout(&self) -> Result<(), ZipError> {
-        let refuse = |what| Err(ZipError::Archive(format!("not the canonical zip layout: {what}")));
+        let refuse = |what| {
+            Err(ZipError::Archive(format!(
+                "not the canonical zip layout: {what}"
+            )))
+        };
         self.irregularity.as_ref().map_or(Ok(()), refuse)
     }
 
@@ -73,11 +87,25 @@ impl<R: Read + Seek> Archive<R> {
     }
 
     pub fn reader<'a>(&'a mut self, name: &'a str) -> Result<EntryReader<'a, R>, ZipError> {
-        let entry = self.entries.get_mut(name).ok_or_else(|| ZipError::Missing(name.chars().take(80).collect()))?;
+        let entry = self
+            .entries
+            .get_mut(name)
+            .ok_or_else(|| ZipError::Missing(name.chars().take(80).collect()))?;
         self.source.seek(SeekFrom::Start(entry.data_offset))?;
         let packed = (&mut self.source).take(entry.packed_size);
-        let data = if entry.deflated { Data::Deflated(DeflateDecoder::new(packed)) } else { Data::Stored(packed) };
-        Ok(EntryReader { name, left: entry.size, entry, data, crc: Default::default(), sha256: Some(Sha256::new()) })
+        let data = if entry.deflated {
+            Data::Deflated(DeflateDecoder::new(packed))
+        } else {
+            Data::Stored(packed)
+        };
+        Ok(EntryReader {
+            name,
+            left: entry.size,
+            entry,
+            data,
+            crc: Default::default(),
+            sha256: Some(Sha256::new()),
+        })
     }
 
     /// A whole entry.
@@ -124,9 +152,13 @@ impl<R: Read> EntryReader<'_, R> {
         let count = usize::try_from(self.left).map_or(limit, |left| left.min(limit));
         buffer.resize(start + count, 0);
         let chunk = &mut buffer[start..];
-        self.stream().read_exact(chunk).map_err(|error| self.damaged(error))?;
+        self.stream()
+            .read_exact(chunk)
+            .map_err(|error| self.damaged(error))?;
         self.crc.update(chunk);
-        self.sha256.iter_mut().for_each(|sha256| sha256.update(&*chunk));
+        self.sha256
+            .iter_mut()
+            .for_each(|sha256| sha256.update(&*chunk));
         self.left -= count as u64;
         if let Some(sha256) = self.sha256.take_if(|_| self.left == 0) {
             self.finish(Hash(sha256.finalize().into()))?;
@@ -143,15 +175,23 @@ impl<R: Read> EntryReader<'_, R> {
 
     fn damaged(&self, error: io::Error) -> ZipError {
         match error.kind() {
-            io::ErrorKind::UnexpectedEof => ZipError::entry(self.name, "is shorter than its entry says"),
+            io::ErrorKind::UnexpectedEof => {
+                ZipError::entry(self.name, "is shorter than its entry says")
+            }
             _ => ZipError::entry(self.name, format_args!("cannot be unpacked: {error}")),
         }
     }
 
     fn finish(&mut self, digest: Hash) -> Result<(), ZipError> {
-        let problem = if self.stream().read(&mut [0]).map_err(|error| self.damaged(error))? > 0 {
+        let problem = if self
+            .stream()
+            .read(&mut [0])
+            .map_err(|error| self.damaged(error))?
+            > 0
+        {
             "is longer than its entry says"
-        } else if matches!(&self.data, Data::Deflated(decoder) if decoder.total_in() != self.entry.packed_size) {
+        } else if matches!(&self.data, Data::Deflated(decoder) if decoder.total_in() != self.entry.packed_size)
+        {
             "has bytes after its deflate stream"
         } else if self.crc.clone().finalize() != self.entry.crc {
             "does not match its CRC-32"

@@ -24,7 +24,12 @@ pub(super) async fn run(line: &str, alert: &Alert) -> Result<()> {
     ];
     let child = Command::new("/bin/sh")
         .args(["-c", line])
-        .envs(variables.map(|(name, value)| (name, text::printable(&text::shorten(value, 4000)).into_owned())))
+        .envs(variables.map(|(name, value)| {
+            (
+                name,
+                text::printable(&text::shorten(value, 4000)).into_owned(),
+            )
+        }))
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .process_group(0)
@@ -38,7 +43,9 @@ pub(super) async fn run(line: &str, alert: &Alert) -> Result<()> {
         }
         group.0.wait().await
     };
-    let status = tokio::time::timeout(TIME_LIMIT, finished).await.context("it ran for more than 30 seconds")??;
+    let status = tokio::time::timeout(TIME_LIMIT, finished)
+        .await
+        .context("it ran for more than 30 seconds")??;
     ensure!(status.success(), "it ended with {status}");
     Ok(())
 }
@@ -49,7 +56,11 @@ struct Group(Child);
 impl Drop for Group {
     fn drop(&mut self) {
         // The id is gone once the shell has been waited for, so it cannot be another process's.
-        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(leader) = self
+            .0
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        {
             let _ = kill_process_group(leader, Signal::KILL);
         }
     }

@@ -22,7 +22,13 @@ const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_sec
 #[derive(Debug, Clone, Default, PartialEq, Eq, clap::Args)]
 pub struct AlertOptions {
     /// POST each alert here as JSON that Slack accepts; @FILE reads the URL from a file
-    #[arg(long, value_name = "URL", env = "ONLOOKER_ALERT_WEBHOOK", hide_env_values = true, help_heading = "Alerts")]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "ONLOOKER_ALERT_WEBHOOK",
+        hide_env_values = true,
+        help_heading = "Alerts"
+    )]
     pub alert_webhook: Option<SecretUrl>,
     /// Run this shell command for each alert, which it gets as JSON on stdin and in ONLOOKER_ALERT_* variables
     #[arg(long, value_name = "COMMAND", help_heading = "Alerts")]
@@ -49,8 +55,17 @@ pub struct Alert {
 impl Alert {
     /// One line for people, of bounded length and without control characters.
     pub fn line(&self) -> String {
-        let Self { severity, kind, origin, summary, .. } = self;
-        let line = format!("onlooker {severity}: {kind} at {}: {summary}", text::shorten(origin, 200));
+        let Self {
+            severity,
+            kind,
+            origin,
+            summary,
+            ..
+        } = self;
+        let line = format!(
+            "onlooker {severity}: {kind} at {}: {summary}",
+            text::shorten(origin, 200)
+        );
         text::shorten(&text::printable(&line), 2000).into_owned()
     }
 }
@@ -92,13 +107,17 @@ struct Targets {
 impl Alerter {
     /// Takes the proxy and TLS settings of `client`, but never its token.
     pub fn new(options: &AlertOptions, client: &Client) -> Result<Self> {
-        let resolve = |url: &Option<SecretUrl>, flag| url.as_ref().map(|url| url.resolve(flag)).transpose();
+        let resolve =
+            |url: &Option<SecretUrl>, flag| url.as_ref().map(|url| url.resolve(flag)).transpose();
         let targets = Targets {
             webhook: resolve(&options.alert_webhook, "--alert-webhook")?,
             command: options.alert_command.clone(),
             heartbeat: resolve(&options.heartbeat_url, "--heartbeat-url")?,
         };
-        Ok(Self { client: client.anonymous(), targets: Arc::new(targets) })
+        Ok(Self {
+            client: client.anonymous(),
+            targets: Arc::new(targets),
+        })
     }
 
     /// Whether there is a webhook or a command.
@@ -115,7 +134,10 @@ impl Alerter {
 
     /// One try on every channel. [`Self::run`] retries from an outbox, without repeating a channel that worked.
     pub async fn deliver(&self, alert: &Alert) -> Result<()> {
-        let (posted, ran) = tokio::join!(self.send(Channel::Webhook, alert), self.send(Channel::Command, alert));
+        let (posted, ran) = tokio::join!(
+            self.send(Channel::Webhook, alert),
+            self.send(Channel::Command, alert)
+        );
         posted.and(ran)
     }
 
@@ -134,12 +156,25 @@ impl Alerter {
 
     async fn send(&self, channel: Channel, alert: &Alert) -> Result<()> {
         match (channel, &*self.targets) {
-            (Channel::Webhook, Targets { webhook: Some(url), .. }) => {
-                self.client.notify(url, Some(webhook::body(alert).into())).await.context("the alert webhook failed")
-            }
-            (Channel::Command, Targets { command: Some(line), .. }) => {
-                command::run(line, alert).await.context("the alert command failed")
-            }
+            (
+                Channel::Webhook,
+                Targets {
+                    webhook: Some(url), ..
+                },
+            ) => self
+                .client
+                .notify(url, Some(webhook::body(alert).into()))
+                .await
+                .context("the alert webhook failed"),
+            (
+                Channel::Command,
+                Targets {
+                    command: Some(line),
+                    ..
+                },
+            ) => command::run(line, alert)
+                .await
+                .context("the alert command failed"),
             _ => Ok(()),
         }
     }

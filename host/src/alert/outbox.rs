@@ -38,7 +38,11 @@ pub fn push(transaction: &Connection, alert: &Alert) -> Result<bool> {
 }
 
 /// The oldest alerts that `channel` has not taken, of those queued after the one whose id is `after`.
-pub fn pending(connection: &Connection, channel: Channel, after: Option<&str>) -> Result<Vec<Alert>> {
+pub fn pending(
+    connection: &Connection,
+    channel: Channel,
+    after: Option<&str>,
+) -> Result<Vec<Alert>> {
     let mut query = connection.prepare(
         "SELECT alert FROM alerts WHERE delivered & ? = 0 AND rowid > ifnull((SELECT rowid FROM alerts WHERE id = ?), 0)
          ORDER BY rowid LIMIT ?",
@@ -48,7 +52,10 @@ pub fn pending(connection: &Connection, channel: Channel, after: Option<&str>) -
 }
 
 pub fn mark_delivered(transaction: &Connection, channel: Channel, id: &str) -> Result<()> {
-    transaction.execute("UPDATE alerts SET delivered = delivered | ? WHERE id = ?", (bit(channel), id))?;
+    transaction.execute(
+        "UPDATE alerts SET delivered = delivered | ? WHERE id = ?",
+        (bit(channel), id),
+    )?;
     Ok(())
 }
 
@@ -62,14 +69,22 @@ pub fn bit(channel: Channel) -> u8 {
 /// A role's way to its stored alerts.
 pub trait Outbox: Sync {
     /// The next few that `channel` has not taken, in a fixed order, after the one whose id is `after`.
-    fn pending(&self, channel: Channel, after: Option<&str>) -> impl Future<Output = Result<Vec<Alert>>> + Send;
-    fn mark_delivered(&self, channel: Channel, id: &str) -> impl Future<Output = Result<()>> + Send;
+    fn pending(
+        &self,
+        channel: Channel,
+        after: Option<&str>,
+    ) -> impl Future<Output = Result<Vec<Alert>>> + Send;
+    fn mark_delivered(&self, channel: Channel, id: &str)
+    -> impl Future<Output = Result<()>> + Send;
 }
 
 impl Alerter {
     /// Tries what is waiting on every channel. What fails stays in the outbox.
     pub async fn flush(&self, outbox: &impl Outbox) -> Result<()> {
-        let (posted, ran) = tokio::join!(self.drain(Channel::Webhook, outbox), self.drain(Channel::Command, outbox));
+        let (posted, ran) = tokio::join!(
+            self.drain(Channel::Webhook, outbox),
+            self.drain(Channel::Command, outbox)
+        );
         posted.and(ran)
     }
 
@@ -106,7 +121,8 @@ impl Alerter {
                 match self.send(channel, &alert).await {
                     Ok(()) => outbox.mark_delivered(channel, &alert.id).await?,
                     Err(error) => {
-                        outages += usize::from(is_outage(&error) || started.elapsed() > SLOW_FAILURE);
+                        outages +=
+                            usize::from(is_outage(&error) || started.elapsed() > SLOW_FAILURE);
                         outcome = Err(error);
                     }
                 }
@@ -123,6 +139,8 @@ impl Alerter {
 /// Whether a webhook would have failed whatever the alert. A 500 may be a receiver that trips over one kind.
 fn is_outage(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|error: &FetchError| {
-        error.status().is_none_or(|status| matches!(status.as_u16(), 429 | 502..=504))
+        error
+            .status()
+            .is_none_or(|status| matches!(status.as_u16(), 429 | 502..=504))
     })
 }

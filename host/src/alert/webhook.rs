@@ -10,7 +10,11 @@ const MAX_CHARACTERS: usize = 2900;
 
 pub(super) fn body(alert: &Alert) -> String {
     // Slack reads mentions and links in `<…>`. It shows the block, where nothing is markup, and notifies with `text`.
-    let escaped = alert.line().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let escaped = alert
+        .line()
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
     let line = text::shorten(&escaped, MAX_CHARACTERS);
     json!({
         "text": line,

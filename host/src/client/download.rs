@@ -20,17 +20,33 @@ pub struct Download {
 }
 
 impl Download {
-    pub(super) fn new(response: reqwest::Response, limit: usize, patience: Duration) -> Result<Self, FetchError> {
-        if response.content_length().is_some_and(|length| length > limit as u64) {
+    pub(super) fn new(
+        response: reqwest::Response,
+        limit: usize,
+        patience: Duration,
+    ) -> Result<Self, FetchError> {
+        if response
+            .content_length()
+            .is_some_and(|length| length > limit as u64)
+        {
             return Err(FetchError::TooLarge(limit));
         }
-        Ok(Self { response, limit, received: 0, patience, credit: patience })
+        Ok(Self {
+            response,
+            limit,
+            received: 0,
+            patience,
+            credit: patience,
+        })
     }
 
     /// The next piece of the decoded body, or `None` at its end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, FetchError> {
         let started = Instant::now();
-        let Some(chunk) = timeout(self.credit, self.response.chunk()).await.map_err(|_| FetchError::Slow)?? else {
+        let Some(chunk) = timeout(self.credit, self.response.chunk())
+            .await
+            .map_err(|_| FetchError::Slow)??
+        else {
             return Ok(None);
         };
         self.received = self.received.saturating_add(chunk.len());
@@ -38,13 +54,20 @@ impl Download {
             return Err(FetchError::TooLarge(self.limit));
         }
         let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_PER_SECOND);
-        self.credit = self.credit.saturating_sub(started.elapsed()).saturating_add(earned).min(self.patience);
+        self.credit = self
+            .credit
+            .saturating_sub(started.elapsed())
+            .saturating_add(earned)
+            .min(self.patience);
         Ok(Some(chunk))
     }
 
     /// The rest of the body.
     pub async fn collect(mut self) -> Result<Bytes, FetchError> {
-        let announced = self.response.content_length().and_then(|length| usize::try_from(length).ok());
+        let announced = self
+            .response
+            .content_length()
+            .and_then(|length| usize::try_from(length).ok());
         let mut body = Vec::with_capacity(announced.unwrap_or(0).min(1 << 20));
         while let Some(chunk) = self.chunk().await? {
             body.extend_from_slice(&chunk);

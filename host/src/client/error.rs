@@ -13,7 +13,10 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum FetchError {
     #[error("the server answered {status}{}", if status.is_redirection() { ", and redirects are not followed" } else { "" })]
-    Status { status: StatusCode, retry_after: Option<Duration> },
+    Status {
+        status: StatusCode,
+        retry_after: Option<Duration>,
+    },
     #[error("the reply is larger than the limit of {0} bytes")]
     TooLarge(usize),
     #[error("no answer within {0:?}")]
@@ -30,12 +33,30 @@ pub enum FetchError {
 
 impl FetchError {
     pub(super) fn refused(response: &reqwest::Response) -> Self {
-        let retry_after = response.headers().get(header::RETRY_AFTER).and_then(|value| {
-            let value = value.to_str().ok()?;
-            let at_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
-            Some(value.parse().ok().map(Duration::from_secs).or_else(at_date)?.min(LONGEST_RETRY_AFTER))
-        });
-        Self::Status { status: response.status(), retry_after }
+        let retry_after = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|value| {
+                let value = value.to_str().ok()?;
+                let at_date = || {
+                    httpdate::parse_http_date(value)
+                        .ok()?
+                        .duration_since(SystemTime::now())
+                        .ok()
+                };
+                Some(
+                    value
+                        .parse()
+                        .ok()
+                        .map(Duration::from_secs)
+                        .or_else(at_date)?
+                        .min(LONGEST_RETRY_AFTER),
+                )
+            });
+        Self::Status {
+            status: response.status(),
+            retry_after,
+        }
     }
 
     pub fn status(&self) -> Option<StatusCode> {
@@ -56,20 +77,32 @@ impl FetchError {
     /// Whether trying again at once is worth it. It is not after a server has used up our patience.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Status { status, .. } => status.is_server_error() || matches!(status.as_u16(), 408 | 425 | 429),
+            Self::Status { status, .. } => {
+                status.is_server_error() || matches!(status.as_u16(), 408 | 425 | 429)
+            }
             Self::Network(_) => true,
-            Self::TooLarge(_) | Self::Silent(_) | Self::Slow | Self::Insecure | Self::Setup(_) => false,
+            Self::TooLarge(_) | Self::Silent(_) | Self::Slow | Self::Insecure | Self::Setup(_) => {
+                false
+            }
         }
     }
 }
 
 impl From<reqwest::Error> for FetchError {
     fn from(error: reqwest::Error) -> Self {
-        let stage = if error.is_connect() { "cannot connect" } else { "the exchange broke off" };
+        let stage = if error.is_connect() {
+            "cannot connect"
+        } else {
+            "the exchange broke off"
+        };
         let error = error.without_url();
-        let cause = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+        let cause =
+            std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
         let cause = cause.map(ToString::to_string).unwrap_or_default();
         // A certificate's names, which are the server's text, can be part of the cause.
-        Self::Network(format!("{stage}: {}", text::printable(&text::shorten(&cause, 300))))
+        Self::Network(format!(
+            "{stage}: {}",
+            text::printable(&text::shorten(&cause, 300))
+        ))
     }
 }

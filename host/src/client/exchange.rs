@@ -19,11 +19,20 @@ impl Client {
         let (head, body) = request.into_parts();
         let url = parse_url(&head.uri.to_string()).map_err(FetchError::Setup)?;
         let upload = Duration::from_secs((body.len() / UPLOAD_BYTES_PER_SECOND) as u64);
-        let request = self.request(head.method, &url)?.headers(head.headers).body(body);
-        let mut response = self.with_patience(self.patience + upload).send(request).await?;
+        let request = self
+            .request(head.method, &url)?
+            .headers(head.headers)
+            .body(body);
+        let mut response = self
+            .with_patience(self.patience + upload)
+            .send(request)
+            .await?;
         let mut reply = http::Response::new(Bytes::new());
-        (*reply.status_mut(), *reply.headers_mut()) = (response.status(), std::mem::take(response.headers_mut()));
-        *reply.body_mut() = Download::new(response, limit, self.patience)?.collect().await?;
+        (*reply.status_mut(), *reply.headers_mut()) =
+            (response.status(), std::mem::take(response.headers_mut()));
+        *reply.body_mut() = Download::new(response, limit, self.patience)?
+            .collect()
+            .await?;
         Ok(reply)
     }
 }

@@ -32,16 +32,31 @@ pub struct ClientOptions {
     #[arg(long, value_name = "FILE", help_heading = "Outgoing requests")]
     pub ca_file: Option<PathBuf>,
     /// PEM certificate chain to present to servers that ask for one
-    #[arg(long, value_name = "FILE", requires = "client_key", help_heading = "Outgoing requests")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "client_key",
+        help_heading = "Outgoing requests"
+    )]
     pub client_cert: Option<PathBuf>,
     /// PEM private key of --client-cert
-    #[arg(long, value_name = "FILE", requires = "client_cert", help_heading = "Outgoing requests")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "client_cert",
+        help_heading = "Outgoing requests"
+    )]
     pub client_key: Option<PathBuf>,
     /// File that holds a bearer token
     #[arg(long, value_name = "FILE", help_heading = "Outgoing requests")]
     pub token_file: Option<PathBuf>,
     /// Environment variable that holds a bearer token
-    #[arg(long, value_name = "NAME", conflicts_with = "token_file", help_heading = "Outgoing requests")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        conflicts_with = "token_file",
+        help_heading = "Outgoing requests"
+    )]
     pub token_env: Option<String>,
     /// HTTP proxy, in place of HTTPS_PROXY and HTTP_PROXY
     #[arg(long, value_name = "URL", help_heading = "Outgoing requests")]
@@ -107,17 +122,28 @@ impl Client {
             (None, Some(name)) => Some(Token::from_env(name)?),
             (None, None) => None,
         };
-        Ok(Self { pool: Pool::shared(options)?, token, patience: PATIENCE, is_direct: false })
+        Ok(Self {
+            pool: Pool::shared(options)?,
+            token,
+            patience: PATIENCE,
+            is_direct: false,
+        })
     }
 
     /// This client without its token, for any server but the one that the token is for.
     pub fn anonymous(&self) -> Self {
-        Self { token: None, ..self.clone() }
+        Self {
+            token: None,
+            ..self.clone()
+        }
     }
 
     /// This client, never sending plain HTTP through a proxy: for a service on this machine's own link.
     pub fn direct(&self) -> Self {
-        Self { is_direct: true, ..self.clone() }
+        Self {
+            is_direct: true,
+            ..self.clone()
+        }
     }
 
     /// This client, with the token in the environment variable `name` if it has none and that is set.
@@ -125,7 +151,10 @@ impl Client {
         if self.has_token() || std::env::var_os(name).is_none_or(|value| value.is_empty()) {
             return Ok(self.clone());
         }
-        Ok(Self { token: Some(Token::from_env(name)?), ..self.clone() })
+        Ok(Self {
+            token: Some(Token::from_env(name)?),
+            ..self.clone()
+        })
     }
 
     pub fn has_token(&self) -> bool {
@@ -134,7 +163,10 @@ impl Client {
 
     /// This client, giving up on a silent or dripping server after `patience`.
     pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { patience, ..self.clone() }
+        Self {
+            patience,
+            ..self.clone()
+        }
     }
 
     /// The body of a 200 reply, of at most `limit` bytes once decoded.
@@ -158,8 +190,15 @@ impl Client {
         body: impl Into<Bytes>,
         limit: usize,
     ) -> Result<(StatusCode, Bytes), FetchError> {
-        let response = self.send_body(url, "text/plain; charset=utf-8", body.into()).await?;
-        Ok((response.status(), Download::new(response, limit, self.patience)?.collect().await?))
+        let response = self
+            .send_body(url, "text/plain; charset=utf-8", body.into())
+            .await?;
+        Ok((
+            response.status(),
+            Download::new(response, limit, self.patience)?
+                .collect()
+                .await?,
+        ))
     }
 
     /// Posts `json`, or sends a GET if there is none, and wants only a 2xx status back.
@@ -168,11 +207,25 @@ impl Client {
             Some(json) => self.send_body(url, "application/json", json).await?,
             None => self.send(self.request(Method::GET, url)?).await?,
         };
-        if response.status().is_success() { Ok(()) } else { Err(FetchError::refused(&response)) }
+        if response.status().is_success() {
+            Ok(())
+        } else {
+            Err(FetchError::refused(&response))
+        }
     }
 
-    async fn send_body(&self, url: &Url, kind: &'static str, body: Bytes) -> Result<reqwest::Response, FetchError> {
-        self.send(self.request(Method::POST, url)?.header(header::CONTENT_TYPE, kind).body(body)).await
+    async fn send_body(
+        &self,
+        url: &Url,
+        kind: &'static str,
+        body: Bytes,
+    ) -> Result<reqwest::Response, FetchError> {
+        self.send(
+            self.request(Method::POST, url)?
+                .header(header::CONTENT_TYPE, kind)
+                .body(body),
+        )
+        .await
     }
 
     fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder, FetchError> {
@@ -180,7 +233,11 @@ impl Client {
         if plain && !local && (self.has_token() || url.authority().contains('@')) {
             return Err(FetchError::Insecure);
         }
-        let connections = if plain && (local || self.is_direct) { self.pool.local() } else { self.pool.remote() };
+        let connections = if plain && (local || self.is_direct) {
+            self.pool.local()
+        } else {
+            self.pool.remote()
+        };
         let request = connections?.request(method, url.clone());
         Ok(match &self.token {
             Some(token) => request.header(header::AUTHORIZATION, token.header()),

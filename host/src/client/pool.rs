@@ -36,33 +36,61 @@ impl Pool {
         let mut roots = Vec::new();
         if let Some(path) = &options.ca_file {
             roots = tls::read_certificates(path)?;
-            let unusable = || format!("{} holds a certificate that cannot be a root", path.display());
-            roots.iter().try_for_each(|root| RootCertStore::empty().add(root.clone())).with_context(unusable)?;
+            let unusable = || {
+                format!(
+                    "{} holds a certificate that cannot be a root",
+                    path.display()
+                )
+            };
+            roots
+                .iter()
+                .try_for_each(|root| RootCertStore::empty().add(root.clone()))
+                .with_context(unusable)?;
         }
         let settings = Settings {
             roots,
             identity: options.client_cert.clone().zip(options.client_key.clone()),
-            proxy: options.proxy.as_ref().map(|proxy| proxy.resolve("--proxy")).transpose()?,
+            proxy: options
+                .proxy
+                .as_ref()
+                .map(|proxy| proxy.resolve("--proxy"))
+                .transpose()?,
         };
         let mut pools = POOLS.lock();
         pools.retain(|pool| pool.strong_count() > 0);
-        if let Some(pool) = pools.iter().filter_map(Weak::upgrade).find(|pool| pool.settings == settings) {
+        if let Some(pool) = pools
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|pool| pool.settings == settings)
+        {
             return Ok(pool);
         }
-        let identity = settings.identity.as_ref().map(|(chain, key)| Identity::load(chain, key)).transpose()?;
-        let pool = Arc::new(Self { settings, identity, local: OnceLock::new(), remote: OnceLock::new() });
+        let identity = settings
+            .identity
+            .as_ref()
+            .map(|(chain, key)| Identity::load(chain, key))
+            .transpose()?;
+        let pool = Arc::new(Self {
+            settings,
+            identity,
+            local: OnceLock::new(),
+            remote: OnceLock::new(),
+        });
         pools.push(Arc::downgrade(&pool));
         Ok(pool)
     }
 
     /// For plain HTTP to this machine or its link. It loads no roots, and uses no proxy, which would see the token.
     pub fn local(&self) -> Result<&reqwest::Client, FetchError> {
-        built(&self.local, |builder| Ok(builder.no_proxy().tls_certs_only([])))
+        built(&self.local, |builder| {
+            Ok(builder.no_proxy().tls_certs_only([]))
+        })
     }
 
     pub fn remote(&self) -> Result<&reqwest::Client, FetchError> {
         built(&self.remote, |mut builder| {
-            let trusting = tls::client_builder(self.settings.roots.clone(), rustls::DEFAULT_VERSIONS)?;
+            let trusting =
+                tls::client_builder(self.settings.roots.clone(), rustls::DEFAULT_VERSIONS)?;
             let mut config = match &self.identity {
                 Some(identity) => trusting.with_client_cert_resolver(identity.clone()),
                 None => trusting.with_no_client_auth(),

@@ -47,26 +47,39 @@ impl FromStr for BastionAddress {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = || {
-            let url = Url::parse(&format!("https://{}", text.trim().trim_start_matches("https://"))).ok()?;
+            let url = Url::parse(&format!(
+                "https://{}",
+                text.trim().trim_start_matches("https://")
+            ))
+            .ok()?;
             let host = match url.host().filter(|_| url.path() == "/")? {
                 Host::Domain(name) => name.to_owned().try_into().ok()?,
                 Host::Ipv4(address) => IpAddr::from(address).into(),
                 Host::Ipv6(address) => IpAddr::from(address).into(),
             };
-            Some(Self { host, port: url.port_or_known_default()?, origin: url.origin().ascii_serialization() })
+            Some(Self {
+                host,
+                port: url.port_or_known_default()?,
+                origin: url.origin().ascii_serialization(),
+            })
         };
         parse().ok_or("expected a host and optionally a port, such as bastion.example.org:443")
     }
 }
 
 pub(super) fn read_key(path: &Path) -> Result<KeyPair> {
-    let key = KeyPair::try_from(&tls::read_private_key(path)?).ok().filter(|key| key.algorithm() == &PKCS_ED25519);
+    let key = KeyPair::try_from(&tls::read_private_key(path)?)
+        .ok()
+        .filter(|key| key.algorithm() == &PKCS_ED25519);
     key.with_context(|| format!("{} is not an Ed25519 key", path.display()))
 }
 
 pub(super) fn read_or_create_key(path: &Path) -> Result<KeyPair> {
     if !path.exists() {
-        files::create_secret(path, Zeroizing::new(KeyPair::generate_for(&PKCS_ED25519)?.serialize_pem()).as_bytes())?;
+        files::create_secret(
+            path,
+            Zeroizing::new(KeyPair::generate_for(&PKCS_ED25519)?.serialize_pem()).as_bytes(),
+        )?;
     }
     read_key(path)
 }
@@ -95,7 +108,11 @@ impl Bastion {
         let connector = TlsConnector::from(Arc::new(config));
         let key_hash = hex::encode(digest(&SHA256, key.public_key_raw()));
         tracing::info!("bastions must allow the key hash {key_hash}");
-        let bastion = |address| Self { address, connector: connector.clone(), key_hash: key_hash.clone() };
+        let bastion = |address| Self {
+            address,
+            connector: connector.clone(),
+            key_hash: key_hash.clone(),
+        };
         Ok(addresses.iter().cloned().map(bastion).collect())
     }
 
@@ -106,17 +123,33 @@ impl Bastion {
     /// Serves until `stop`, dialling again whenever the connection is lost.
     pub async fn serve(self, handler: Arc<impl Handler>, stop: CancellationToken) {
         let mut protocols = super::protocols(MAX_STREAMS).http2_only();
-        protocols.http2().timer(TokioTimer::new()).keep_alive_interval(PING_EVERY).keep_alive_timeout(PING_EVERY);
-        let routing = Arc::new(Routing { relayed: true, ..Routing::default() });
+        protocols
+            .http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_EVERY)
+            .keep_alive_timeout(PING_EVERY);
+        let routing = Arc::new(Routing {
+            relayed: true,
+            ..Routing::default()
+        });
         let (seat, requests) = (Occupancy::new().seat(), TaskTracker::new());
         let mut backoff = Backoff::new(Duration::from_millis(250), LONGEST_PAUSE);
-        while let Some(dialled) = stop.run_until_cancelled(tokio::time::timeout(DIAL_TIME_LIMIT, self.dial())).await {
+        while let Some(dialled) = stop
+            .run_until_cancelled(tokio::time::timeout(DIAL_TIME_LIMIT, self.dial()))
+            .await
+        {
             let failure = match dialled.context("no answer within 10 seconds").flatten() {
                 Ok((stream, peer)) => {
                     tracing::info!("serving through the bastion at {}", self.url());
                     let since = Instant::now();
                     let (handler, routing, seat) = (handler.clone(), routing.clone(), seat.clone());
-                    let exchange = Exchange { handler, routing, peer, seat, _running: requests.token() };
+                    let exchange = Exchange {
+                        handler,
+                        routing,
+                        peer,
+                        seat,
+                        _running: requests.token(),
+                    };
                     super::converse(stream, &protocols, exchange, stop.clone()).await;
                     if since.elapsed() > LONGEST_PAUSE {
                         backoff.reset();
@@ -127,7 +160,10 @@ impl Bastion {
             };
             if !stop.is_cancelled() {
                 let pause = backoff.pause();
-                tracing::warn!("bastion {}: {failure:#}; trying again in {pause:?}", self.address.origin);
+                tracing::warn!(
+                    "bastion {}: {failure:#}; trying again in {pause:?}",
+                    self.address.origin
+                );
                 stop.run_until_cancelled(tokio::time::sleep(pause)).await;
             }
         }
@@ -137,15 +173,27 @@ impl Bastion {
 
     async fn dial(&self) -> Result<(BufReader<TlsStream<TcpStream>>, IpAddr)> {
         let BastionAddress { host, port, .. } = &self.address;
-        let stream = TcpStream::connect((&*host.to_str(), *port)).await.context("cannot connect")?;
+        let stream = TcpStream::connect((&*host.to_str(), *port))
+            .await
+            .context("cannot connect")?;
         stream.set_nodelay(true)?;
         let peer = stream.peer_addr()?.ip();
-        let stream = self.connector.connect(host.clone(), stream).await.context("the TLS handshake failed")?;
-        ensure!(stream.get_ref().1.alpn_protocol() == Some(PROTOCOL), "the server is not a bastion");
+        let stream = self
+            .connector
+            .connect(host.clone(), stream)
+            .await
+            .context("the TLS handshake failed")?;
+        ensure!(
+            stream.get_ref().1.alpn_protocol() == Some(PROTOCOL),
+            "the server is not a bastion"
+        );
         // In TLS 1.3 a client learns that its certificate was refused only when it reads.
         let refused = || format!("it hung up; does it allow the key hash {}?", self.key_hash);
         let mut stream = BufReader::new(stream);
-        ensure!(!stream.fill_buf().await.with_context(refused)?.is_empty(), refused());
+        ensure!(
+            !stream.fill_buf().await.with_context(refused)?.is_empty(),
+            refused()
+        );
         Ok((stream, peer))
     }
 }

@@ -36,21 +36,41 @@ pub(super) struct Routing {
 
 impl Routing {
     fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-        let is_trusted = |address: IpAddr| self.trusted_proxies.iter().any(|network| network.contains(&address));
+        let is_trusted = |address: IpAddr| {
+            self.trusted_proxies
+                .iter()
+                .any(|network| network.contains(&address))
+        };
         let peer = peer.to_canonical();
         if !self.relayed && !is_trusted(peer) {
             return peer;
         }
-        forwarded::client(peer, headers.get_all("x-forwarded-for").into_iter().map(|line| line.as_bytes()), is_trusted)
+        forwarded::client(
+            peer,
+            headers
+                .get_all("x-forwarded-for")
+                .into_iter()
+                .map(|line| line.as_bytes()),
+            is_trusted,
+        )
     }
 
     fn strip_prefix(&self, uri: &Uri) -> Option<Uri> {
-        uri.path_and_query()?.as_str().strip_prefix(&self.prefix).filter(|rest| rest.starts_with('/'))?.parse().ok()
+        uri.path_and_query()?
+            .as_str()
+            .strip_prefix(&self.prefix)
+            .filter(|rest| rest.starts_with('/'))?
+            .parse()
+            .ok()
     }
 
     /// Sends the bare prefix on to `prefix/`, where a page's relative links work.
     fn outside(&self, uri: &Uri) -> Response {
-        if uri.path() == self.prefix { http::redirect(&format!("{}/", self.prefix)) } else { http::not_found() }
+        if uri.path() == self.prefix {
+            http::redirect(&format!("{}/", self.prefix))
+        } else {
+            http::not_found()
+        }
     }
 }
 
@@ -75,11 +95,17 @@ impl<H: Handler> Exchange<H> {
         let (mut head, mut body) = self.respond(request).await.into_parts();
         self.seat.answered(body.len());
         if head_only {
-            head.headers.insert(header::CONTENT_LENGTH, std::mem::take(&mut body).len().into());
+            head.headers.insert(
+                header::CONTENT_LENGTH,
+                std::mem::take(&mut body).len().into(),
+            );
         } else if is_multiplexed || body.len() > REQUEST_OVERHEAD {
             let mut charge = Charge::new(self.seat.clone());
             charge.add(REQUEST_OVERHEAD + body.len());
-            body = Bytes::from_owner(Unsent { body, _charge: charge });
+            body = Bytes::from_owner(Unsent {
+                body,
+                _charge: charge,
+            });
         }
         Ok(::http::Response::from_parts(head, Full::new(body)))
     }
@@ -87,13 +113,31 @@ impl<H: Handler> Exchange<H> {
     async fn respond(&self, request: ::http::Request<Incoming>) -> Response {
         let (mut head, mut body) = request.into_parts();
         if !self.routing.prefix.is_empty() {
-            let Some(inner) = self.routing.strip_prefix(&head.uri) else { return self.routing.outside(&head.uri) };
+            let Some(inner) = self.routing.strip_prefix(&head.uri) else {
+                return self.routing.outside(&head.uri);
+            };
             head.uri = inner;
         }
         let mut charge = Charge::new(self.seat.clone());
-        let headers: usize = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 100).sum();
-        charge.add(REQUEST_OVERHEAD + headers + head.uri.path_and_query().map_or(0, |path| path.as_str().len()));
-        let body = match tokio::time::timeout(BODY_TIME_LIMIT, read_body(&mut body, H::MAX_BODY, &mut charge)).await {
+        let headers: usize = head
+            .headers
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len() + 100)
+            .sum();
+        charge.add(
+            REQUEST_OVERHEAD
+                + headers
+                + head
+                    .uri
+                    .path_and_query()
+                    .map_or(0, |path| path.as_str().len()),
+        );
+        let body = match tokio::time::timeout(
+            BODY_TIME_LIMIT,
+            read_body(&mut body, H::MAX_BODY, &mut charge),
+        )
+        .await
+        {
             Ok(Ok(body)) => body,
             Ok(Err((status, cause))) => {
                 if head.version < Version::HTTP_2 {
@@ -101,16 +145,31 @@ impl<H: Handler> Exchange<H> {
                 }
                 return http::text(status, cause);
             }
-            Err(_) => return http::text(StatusCode::REQUEST_TIMEOUT, "the body took more than 30 seconds\n"),
+            Err(_) => {
+                return http::text(
+                    StatusCode::REQUEST_TIMEOUT,
+                    "the body took more than 30 seconds\n",
+                );
+            }
         };
-        head.extensions.insert(Peer(self.routing.client(self.peer, &head.headers)));
+        head.extensions
+            .insert(Peer(self.routing.client(self.peer, &head.headers)));
         // Boxed, so that a request that stalls in its body does not hold room for the handler's state.
         Box::pin(self.handler.handle(Request::from_parts(head, body))).await
     }
 }
 
-async fn read_body(body: &mut Incoming, limit: usize, charge: &mut Charge) -> Result<Bytes, (StatusCode, String)> {
-    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {limit} bytes\n"));
+async fn read_body(
+    body: &mut Incoming,
+    limit: usize,
+    charge: &mut Charge,
+) -> Result<Bytes, (StatusCode, String)> {
+    let too_large = || {
+        (
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is larger than the limit of {limit} bytes\n"),
+        )
+    };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
@@ -119,15 +178,25 @@ async fn read_body(body: &mut Incoming, limit: usize, charge: &mut Charge) -> Re
     while !body.is_end_stream()
         && let Some(frame) = body.frame().await
     {
-        let frame = frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body is cut short or malformed\n".to_owned()))?;
-        let Some(piece) = frame.data_ref() else { continue };
+        let frame = frame.map_err(|_| {
+            (
+                StatusCode::BAD_REQUEST,
+                "the body is cut short or malformed\n".to_owned(),
+            )
+        })?;
+        let Some(piece) = frame.data_ref() else {
+            continue;
+        };
         if piece.len() > limit.saturating_sub(whole.len()) {
             return Err(too_large());
         }
         let before = whole.capacity();
         whole.extend_from_slice(piece);
         if !charge.add(whole.capacity() - before) && whole.len() > SMALL_BODY {
-            return Err((StatusCode::SERVICE_UNAVAILABLE, "too many large requests are under way\n".to_owned()));
+            return Err((
+                StatusCode::SERVICE_UNAVAILABLE,
+                "too many large requests are under way\n".to_owned(),
+            ));
         }
     }
     Ok(whole.into())
@@ -157,20 +226,39 @@ mod tests {
 
     #[test]
     fn only_trusted_hops_name_the_client() {
-        let routing = Routing { trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()], ..Routing::default() };
+        let routing = Routing {
+            trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()],
+            ..Routing::default()
+        };
         for (peer, lines, client) in [
             ("192.0.2.1", &["198.51.100.1"][..], "192.0.2.1"),
             ("10.0.0.1", &[], "10.0.0.1"),
-            ("::ffff:10.0.0.1", &["203.0.113.9, 198.51.100.1, 10.0.0.2"], "198.51.100.1"),
-            ("10.0.0.1", &["203.0.113.9", "198.51.100.1:443"], "198.51.100.1"),
-            ("10.0.0.1", &["203.0.113.9", "é, 2001:db8::1"], "2001:db8::1"),
+            (
+                "::ffff:10.0.0.1",
+                &["203.0.113.9, 198.51.100.1, 10.0.0.2"],
+                "198.51.100.1",
+            ),
+            (
+                "10.0.0.1",
+                &["203.0.113.9", "198.51.100.1:443"],
+                "198.51.100.1",
+            ),
+            (
+                "10.0.0.1",
+                &["203.0.113.9", "é, 2001:db8::1"],
+                "2001:db8::1",
+            ),
             ("10.0.0.1", &["203.0.113.9, unknown"], "10.0.0.1"),
         ] {
             let mut headers = HeaderMap::new();
             for line in lines {
                 headers.append("x-forwarded-for", line.as_bytes().try_into().unwrap());
             }
-            assert_eq!(routing.client(peer.parse().unwrap(), &headers).to_string(), client, "{lines:?}");
+            assert_eq!(
+                routing.client(peer.parse().unwrap(), &headers).to_string(),
+                client,
+                "{lines:?}"
+            );
         }
     }
 }

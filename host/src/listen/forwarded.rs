@@ -9,9 +9,15 @@ pub fn client<'a>(
     is_trusted: impl Fn(IpAddr) -> bool,
 ) -> IpAddr {
     let mut client = proxy;
-    for hop in lines.rev().flat_map(|line| line.rsplit(|&byte| byte == b',')) {
+    for hop in lines
+        .rev()
+        .flat_map(|line| line.rsplit(|&byte| byte == b','))
+    {
         let hop = str::from_utf8(hop).unwrap_or_default().trim();
-        let Ok(address) = hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())) else {
+        let Ok(address) = hop
+            .parse()
+            .or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip()))
+        else {
             break;
         };
         client = address.to_canonical();

@@ -40,9 +40,16 @@ const GRACE: Duration = Duration::from_secs(3);
 /// Parses `HOST:PORT`, or `:PORT` for every IPv4 address. Fits clap's `value_parser`.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
-    let text = if text.starts_with(':') { &format!("0.0.0.0{text}") } else { text };
+    let text = if text.starts_with(':') {
+        &format!("0.0.0.0{text}")
+    } else {
+        text
+    };
     let expected = "expected an address of this machine and a port, such as 127.0.0.1:8080, [::]:8080 or :8080";
-    text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()).ok_or_else(|| expected.into())
+    text.to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next())
+        .ok_or_else(|| expected.into())
 }
 
 /// A bound port.
@@ -57,11 +64,20 @@ impl Listener {
     /// Listens for plain HTTP. [`ListenOptions`] adds TLS and the rest.
     pub async fn bind(address: SocketAddr) -> Result<Self> {
         let bind = || -> io::Result<Self> {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             let socket = socket.listen(4096)?;
-            Ok(Self { address: socket.local_addr()?, socket, tls: None, routing: Routing::default() })
+            Ok(Self {
+                address: socket.local_addr()?,
+                socket,
+                tls: None,
+                routing: Routing::default(),
+            })
         };
         bind().with_context(|| format!("cannot listen on {address}"))
     }
@@ -72,7 +88,12 @@ impl Listener {
 
     /// Where the handler's `/` is, without the last slash.
     pub fn url(&self) -> String {
-        format!("http{}://{}{}", if self.tls.is_some() { "s" } else { "" }, self.address, self.routing.prefix)
+        format!(
+            "http{}://{}{}",
+            if self.tls.is_some() { "s" } else { "" },
+            self.address,
+            self.routing.prefix
+        )
     }
 
     /// Serves until `stop`, then lets the requests under way finish.
@@ -92,7 +113,10 @@ impl Listener {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                    if matches!(
+                        Errno::from_io_error(&error),
+                        Some(Errno::MFILE | Errno::NFILE)
+                    ) {
                         occupancy.close_stalest();
                     }
                     tracing::debug!("cannot accept a connection: {error}");
@@ -103,8 +127,15 @@ impl Listener {
             let (tls, protocols, stop) = (self.tls.clone(), protocols.clone(), stop.child_token());
             occupancy.admit(|seat| {
                 let (handler, routing) = (handler.clone(), routing.clone());
-                let exchange = Exchange { handler, routing, peer: peer.ip(), seat, _running: tasks.token() };
-                tokio::spawn(async move { accept(stream, tls, &protocols, exchange, stop).await }).abort_handle()
+                let exchange = Exchange {
+                    handler,
+                    routing,
+                    peer: peer.ip(),
+                    seat,
+                    _running: tasks.token(),
+                };
+                tokio::spawn(async move { accept(stream, tls, &protocols, exchange, stop).await })
+                    .abort_handle()
             });
             // Lets the connections that were closed to make room give up their descriptors.
             tokio::task::yield_now().await;
@@ -122,8 +153,15 @@ type Protocols = auto::Builder<TokioExecutor>;
 fn protocols(max_streams: u32) -> Protocols {
     let mut protocols = Protocols::new(TokioExecutor::new());
     // `Occupancy` does the timing, at no cost to each request.
-    protocols.http1().header_read_timeout(None).half_close(true).max_buf_size(MAX_HEADER_BYTES);
-    protocols.http2().max_header_list_size(MAX_HEADER_BYTES as u32).max_concurrent_streams(max_streams);
+    protocols
+        .http1()
+        .header_read_timeout(None)
+        .half_close(true)
+        .max_buf_size(MAX_HEADER_BYTES);
+    protocols
+        .http2()
+        .max_header_list_size(MAX_HEADER_BYTES as u32)
+        .max_concurrent_streams(max_streams);
     protocols
 }
 
@@ -135,8 +173,13 @@ async fn accept<H: Handler>(
     stop: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
-    let stream = Metered { stream, seat: exchange.seat.clone() };
-    let Some(tls) = tls else { return converse(stream, protocols, exchange, stop).await };
+    let stream = Metered {
+        stream,
+        seat: exchange.seat.clone(),
+    };
+    let Some(tls) = tls else {
+        return converse(stream, protocols, exchange, stop).await;
+    };
     let mut charge = Charge::new(exchange.seat.clone());
     charge.add(TLS_OVERHEAD);
     // Boxed, so that plain connections do not carry room for the TLS state.

@@ -43,7 +43,9 @@ struct Usage {
 impl Occupancy {
     pub fn new() -> Arc<Self> {
         // The store and the other listeners need descriptors too.
-        let descriptors = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit / 3).ok());
+        let descriptors = getrlimit(Resource::Nofile)
+            .current
+            .and_then(|limit| usize::try_from(limit / 3).ok());
         Arc::new(Self {
             max_connections: descriptors.unwrap_or(usize::MAX).clamp(1, MAX_CONNECTIONS),
             connections: Mutex::default(),
@@ -55,7 +57,10 @@ impl Occupancy {
 
     /// A seat that is counted but never closed.
     pub fn seat(self: &Arc<Self>) -> Arc<Seat> {
-        let usage = Usage { answered_at: self.seconds.load(Relaxed).into(), held: 0.into() };
+        let usage = Usage {
+            answered_at: self.seconds.load(Relaxed).into(),
+            held: 0.into(),
+        };
         Arc::new(Seat {
             occupancy: self.clone(),
             number: self.admitted.fetch_add(1, Relaxed),
@@ -71,13 +76,19 @@ impl Occupancy {
             self.close_stalest();
         }
         let seat = self.seat();
-        let connection = Connection { usage: seat.usage.clone(), task: spawn(seat.clone()) };
+        let connection = Connection {
+            usage: seat.usage.clone(),
+            task: spawn(seat.clone()),
+        };
         self.connections.lock().insert(seat.number, connection);
     }
 
     /// Closes the connections that have gone too long without an answer.
     pub fn sweep(&self) {
-        let oldest = self.seconds.fetch_add(1, Relaxed).saturating_sub(MAX_SECONDS_UNANSWERED);
+        let oldest = self
+            .seconds
+            .fetch_add(1, Relaxed)
+            .saturating_sub(MAX_SECONDS_UNANSWERED);
         self.close_where(|usage| usage.answered_at.load(Relaxed) < oldest);
     }
 
@@ -86,7 +97,9 @@ impl Occupancy {
     }
 
     pub fn close_stalest(&self) {
-        let age = |(&number, connection): (&u64, &Connection)| (connection.usage.answered_at.load(Relaxed), number);
+        let age = |(&number, connection): (&u64, &Connection)| {
+            (connection.usage.answered_at.load(Relaxed), number)
+        };
         let stalest = self.connections.lock().iter().map(age).min();
         if let Some((_, number)) = stalest {
             self.close(number);
@@ -95,7 +108,8 @@ impl Occupancy {
 
     /// Closes the connections that hold the most until the rest fit, and says whether `seat` is still open.
     fn make_room(&self, seat: u64) -> bool {
-        let weight = |(&number, open): (&u64, &Connection)| (open.usage.held.load(Relaxed), Reverse(number));
+        let weight =
+            |(&number, open): (&u64, &Connection)| (open.usage.held.load(Relaxed), Reverse(number));
         loop {
             let connections = self.connections.lock();
             // What closed connections still hold is about to be freed, so it is left out.
@@ -118,8 +132,14 @@ impl Occupancy {
     }
 
     fn close_where(&self, condition: impl Fn(&Usage) -> bool) {
-        let closed: Vec<_> = self.connections.lock().extract_if(|_, connection| condition(&connection.usage)).collect();
-        closed.into_iter().for_each(|(_, connection)| connection.task.abort());
+        let closed: Vec<_> = self
+            .connections
+            .lock()
+            .extract_if(|_, connection| condition(&connection.usage))
+            .collect();
+        closed
+            .into_iter()
+            .for_each(|(_, connection)| connection.task.abort());
     }
 }
 
@@ -142,7 +162,9 @@ impl Seat {
     /// `reply` is the length of the answer.
     pub fn answered(&self, reply: usize) {
         self.received(reply.min(MAX_KEPT_BYTES));
-        self.usage.answered_at.store(self.occupancy.seconds.load(Relaxed), Relaxed);
+        self.usage
+            .answered_at
+            .store(self.occupancy.seconds.load(Relaxed), Relaxed);
         let read = self.unanswered.swap(0, Relaxed);
         let kept = read.min(MAX_KEPT_BYTES);
         self.release(read - kept.saturating_sub(self.kept.fetch_max(kept, Relaxed)));
@@ -151,7 +173,8 @@ impl Seat {
     /// Says whether there is room.
     fn hold(&self, bytes: usize) -> bool {
         self.usage.held.fetch_add(bytes, Relaxed);
-        self.occupancy.held.fetch_add(bytes, Relaxed) + bytes <= MAX_HELD_BYTES || self.occupancy.make_room(self.number)
+        self.occupancy.held.fetch_add(bytes, Relaxed) + bytes <= MAX_HELD_BYTES
+            || self.occupancy.make_room(self.number)
     }
 
     fn release(&self, bytes: usize) {

@@ -6,15 +6,31 @@ use tokio::sync::Notify;
 
 use super::*;
 
-const SCHEMA: Schema = Schema { application_id: 1, version: 1, sql: "" };
+const SCHEMA: Schema = Schema {
+    application_id: 1,
+    version: 1,
+    sql: "",
+};
 
 fn alert(id: &str, origin: &str) -> Alert {
-    let (kind, summary) = ("checkpoint consistency".into(), "two roots at size 8".into());
-    Alert { id: id.into(), severity: Severity::Critical, kind, origin: origin.into(), summary, time: 1 }
+    let (kind, summary) = (
+        "checkpoint consistency".into(),
+        "two roots at size 8".into(),
+    );
+    Alert {
+        id: id.into(),
+        severity: Severity::Critical,
+        kind,
+        origin: origin.into(),
+        summary,
+        time: 1,
+    }
 }
 
 /// A webhook that keeps the bodies that `accepts` takes, and answers 500 to the rest.
-async fn webhook(accepts: impl Fn(&Value) -> bool + Send + Sync + 'static) -> (AlertOptions, Arc<Mutex<Vec<Value>>>) {
+async fn webhook(
+    accepts: impl Fn(&Value) -> bool + Send + Sync + 'static,
+) -> (AlertOptions, Arc<Mutex<Vec<Value>>>) {
     let taken = Arc::<Mutex<Vec<Value>>>::default();
     let bodies = taken.clone();
     let address = serve(move |request: Request| {
@@ -28,11 +44,21 @@ async fn webhook(accepts: impl Fn(&Value) -> bool + Send + Sync + 'static) -> (A
         http::text(StatusCode::NO_CONTENT, "")
     });
     let alert_webhook = Some(url(address.await, "/hooks/secret").to_string().into());
-    (AlertOptions { alert_webhook, ..Default::default() }, taken)
+    (
+        AlertOptions {
+            alert_webhook,
+            ..Default::default()
+        },
+        taken,
+    )
 }
 
 fn alerter(options: &AlertOptions) -> Alerter {
-    Alerter::new(options, &client_with("for-the-log", Default::default()).unwrap()).unwrap()
+    Alerter::new(
+        options,
+        &client_with("for-the-log", Default::default()).unwrap(),
+    )
+    .unwrap()
 }
 
 struct Store(Mutex<Database>);
@@ -43,14 +69,21 @@ impl Outbox for Store {
     }
 
     async fn mark_delivered(&self, channel: Channel, id: &str) -> anyhow::Result<()> {
-        self.0.lock().commit(|transaction| outbox::mark_delivered(transaction, channel, id))
+        self.0
+            .lock()
+            .commit(|transaction| outbox::mark_delivered(transaction, channel, id))
     }
 }
 
 fn store_with(dir: &tempfile::TempDir, ids: &[&str]) -> Store {
     let mut database = Database::create(&dir.path().join("store.db"), &SCHEMA).unwrap();
     outbox::create(database.connection()).unwrap();
-    database.commit(|db| ids.iter().try_for_each(|id| outbox::push(db, &alert(id, "log")).map(drop))).unwrap();
+    database
+        .commit(|db| {
+            ids.iter()
+                .try_for_each(|id| outbox::push(db, &alert(id, "log")).map(drop))
+        })
+        .unwrap();
     Store(database.into())
 }
 
@@ -62,87 +95,176 @@ async fn others_text_is_inert_and_bounded_for_slack() {
     alerter(&options).deliver(&hostile).await.unwrap();
     let body = bodies.lock().pop().unwrap();
     let text = body["text"].as_str().unwrap();
-    assert!(text.contains(r"&lt;!channel&gt; &lt;https://a.invalid|b&gt; &amp;lt;\n"), "{text}");
+    assert!(
+        text.contains(r"&lt;!channel&gt; &lt;https://a.invalid|b&gt; &amp;lt;\n"),
+        "{text}"
+    );
     assert!(text.chars().count() <= 3000);
-    assert_eq!(body["blocks"][0]["text"], serde_json::json!({"type": "plain_text", "text": text, "emoji": false}));
-    assert_eq!(serde_json::from_value::<Alert>(body["alert"].clone()).unwrap(), hostile);
+    assert_eq!(
+        body["blocks"][0]["text"],
+        serde_json::json!({"type": "plain_text", "text": text, "emoji": false})
+    );
+    assert_eq!(
+        serde_json::from_value::<Alert>(body["alert"].clone()).unwrap(),
+        hostile
+    );
 }
 
 #[tokio::test]
 async fn a_command_gets_the_alert_as_data() {
     let dir = tempfile::tempdir().unwrap();
-    let line = format!(r#"cd '{}' && cat > json && printf %s "$ONLOOKER_ALERT_ORIGIN" > origin"#, dir.path().display());
+    let line = format!(
+        r#"cd '{}' && cat > json && printf %s "$ONLOOKER_ALERT_ORIGIN" > origin"#,
+        dir.path().display()
+    );
     let hostile = alert("1", "$(touch made) `touch made`'\"; touch made\0\n");
-    alerter(&AlertOptions { alert_command: Some(line), ..Default::default() }).deliver(&hostile).await.unwrap();
+    alerter(&AlertOptions {
+        alert_command: Some(line),
+        ..Default::default()
+    })
+    .deliver(&hostile)
+    .await
+    .unwrap();
     let read = |name| std::fs::read_to_string(dir.path().join(name)).unwrap();
-    assert_eq!(serde_json::from_str::<Alert>(&read("json")).unwrap(), hostile);
-    assert_eq!(read("origin"), r#"$(touch made) `touch made`'"; touch made\u{0}\n"#);
+    assert_eq!(
+        serde_json::from_str::<Alert>(&read("json")).unwrap(),
+        hostile
+    );
+    assert_eq!(
+        read("origin"),
+        r#"$(touch made) `touch made`'"; touch made\u{0}\n"#
+    );
     assert!(!dir.path().join("made").exists());
 }
 
 #[tokio::test]
 #[ignore = "needs 30 seconds"]
 async fn a_command_that_hangs_is_given_up_on() {
-    let options = AlertOptions { alert_command: Some("sleep 600".into()), ..Default::default() };
-    let error = alerter(&options).deliver(&alert("1", "log")).await.unwrap_err();
+    let options = AlertOptions {
+        alert_command: Some("sleep 600".into()),
+        ..Default::default()
+    };
+    let error = alerter(&options)
+        .deliver(&alert("1", "log"))
+        .await
+        .unwrap_err();
     assert!(format!("{error:#}").contains("more than 30 seconds"));
 }
 
 #[tokio::test]
 async fn a_webhook_url_is_never_shown() {
     let (options, _) = webhook(|_| false).await;
-    let error = alerter(&options).deliver(&alert("1", "log")).await.unwrap_err();
+    let error = alerter(&options)
+        .deliver(&alert("1", "log"))
+        .await
+        .unwrap_err();
     let hangs_up = serve_raw(|_, _| async { Ok(()) }).await;
-    let broken =
-        AlertOptions { alert_webhook: Some(url(hangs_up, "/secret").to_string().into()), ..Default::default() };
-    let broke = alerter(&broken).deliver(&alert("1", "log")).await.unwrap_err();
-    let mistyped = AlertOptions { alert_webhook: Some("hooks.invalid/secret".to_owned().into()), ..Default::default() };
+    let broken = AlertOptions {
+        alert_webhook: Some(url(hangs_up, "/secret").to_string().into()),
+        ..Default::default()
+    };
+    let broke = alerter(&broken)
+        .deliver(&alert("1", "log"))
+        .await
+        .unwrap_err();
+    let mistyped = AlertOptions {
+        alert_webhook: Some("hooks.invalid/secret".to_owned().into()),
+        ..Default::default()
+    };
     let refusal = Alerter::new(&mistyped, &client()).unwrap_err();
     let shown = format!("{options:?} {error:#} {broke:#} {refusal:#}");
-    assert!(shown.contains("500") && shown.contains("https://") && !shown.contains("secret"), "{shown}");
+    assert!(
+        shown.contains("500") && shown.contains("https://") && !shown.contains("secret"),
+        "{shown}"
+    );
 }
 
 #[tokio::test]
 async fn each_channel_takes_each_alert_once_across_restarts() {
     let dir = tempfile::tempdir().unwrap();
     let (mut options, bodies) = webhook(|_| true).await;
-    options.alert_command = Some(format!(r#"echo "$ONLOOKER_ALERT_ID" >> '{}/later/ids'"#, dir.path().display()));
-    assert!(alerter(&options).flush(&store_with(&dir, &["a", "b", "a"])).await.is_err());
+    options.alert_command = Some(format!(
+        r#"echo "$ONLOOKER_ALERT_ID" >> '{}/later/ids'"#,
+        dir.path().display()
+    ));
+    assert!(
+        alerter(&options)
+            .flush(&store_with(&dir, &["a", "b", "a"]))
+            .await
+            .is_err()
+    );
 
     std::fs::create_dir(dir.path().join("later")).unwrap();
-    let store = Store(Database::open(&dir.path().join("store.db"), &SCHEMA).unwrap().into());
-    assert!(!store.0.lock().commit(|transaction| outbox::push(transaction, &alert("b", "log"))).unwrap());
+    let store = Store(
+        Database::open(&dir.path().join("store.db"), &SCHEMA)
+            .unwrap()
+            .into(),
+    );
+    assert!(
+        !store
+            .0
+            .lock()
+            .commit(|transaction| outbox::push(transaction, &alert("b", "log")))
+            .unwrap()
+    );
     for _ in 0..2 {
         alerter(&options).flush(&store).await.unwrap();
     }
     assert_eq!(bodies.lock().len(), 2);
-    assert_eq!(std::fs::read_to_string(dir.path().join("later/ids")).unwrap(), "a\nb\n");
+    assert_eq!(
+        std::fs::read_to_string(dir.path().join("later/ids")).unwrap(),
+        "a\nb\n"
+    );
 }
 
 #[tokio::test]
 async fn a_refused_alert_is_retried_and_holds_up_no_other() {
     let dir = tempfile::tempdir().unwrap();
     let refusals = Mutex::new(0..1);
-    let (options, bodies) = webhook(move |body| body["alert"]["id"] != "a" || refusals.lock().next().is_none()).await;
-    let (store, alerter, wake) = (store_with(&dir, &["a", "b"]), alerter(&options), Notify::new());
-    let empty = async || store.pending(Channel::Webhook, None).await.unwrap().is_empty();
+    let (options, bodies) =
+        webhook(move |body| body["alert"]["id"] != "a" || refusals.lock().next().is_none()).await;
+    let (store, alerter, wake) = (
+        store_with(&dir, &["a", "b"]),
+        alerter(&options),
+        Notify::new(),
+    );
+    let empty = async || {
+        store
+            .pending(Channel::Webhook, None)
+            .await
+            .unwrap()
+            .is_empty()
+    };
     tokio::select! {
         () = alerter.run(&store, &wake, Default::default()) => unreachable!(),
         () = eventually("delivery", empty) => {}
     }
-    let ids: Vec<_> = bodies.lock().iter().map(|body| body["alert"]["id"].clone()).collect();
+    let ids: Vec<_> = bodies
+        .lock()
+        .iter()
+        .map(|body| body["alert"]["id"].clone())
+        .collect();
     assert_eq!(ids, ["b", "a"]);
 }
 
 #[tokio::test]
 async fn alerts_that_a_channel_never_takes_hold_up_no_later_one() {
-    let (dir, ids) = (tempfile::tempdir().unwrap(), Vec::from_iter((0..70).map(|number| number.to_string())));
-    let store = store_with(&dir, &Vec::from_iter(ids.iter().map(String::as_str).chain(["fork"])));
+    let (dir, ids) = (
+        tempfile::tempdir().unwrap(),
+        Vec::from_iter((0..70).map(|number| number.to_string())),
+    );
+    let store = store_with(
+        &dir,
+        &Vec::from_iter(ids.iter().map(String::as_str).chain(["fork"])),
+    );
     let (mut options, _) = webhook(|body| body["alert"]["id"] == "fork").await;
     options.alert_command = Some(r#"[ "$ONLOOKER_ALERT_ID" = fork ]"#.into());
     assert!(alerter(&options).flush(&store).await.is_err());
     for channel in [Channel::Webhook, Channel::Command] {
-        assert_eq!(store.pending(channel, Some("68")).await.unwrap(), [alert("69", "log")]);
+        assert_eq!(
+            store.pending(channel, Some("68")).await.unwrap(),
+            [alert("69", "log")]
+        );
     }
 }
 
@@ -154,8 +276,15 @@ async fn a_webhook_that_is_overloaded_is_not_sent_the_whole_queue() {
         *counted.lock() += 1;
         http::text(StatusCode::TOO_MANY_REQUESTS, "")
     });
-    let options =
-        AlertOptions { alert_webhook: Some(url(address.await, "/").to_string().into()), ..Default::default() };
-    assert!(alerter(&options).flush(&store_with(&dir, &["a", "b", "c", "d", "e"])).await.is_err());
+    let options = AlertOptions {
+        alert_webhook: Some(url(address.await, "/").to_string().into()),
+        ..Default::default()
+    };
+    assert!(
+        alerter(&options)
+            .flush(&store_with(&dir, &["a", "b", "c", "d", "e"]))
+            .await
+            .is_err()
+    );
     assert_eq!(*requests.lock(), 3);
 }

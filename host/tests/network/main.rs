@@ -27,7 +27,10 @@ fn client() -> Client {
 fn client_with(token: &str, options: ClientOptions) -> anyhow::Result<Client> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, token)?;
-    Client::new(&ClientOptions { token_file: Some(file.path().into()), ..options })
+    Client::new(&ClientOptions {
+        token_file: Some(file.path().into()),
+        ..options
+    })
 }
 
 fn url(address: SocketAddr, path: &str) -> Url {
@@ -37,9 +40,19 @@ fn url(address: SocketAddr, path: &str) -> Url {
 /// Answers with what the handler was given.
 fn echo(request: Request) -> Response {
     let Peer(peer) = request.extensions().get().unwrap();
-    let token = request.headers().get("authorization").map_or("-", |value| value.to_str().unwrap());
-    let (version, path, length) = (request.version(), request.uri().path_and_query().unwrap(), request.body().len());
-    http::text(StatusCode::OK, format!("{version:?} {path} {peer} {length} {token}"))
+    let token = request
+        .headers()
+        .get("authorization")
+        .map_or("-", |value| value.to_str().unwrap());
+    let (version, path, length) = (
+        request.version(),
+        request.uri().path_and_query().unwrap(),
+        request.body().len(),
+    );
+    http::text(
+        StatusCode::OK,
+        format!("{version:?} {path} {peer} {length} {token}"),
+    )
 }
 
 async fn serve_with(options: ListenOptions, handler: impl Handler) -> SocketAddr {
@@ -78,5 +91,7 @@ async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), met).await.expect(what);
+    tokio::time::timeout(Duration::from_secs(60), met)
+        .await
+        .expect(what);
 }

@@ -22,11 +22,16 @@ const CONTAINER_AGENTS: &[&str] = &["169.254.170.2", "169.254.170.23", "[fd00:ec
 
 /// An empty one counts as unset.
 pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 fn required(name: &str) -> Result<String> {
-    variable(name).with_context(|| format!("{name} is not set; set it, or choose another source with --s3-credentials"))
+    variable(name).with_context(|| {
+        format!("{name} is not set; set it, or choose another source with --s3-credentials")
+    })
 }
 
 /// Unlike a secret key, a session token travels in each request.
@@ -41,24 +46,39 @@ pub(super) fn provider(
 ) -> Result<AwsCredentialProvider> {
     let (needed, optional): (&[&str], &[&str]) = match source {
         Credentials::Keys => {
-            let (key_id, secret_key) = (required("AWS_ACCESS_KEY_ID")?, required("AWS_SECRET_ACCESS_KEY")?);
-            let credential = AwsCredential { key_id, secret_key, token: variable(SESSION_TOKEN) };
+            let (key_id, secret_key) = (
+                required("AWS_ACCESS_KEY_ID")?,
+                required("AWS_SECRET_ACCESS_KEY")?,
+            );
+            let credential = AwsCredential {
+                key_id,
+                secret_key,
+                token: variable(SESSION_TOKEN),
+            };
             return Ok(Arc::new(StaticCredentialProvider::new(credential)));
         }
-        Credentials::WebIdentity => {
-            (&["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"], &["AWS_ROLE_SESSION_NAME", STS_ENDPOINT])
-        }
+        Credentials::WebIdentity => (
+            &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+            &["AWS_ROLE_SESSION_NAME", STS_ENDPOINT],
+        ),
         Credentials::Container if variable(RELATIVE_URI).is_some() => (&[RELATIVE_URI], &[]),
         Credentials::Container => (&[FULL_URI, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"], &[]),
         Credentials::Instance => (&[], &[]),
     };
-    for name in needed.iter().chain(optional.iter().filter(|name| variable(name).is_some())) {
+    for name in needed
+        .iter()
+        .chain(optional.iter().filter(|name| variable(name).is_some()))
+    {
         let value = required(name)?;
         check_private(name, &value)?;
         builder = builder.with_config(name.to_ascii_lowercase().parse()?, value);
     }
     // The library's own client would follow redirects, and hand a plain request and its answer to a proxy.
-    Ok(builder.with_http_connector(Transport(client.direct())).build()?.credentials().clone())
+    Ok(builder
+        .with_http_connector(Transport(client.direct()))
+        .build()?
+        .credentials()
+        .clone())
 }
 
 /// Refuses a variable that would send a token, and fetch credentials, across a network in the clear.
@@ -68,9 +88,14 @@ fn check_private(name: &str, value: &str) -> Result<()> {
         STS_ENDPOINT => &[],
         _ => return Ok(()),
     };
-    let url = parse_url(value).map_err(anyhow::Error::msg).with_context(|| name.to_owned())?;
+    let url = parse_url(value)
+        .map_err(anyhow::Error::msg)
+        .with_context(|| name.to_owned())?;
     let is_agent = url.host_str().is_some_and(|host| agents.contains(&host));
-    ensure!(url.scheme() == "https" || is_loopback(&url) || is_agent, "{name} must use HTTPS, or be on this machine");
+    ensure!(
+        url.scheme() == "https" || is_loopback(&url) || is_agent,
+        "{name} must use HTTPS, or be on this machine"
+    );
     Ok(())
 }
 
@@ -81,8 +106,16 @@ mod tests {
     #[test]
     fn credentials_cross_no_network_in_the_clear() {
         for name in [FULL_URI, STS_ENDPOINT] {
-            let outcomes = ["https://a.invalid", "http://[::1]:1/", "http://a.invalid", "a.invalid"];
-            assert_eq!(outcomes.map(|url| check_private(name, url).is_ok()), [true, true, false, false]);
+            let outcomes = [
+                "https://a.invalid",
+                "http://[::1]:1/",
+                "http://a.invalid",
+                "a.invalid",
+            ];
+            assert_eq!(
+                outcomes.map(|url| check_private(name, url).is_ok()),
+                [true, true, false, false]
+            );
         }
     }
 }

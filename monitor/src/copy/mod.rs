@@ -48,46 +48,90 @@ struct Plan<'a> {
 impl Copier {
     /// `None` without `--publish`. It writes nothing and asks nobody.
     pub fn new(options: &Options) -> Result<Option<Self>> {
-        let Some(destination) = options.copy.publish.clone() else { return Ok(None) };
-        let target = Target::new(&destination, options).with_context(|| format!("--publish {destination}"))?;
-        Ok(Some(Self { source: options.state.join(public::FOLDER), destination, target }))
+        let Some(destination) = options.copy.publish.clone() else {
+            return Ok(None);
+        };
+        let target = Target::new(&destination, options)
+            .with_context(|| format!("--publish {destination}"))?;
+        Ok(Some(Self {
+            source: options.state.join(public::FOLDER),
+            destination,
+            target,
+        }))
     }
 
     pub async fn copy(&self, published: &Published) -> Result<()> {
-        self.try_copy(published).await.with_context(|| format!("cannot publish to {}", self.destination))
+        self.try_copy(published)
+            .await
+            .with_context(|| format!("cannot publish to {}", self.destination))
     }
 
     async fn try_copy(&self, published: &Published) -> Result<()> {
-        let (target, ours, key) = (&self.target, &*published.statement, &published.status.monitor);
+        let (target, ours, key) = (
+            &self.target,
+            &*published.statement,
+            &published.status.monitor,
+        );
         let _sole_writer = target.lock()?;
         // In this order, a rival's report can never be overwritten without its statement having been seen.
         let (_, report_unchanged) = target.read(report::FILE_NAME).await?;
         let (theirs, statement_unchanged) = target.read(statement::FILE_NAME).await?;
-        let theirs = block_in_place(|| theirs.map(|signed| Statement::open_without_details(&signed, key)).transpose())
-            .context("the statement that is there is not this monitor's")?;
-        theirs.as_ref().map_or(Ok(()), |theirs| succession::check(theirs, ours))?;
+        let theirs = block_in_place(|| {
+            theirs
+                .map(|signed| Statement::open_without_details(&signed, key))
+                .transpose()
+        })
+        .context("the statement that is there is not this monitor's")?;
+        theirs
+            .as_ref()
+            .map_or(Ok(()), |theirs| succession::check(theirs, ours))?;
         let plan = block_in_place(|| self.plan(theirs.as_ref(), ours))?;
 
-        in_parallel(plan.tiles.iter().map(|&(tree, tile)| self.copy_tile(tree, tile))).await?;
+        in_parallel(
+            plan.tiles
+                .iter()
+                .map(|&(tree, tile)| self.copy_tile(tree, tile)),
+        )
+        .await?;
         in_parallel(plan.notes.iter().map(|tree| self.copy_note(tree))).await?;
         if theirs.is_none() {
-            target.write(VKEY_FILE, format!("{key}\n").into(), Condition::Always).await?;
+            target
+                .write(VKEY_FILE, format!("{key}\n").into(), Condition::Always)
+                .await?;
         }
-        target.write(statement::FILE_NAME, published.statement_json.clone(), statement_unchanged).await?;
+        target
+            .write(
+                statement::FILE_NAME,
+                published.statement_json.clone(),
+                statement_unchanged,
+            )
+            .await?;
         if let Some(report) = &published.report_json {
-            target.write(report::FILE_NAME, report.clone(), report_unchanged).await?;
+            target
+                .write(report::FILE_NAME, report.clone(), report_unchanged)
+                .await?;
         }
-        let removals = plan.filled.iter().map(|(tree, tile)| target.remove_folder_of(tile_name(tree, *tile)));
+        let removals = plan
+            .filled
+            .iter()
+            .map(|(tree, tile)| target.remove_folder_of(tile_name(tree, *tile)));
         if let Err(error) = in_parallel(removals).await {
-            tracing::warn!("cannot remove old partial tiles from {}: {error:#}", self.destination);
+            tracing::warn!(
+                "cannot remove old partial tiles from {}: {error:#}",
+                self.destination
+            );
         }
         Ok(())
     }
 
     fn plan<'a>(&self, theirs: Option<&Statement>, ours: &'a Statement) -> Result<Plan<'a>> {
-        let mut earlier: HashMap<_, _> =
-            theirs.iter().flat_map(|theirs| &theirs.trees).map(|tree| (tree.origin.as_str(), tree)).collect();
-        let copied_at = UNIX_EPOCH.checked_add(Duration::from_secs(theirs.map_or(0, |theirs| theirs.time)));
+        let mut earlier: HashMap<_, _> = theirs
+            .iter()
+            .flat_map(|theirs| &theirs.trees)
+            .map(|tree| (tree.origin.as_str(), tree))
+            .collect();
+        let copied_at =
+            UNIX_EPOCH.checked_add(Duration::from_secs(theirs.map_or(0, |theirs| theirs.time)));
         let (mut plan, mut goes_back) = (Plan::default(), false);
         for tree in &ours.trees {
             let mut old = earlier.remove(tree.origin.as_str());
@@ -95,17 +139,28 @@ impl Copier {
                 (old, goes_back) = (None, true);
             }
             let old_size = old.map(|old| old.size);
-            plan.tiles.extend(public::tiles_added(old_size, tree.from, tree.size).map(|tile| (tree, tile)));
-            plan.filled.extend(public::tiles_filled(old_size.unwrap_or(0), tree.size).map(|tile| (tree, tile)));
+            plan.tiles.extend(
+                public::tiles_added(old_size, tree.from, tree.size).map(|tile| (tree, tile)),
+            );
+            plan.filled.extend(
+                public::tiles_filled(old_size.unwrap_or(0), tree.size).map(|tile| (tree, tile)),
+            );
             // A note also changes by gaining cosignatures.
-            let note_written = || self.source.join(note_name(tree)).metadata().and_then(|file| file.modified()).ok();
+            let note_written = || {
+                self.source
+                    .join(note_name(tree))
+                    .metadata()
+                    .and_then(|file| file.modified())
+                    .ok()
+            };
             if old != Some(tree) || note_written() >= copied_at {
                 plan.notes.push(tree);
             }
         }
         // Nothing may keep a conflict from its readers.
         ensure!(
-            !goes_back && earlier.is_empty() || ours.findings_that_are(Standing::Conflict).next().is_some(),
+            !goes_back && earlier.is_empty()
+                || ours.findings_that_are(Standing::Conflict).next().is_some(),
             "the statement that is there vouches for entries that this monitor has not seen. If its state was restored \
              from a backup, this ends once it has caught up; if not, the log may have forked"
         );
@@ -116,20 +171,33 @@ impl Copier {
         if !(old.from..=old.size).contains(&tree.from) || old.size > tree.size {
             return Ok(false);
         }
-        Ok(old.root == if old.size == tree.size { tree.root } else { public::root_at(&self.source, tree, old.size)? })
+        Ok(old.root
+            == if old.size == tree.size {
+                tree.root
+            } else {
+                public::root_at(&self.source, tree, old.size)?
+            })
     }
 
     async fn copy_tile(&self, tree: &Tree, tile: Tile) -> Result<()> {
-        let content = block_in_place(|| public::read_published_tile(&self.source.join(&tree.path), tile))?;
-        self.target.write(&tile_name(tree, tile), content.into(), Condition::Always).await
+        let content =
+            block_in_place(|| public::read_published_tile(&self.source.join(&tree.path), tile))?;
+        self.target
+            .write(&tile_name(tree, tile), content.into(), Condition::Always)
+            .await
     }
 
     /// A poll may since have written a note that is past the copied tiles. The next copy takes that one.
     async fn copy_note(&self, tree: &Tree) -> Result<()> {
         let note = block_in_place(|| public::read(&self.source, &note_name(tree)))?;
-        let covered = |note: &Vec<u8>| Checkpoint::unverified(note).is_ok_and(|head| head.size <= tree.size);
-        let Some(note) = note.filter(covered) else { return Ok(()) };
-        self.target.write(&note_name(tree), note.into(), Condition::Always).await
+        let covered =
+            |note: &Vec<u8>| Checkpoint::unverified(note).is_ok_and(|head| head.size <= tree.size);
+        let Some(note) = note.filter(covered) else {
+            return Ok(());
+        };
+        self.target
+            .write(&note_name(tree), note.into(), Condition::Always)
+            .await
     }
 }
 
@@ -144,5 +212,9 @@ fn note_name(tree: &Tree) -> String {
 fn in_parallel<'a, F: Future<Output = Result<()>> + Send + 'a>(
     jobs: impl Iterator<Item = F> + Send + 'a,
 ) -> futures_util::future::BoxFuture<'a, Result<()>> {
-    Box::pin(stream::iter(jobs).buffer_unordered(PARALLEL_WRITES).try_collect())
+    Box::pin(
+        stream::iter(jobs)
+            .buffer_unordered(PARALLEL_WRITES)
+            .try_collect(),
+    )
 }

@@ -53,15 +53,34 @@ impl FromStr for Destination {
         const EXPECTED: &str = "expected a folder, or s3://BUCKET/PREFIX";
         let text = text.trim();
         // Anything like a URL must not become a folder, where the copy would seem to work.
-        let Some((scheme, rest)) = text.split_once(':').filter(|(scheme, _)| !scheme.contains('/')) else {
-            return if text.is_empty() { Err(EXPECTED) } else { Ok(Self::Folder(text.into())) };
+        let Some((scheme, rest)) = text
+            .split_once(':')
+            .filter(|(scheme, _)| !scheme.contains('/'))
+        else {
+            return if text.is_empty() {
+                Err(EXPECTED)
+            } else {
+                Ok(Self::Folder(text.into()))
+            };
         };
-        let rest = rest.strip_prefix("//").filter(|_| scheme.eq_ignore_ascii_case("s3")).ok_or(EXPECTED)?;
+        let rest = rest
+            .strip_prefix("//")
+            .filter(|_| scheme.eq_ignore_ascii_case("s3"))
+            .ok_or(EXPECTED)?;
         let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
-            return Err("a bucket's name is letters, digits, dots and dashes; give a server with --s3-endpoint");
+        if name.is_empty()
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        {
+            return Err(
+                "a bucket's name is letters, digits, dots and dashes; give a server with --s3-endpoint",
+            );
         }
-        Ok(Self::Bucket { name: name.into(), prefix: prefix.trim_matches('/').into() })
+        Ok(Self::Bucket {
+            name: name.into(),
+            prefix: prefix.trim_matches('/').into(),
+        })
     }
 }
 
@@ -80,10 +99,21 @@ mod tests {
 
     #[test]
     fn a_mistyped_url_is_never_a_folder() {
-        let parsed = |text: &str| text.parse::<Destination>().map(|destination| destination.to_string());
+        let parsed = |text: &str| {
+            text.parse::<Destination>()
+                .map(|destination| destination.to_string())
+        };
         assert_eq!(parsed(" S3://logs/a/b/ ").as_deref(), Ok("s3://logs/a/b"));
         assert_eq!("./a:b".parse(), Ok(Destination::Folder("./a:b".into())));
-        for text in ["", "s3:/logs", "s3:logs", "s3://", "gs://logs", "https://logs.example/a", "s3://host:9000/logs"] {
+        for text in [
+            "",
+            "s3:/logs",
+            "s3:logs",
+            "s3://",
+            "gs://logs",
+            "https://logs.example/a",
+            "s3://host:9000/logs",
+        ] {
             assert!(parsed(text).is_err(), "{text}");
         }
     }

@@ -8,10 +8,24 @@ use crate::ledger::MAX_LISTED;
 
 /// A warning may end with its cause. Every other finding may only move forward.
 pub(super) fn check(theirs: &Statement, ours: &Statement) -> Result<()> {
-    ensure!(theirs.origin == ours.origin, "the statement that is there is of another log, {:?}", theirs.origin);
-    ensure!(theirs.end.is_none() || ours.end.is_some(), "the statement that is there is final: the log was retired");
-    for old in theirs.findings.iter().filter(|finding| finding.lasting || finding.standing != Standing::Warning) {
-        let kept = ours.findings.iter().any(|new| new.id == old.id && rank(new) >= rank(old));
+    ensure!(
+        theirs.origin == ours.origin,
+        "the statement that is there is of another log, {:?}",
+        theirs.origin
+    );
+    ensure!(
+        theirs.end.is_none() || ours.end.is_some(),
+        "the statement that is there is final: the log was retired"
+    );
+    for old in theirs
+        .findings
+        .iter()
+        .filter(|finding| finding.lasting || finding.standing != Standing::Warning)
+    {
+        let kept = ours
+            .findings
+            .iter()
+            .any(|new| new.id == old.id && rank(new) >= rank(old));
         if !kept && !is_crowded_out(old, ours) {
             let what = match old.standing {
                 Standing::Warning => "lasting warning",
@@ -41,8 +55,14 @@ fn rank(finding: &Finding) -> u8 {
 
 /// Whether our list is full of findings like it.
 fn is_crowded_out(old: &Finding, ours: &Statement) -> bool {
-    let alike = ours.findings.iter().filter(|new| new.rule == old.rule && rank(new) == rank(old)).count();
-    old.standing != Standing::Acknowledged && ours.findings_omitted > 0 && alike as u64 >= MAX_LISTED
+    let alike = ours
+        .findings
+        .iter()
+        .filter(|new| new.rule == old.rule && rank(new) == rank(old))
+        .count();
+    old.standing != Standing::Acknowledged
+        && ours.findings_omitted > 0
+        && alike as u64 >= MAX_LISTED
 }
 
 #[cfg(test)]
@@ -57,7 +77,10 @@ mod tests {
         let finding = |(key, (standing, proof)): (u64, _)| {
             Fault::new("rule", key.to_string(), "").into_finding(standing, proof, 0, None)
         };
-        Statement { findings: findings.into_iter().map(finding).collect(), ..clean_status().statement }
+        Statement {
+            findings: findings.into_iter().map(finding).collect(),
+            ..clean_status().statement
+        }
     }
 
     #[test]
@@ -73,7 +96,11 @@ mod tests {
         let statements = stages.map(|stage| holding(stage.map(|stage| (0, stage))));
         for (before, theirs) in statements.iter().enumerate() {
             for (after, ours) in statements.iter().enumerate() {
-                assert_eq!(check(theirs, ours).is_ok(), before < 2 || after >= before, "{before} to {after}");
+                assert_eq!(
+                    check(theirs, ours).is_ok(),
+                    before < 2 || after >= before,
+                    "{before} to {after}"
+                );
             }
         }
     }
@@ -82,7 +109,13 @@ mod tests {
     fn a_lasting_warning_and_a_retirement_stay() {
         let (clean, mut warned) = (holding([]), holding([(0, (Standing::Warning, false))]));
         warned.findings[0].lasting = true;
-        let retired = Statement { end: Some(End { time: 0, reason: "done".into() }), ..clean.clone() };
+        let retired = Statement {
+            end: Some(End {
+                time: 0,
+                reason: "done".into(),
+            }),
+            ..clean.clone()
+        };
         for theirs in [warned, retired] {
             assert!(check(&theirs, &theirs).is_ok() && check(&theirs, &clean).is_err());
         }

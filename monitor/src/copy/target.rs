@@ -27,7 +27,9 @@ pub(super) enum Condition {
 impl Target {
     pub fn new(destination: &Destination, options: &Options) -> Result<Self> {
         match destination {
-            Destination::Bucket { name, prefix } => Bucket::new(name, prefix, options).map(Self::Bucket),
+            Destination::Bucket { name, prefix } => {
+                Bucket::new(name, prefix, options).map(Self::Bucket)
+            }
             Destination::Folder(folder) => {
                 let (copy, state) = (resolved(folder)?, resolved(&options.state)?);
                 let key = options.key.as_deref().map(resolved).transpose()?;
@@ -43,7 +45,9 @@ impl Target {
 
     /// A folder has no conditional writes, so it is held for the whole of a copy.
     pub fn lock(&self) -> Result<Option<DirLock>> {
-        let Self::Folder(folder) = self else { return Ok(None) };
+        let Self::Folder(folder) = self else {
+            return Ok(None);
+        };
         tokio::task::block_in_place(|| DirLock::acquire(folder)).map(Some)
     }
 
@@ -53,7 +57,12 @@ impl Target {
             Self::Bucket(bucket) => bucket.read(name).await,
             Self::Folder(folder) => {
                 let folder = folder.clone();
-                Ok((spawn_blocking(move || public::read(&folder, name)).await??.map(Bytes::from), Condition::Always))
+                Ok((
+                    spawn_blocking(move || public::read(&folder, name))
+                        .await??
+                        .map(Bytes::from),
+                    Condition::Always,
+                ))
             }
         }
     }
@@ -63,8 +72,10 @@ impl Target {
             Self::Bucket(bucket) => bucket.write(name, content, condition).await,
             Self::Folder(folder) => {
                 let path = folder.join(name);
-                let write =
-                    move || files::create_dir(files::parent(&path)).and_then(|()| files::write_atomic(&path, &content));
+                let write = move || {
+                    files::create_dir(files::parent(&path))
+                        .and_then(|()| files::write_atomic(&path, &content))
+                };
                 spawn_blocking(write).await?
             }
         }
@@ -72,7 +83,9 @@ impl Target {
 
     /// Removes the file `name` and all beside it.
     pub async fn remove_folder_of(&self, name: String) -> Result<()> {
-        let Some((parent, _)) = name.rsplit_once('/') else { return Ok(()) };
+        let Some((parent, _)) = name.rsplit_once('/') else {
+            return Ok(());
+        };
         match self {
             Self::Bucket(bucket) => bucket.remove_all(parent).await,
             Self::Folder(folder) => match tokio::fs::remove_dir_all(folder.join(parent)).await {

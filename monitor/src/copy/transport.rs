@@ -28,11 +28,25 @@ impl HttpService for Transport {
         let (mut head, body) = request.into_parts();
         // The URL gives the host, and a compressed reply would have another length and ETag than its object.
         head.headers.remove(header::HOST);
-        head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        head.headers.insert(
+            header::ACCEPT_ENCODING,
+            HeaderValue::from_static("identity"),
+        );
         let request = http::Request::from_parts(head, body.collect().await?.to_bytes());
-        let response = self.0.exchange(request, statement::MAX_BYTES).await.map_err(|error| {
-            HttpError::new(if error.is_transient() { HttpErrorKind::Request } else { HttpErrorKind::Unknown }, error)
-        })?;
+        let response = self
+            .0
+            .exchange(request, statement::MAX_BYTES)
+            .await
+            .map_err(|error| {
+                HttpError::new(
+                    if error.is_transient() {
+                        HttpErrorKind::Request
+                    } else {
+                        HttpErrorKind::Unknown
+                    },
+                    error,
+                )
+            })?;
         let succeeded = response.status().is_success();
         Ok(response.map(|body| if succeeded { body } else { error_code(&body) }.into()))
     }
@@ -40,6 +54,13 @@ impl HttpService for Transport {
 
 /// All that is kept of an error's body, since AWS quotes the request there, session token and all.
 fn error_code(body: &[u8]) -> Bytes {
-    let after_tag = memchr::memmem::find(body, b"<Code>").and_then(|at| body.get(at + "<Code>".len()..));
-    after_tag.unwrap_or_default().iter().copied().take_while(u8::is_ascii_alphanumeric).take(MAX_CODE).collect()
+    let after_tag =
+        memchr::memmem::find(body, b"<Code>").and_then(|at| body.get(at + "<Code>".len()..));
+    after_tag
+        .unwrap_or_default()
+        .iter()
+        .copied()
+        .take_while(u8::is_ascii_alphanumeric)
+        .take(MAX_CODE)
+        .collect()
 }

@@ -21,7 +21,9 @@ const ALERT_AFTER: Duration = Duration::from_secs(60);
 impl Monitor {
     /// Says whether the copy, if one is asked for, is up to date.
     pub(super) async fn copy_once(&self) -> bool {
-        let Some(copier) = &self.copier else { return true };
+        let Some(copier) = &self.copier else {
+            return true;
+        };
         let outcome = self.copy(copier).await;
         self.record(&outcome);
         outcome.is_ok()
@@ -30,7 +32,8 @@ impl Monitor {
     /// Copies each new statement, skipping those that come while a copy is under way.
     pub(super) async fn keep_copying(&self) {
         let Some(copier) = &self.copier else { return };
-        let (mut news, mut backoff, mut failing_since) = (self.published.subscribe(), BACKOFF, None);
+        let (mut news, mut backoff, mut failing_since) =
+            (self.published.subscribe(), BACKOFF, None);
         loop {
             news.mark_unchanged();
             let outcome = self.copy(copier).await;
@@ -40,7 +43,9 @@ impl Monitor {
                 let _ = news.changed().await;
                 continue;
             }
-            if failing_since.get_or_insert_with(Instant::now).elapsed() >= ALERT_AFTER.min(self.options.every) {
+            if failing_since.get_or_insert_with(Instant::now).elapsed()
+                >= ALERT_AFTER.min(self.options.every)
+            {
                 self.record(&outcome);
             }
             tokio::time::sleep(backoff.pause()).await;
@@ -50,7 +55,9 @@ impl Monitor {
     /// In a task of its own, so that it and the poll cannot block each other.
     async fn copy(&self, copier: &Arc<Copier>) -> Result<()> {
         let (copier, published) = (copier.clone(), self.latest());
-        let outcome = AbortOnDropHandle::new(tokio::spawn(async move { copier.copy(&published).await })).await?;
+        let outcome =
+            AbortOnDropHandle::new(tokio::spawn(async move { copier.copy(&published).await }))
+                .await?;
         outcome.inspect_err(|error| tracing::warn!("{}: {error:#}", self.source.origin()))
     }
 
@@ -59,17 +66,26 @@ impl Monitor {
         if outcome.is_err() == status.publish_failure.is_some() {
             return;
         }
-        let failure =
-            outcome.as_ref().err().map(|error| PublishFailure { since: now(), problem: format!("{error:#}") });
+        let failure = outcome.as_ref().err().map(|error| PublishFailure {
+            since: now(),
+            problem: format!("{error:#}"),
+        });
         let stored = self.write(|ledger| {
             let episode = ledger.fact(EPISODE)?.unwrap_or(0) + 1;
             ledger.set_fact(EPISODE, &episode)?;
             ledger.set_fact(PUBLISH_FAILURE, &failure)?;
-            ledger.alerts.about_publishing(ledger.db, episode, failure.as_ref())
+            ledger
+                .alerts
+                .about_publishing(ledger.db, episode, failure.as_ref())
         });
         let synced = stored.and_then(|()| self.state.store.sync());
         self.state.store.alerts.wake.notify_one();
-        if let Err(error) = synced.and_then(|()| self.amend_status(Status { publish_failure: failure, ..status })) {
+        if let Err(error) = synced.and_then(|()| {
+            self.amend_status(Status {
+                publish_failure: failure,
+                ..status
+            })
+        }) {
             tracing::error!("{}: {error:#}", self.source.origin());
         }
     }

@@ -72,13 +72,18 @@ impl Monitor {
         let state = State::open(&options, source.as_ref(), alerts)?;
         inbox::create(&options.state)?;
         state.store.write(Clock::default(), |ledger| {
-            let polls = ledger.fact(POLLS)?.unwrap_or_else(|| Polls { watched_since: now(), ..Polls::default() });
+            let polls = ledger.fact(POLLS)?.unwrap_or_else(|| Polls {
+                watched_since: now(),
+                ..Polls::default()
+            });
             ledger.set_fact(POLLS, &polls)
         })?;
-        let last_report = public::read(&options.state.join(public::FOLDER), report::FILE_NAME)?.map(Into::into);
+        let last_report =
+            public::read(&options.state.join(public::FOLDER), report::FILE_NAME)?.map(Into::into);
         // A crash may have come between a finding and its publication.
-        let published =
-            watch::Sender::new(publish::publish(&options, source.as_ref(), &state, false, last_report)?.into());
+        let published = watch::Sender::new(
+            publish::publish(&options, source.as_ref(), &state, false, last_report)?.into(),
+        );
         Ok(Self {
             options,
             source,
@@ -133,7 +138,12 @@ impl Monitor {
     }
 
     pub fn sized_report(&self, size: u64) -> Result<Vec<u8>, SizedError> {
-        reports::sized(&self.statement(), &self.public_folder(), &self.state.signer, size)
+        reports::sized(
+            &self.statement(),
+            &self.public_folder(),
+            &self.state.signer,
+            size,
+        )
     }
 
     pub(crate) fn latest(&self) -> Arc<Published> {
@@ -147,13 +157,23 @@ impl Monitor {
     /// `finished` says that a poll has just read everything.
     fn publish(&self, finished: bool) -> Result<()> {
         let last_report = self.latest().report_json.clone();
-        let published = publish::publish(&self.options, self.source.as_ref(), &self.state, finished, last_report)?;
+        let published = publish::publish(
+            &self.options,
+            self.source.as_ref(),
+            &self.state,
+            finished,
+            last_report,
+        )?;
         self.published.send_replace(published.into());
         Ok(())
     }
 
     fn publish_news(&self) -> Result<()> {
-        if self.state.store.take_news() { self.publish(false) } else { Ok(()) }
+        if self.state.store.take_news() {
+            self.publish(false)
+        } else {
+            Ok(())
+        }
     }
 
     /// For what changes between two statements.

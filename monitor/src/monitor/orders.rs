@@ -31,8 +31,16 @@ impl Monitor {
         match order {
             Order::Acknowledge { id, reason } => ledger.acknowledge(&id, reason.trim()),
             _ if self.is_retired() => anyhow::bail!("the log is retired"),
-            Order::Retire { reason } => ledger.set_fact(END, &End { time: now(), reason: reason.trim().into() }),
-            Order::Submit { notes } => notes.iter().try_for_each(|note| self.source.submit(ledger, note)),
+            Order::Retire { reason } => ledger.set_fact(
+                END,
+                &End {
+                    time: now(),
+                    reason: reason.trim().into(),
+                },
+            ),
+            Order::Submit { notes } => notes
+                .iter()
+                .try_for_each(|note| self.source.submit(ledger, note)),
         }
     }
 }

@@ -24,17 +24,29 @@ impl Patience {
     /// It doubles with each poll that is given up, so that a large reply gets through a slow link in the end.
     pub fn load(ledger: &Ledger<'_>, first: Duration) -> Result<Self> {
         let polls_given_up: u32 = ledger.fact(GIVEN_UP)?.unwrap_or(0);
-        Ok(Self { polls_given_up, limit: first * (1 << polls_given_up.min(MAX_DOUBLINGS)), has_run_out: false })
+        Ok(Self {
+            polls_given_up,
+            limit: first * (1 << polls_given_up.min(MAX_DOUBLINGS)),
+            has_run_out: false,
+        })
     }
 
     /// Runs `work` for as long as `poll` [advances](Poll::advanced).
-    pub async fn allow(&mut self, poll: &Poll<'_>, work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub async fn allow(
+        &mut self,
+        poll: &Poll<'_>,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let waiting = async {
             // Ticks are counted, since our own work holds them up and is not the log's doing.
             let mut waited = Duration::ZERO;
             loop {
                 tokio::time::sleep(TICK).await;
-                waited = if poll.take_advance() { Duration::ZERO } else { waited + TICK };
+                waited = if poll.take_advance() {
+                    Duration::ZERO
+                } else {
+                    waited + TICK
+                };
                 if waited > self.limit {
                     break;
                 }
@@ -46,7 +58,10 @@ impl Patience {
             () = waiting => {}
         }
         self.has_run_out = true;
-        poll.unfinished(format!("{}; if the link is this slow, raise --progress-timeout", self.problem()));
+        poll.unfinished(format!(
+            "{}; if the link is this slow, raise --progress-timeout",
+            self.problem()
+        ));
         poll.write(|ledger| {
             ledger.set_fact(GIVEN_UP, &self.polls_given_up.saturating_add(1))?;
             // Never a conflict: a slow link looks the same, and a log that is down gives none either.
@@ -64,6 +79,9 @@ impl Patience {
     }
 
     fn problem(&self) -> String {
-        format!("the log sent nothing that could be checked for {}", humantime::format_duration(self.limit))
+        format!(
+            "the log sent nothing that could be checked for {}",
+            humantime::format_duration(self.limit)
+        )
     }
 }

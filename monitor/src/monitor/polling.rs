@@ -29,15 +29,20 @@ impl Monitor {
             ledger.set_fact(CLOCK, &clock).map(|()| clock)
         })?;
         let poll = Poll::new(&self.state.store, clock, &self.progress);
-        let mut patience = poll.write(|ledger| Patience::load(ledger, self.options.progress_timeout))?;
+        let mut patience =
+            poll.write(|ledger| Patience::load(ledger, self.options.progress_timeout))?;
         self.progress.begin();
-        let outcome = self.attend(patience.allow(&poll, self.source.poll(&poll))).await;
+        let outcome = self
+            .attend(patience.allow(&poll, self.source.poll(&poll)))
+            .await;
         self.progress.end();
         outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
         if self.source.waits_on_others() {
             self.conclude(&poll, false)?;
         }
-        let outcome = self.attend(patience.allow(&poll, self.source.consult(&poll))).await;
+        let outcome = self
+            .attend(patience.allow(&poll, self.source.consult(&poll)))
+            .await;
         outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
         poll.write(|ledger| patience.settle(ledger))?;
         self.conclude(&poll, true)?;
@@ -49,7 +54,10 @@ impl Monitor {
     /// Keeps findings, orders and the watch for a stall moving while `work` takes its time.
     pub(super) async fn attend(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
         let chores = async {
-            let (mut ticks, mut beaten) = (tokio::time::interval_at(Instant::now() + TICK, TICK), Instant::now());
+            let (mut ticks, mut beaten) = (
+                tokio::time::interval_at(Instant::now() + TICK, TICK),
+                Instant::now(),
+            );
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
                 ticks.tick().await;
@@ -58,7 +66,11 @@ impl Monitor {
                 // The time before this process began is no sign of a stall: it may be run from a timer.
                 if self.opened.elapsed() > STALL_TIME {
                     let polls = &self.latest().status.polls;
-                    self.write(|ledger| ledger.alerts.about_progress(ledger, polls, self.options.every))?;
+                    self.write(|ledger| {
+                        ledger
+                            .alerts
+                            .about_progress(ledger, polls, self.options.every)
+                    })?;
                 }
                 self.publish_news()?;
                 self.show_progress()?;
@@ -94,10 +106,20 @@ impl Monitor {
                 stored::vouch(ledger)?;
             }
             if is_over {
-                *(if finished { &mut polls.finished } else { &mut polls.unfinished }) += 1;
-                polls.unfinished_in_a_row = if finished { 0 } else { polls.unfinished_in_a_row.saturating_add(1) };
+                *(if finished {
+                    &mut polls.finished
+                } else {
+                    &mut polls.unfinished
+                }) += 1;
+                polls.unfinished_in_a_row = if finished {
+                    0
+                } else {
+                    polls.unfinished_in_a_row.saturating_add(1)
+                };
                 if !self.is_retired() {
-                    ledger.alerts.about_progress(ledger, &polls, self.options.every)?;
+                    ledger
+                        .alerts
+                        .about_progress(ledger, &polls, self.options.every)?;
                 }
             }
             ledger.set_fact(CLOCK, &poll.clock())?;

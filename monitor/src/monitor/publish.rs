@@ -44,36 +44,60 @@ pub(super) fn publish(
     let State { store, signer, .. } = state;
     let (dir, folder) = (&options.state, options.state.join(public::FOLDER));
     store.take_news();
-    let ((statement, status), details) = store
-        .write(Clock::default(), |ledger| Ok((describe(ledger, options, source, state)?, source.details(ledger)?)))?;
+    let ((statement, status), details) = store.write(Clock::default(), |ledger| {
+        Ok((
+            describe(ledger, options, source, state)?,
+            source.details(ledger)?,
+        ))
+    })?;
     store.sync()?;
 
     let emptied = !folder.join(VKEY_FILE).exists();
     files::create_dir(&folder)?;
-    store.write(Clock::default(), |ledger| public::write_trees(ledger, &folder, emptied))?;
+    store.write(Clock::default(), |ledger| {
+        public::write_trees(ledger, &folder, emptied)
+    })?;
     block_in_place(|| {
         let statement_json = Bytes::from(match &details {
             Some(details) => statement.sign_with_details(details, signer),
             None => statement.sign(signer),
         });
         files::write_atomic(&folder.join(statement::FILE_NAME), &statement_json)?;
-        let was_ever_in_conflict = statement.findings.iter().any(|finding| finding.standing != Standing::Warning);
+        let was_ever_in_conflict = statement
+            .findings
+            .iter()
+            .any(|finding| finding.standing != Standing::Warning);
         let report = (finished || was_ever_in_conflict).then(|| match details {
             Some(_) => statement_json.clone(),
             None => reports::latest(&statement).sign(signer).into(),
         });
         if let Some(report) = &report {
-            [&folder, dir].iter().try_for_each(|place| files::write_atomic(&place.join(report::FILE_NAME), report))?;
+            [&folder, dir].iter().try_for_each(|place| {
+                files::write_atomic(&place.join(report::FILE_NAME), report)
+            })?;
         }
         if emptied {
-            files::write_atomic(&folder.join(VKEY_FILE), format!("{}\n", signer.vkey()).as_bytes())?;
+            files::write_atomic(
+                &folder.join(VKEY_FILE),
+                format!("{}\n", signer.vkey()).as_bytes(),
+            )?;
         }
         status.write(dir)?;
-        Ok(Published { statement: statement.into(), status, statement_json, report_json: report.or(last_report) })
+        Ok(Published {
+            statement: statement.into(),
+            status,
+            statement_json,
+            report_json: report.or(last_report),
+        })
     })
 }
 
-fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: &State) -> Result<(Statement, Status)> {
+fn describe(
+    ledger: &Ledger<'_>,
+    options: &Options,
+    source: &dyn Source,
+    state: &State,
+) -> Result<(Statement, Status)> {
     let polls: Polls = ledger.fact(POLLS)?.unwrap_or_default();
     let (findings, findings_omitted) = ledger.findings()?;
     let mut rules_checked: Vec<String> = source.rules().into_iter().map(Into::into).collect();
@@ -83,7 +107,10 @@ fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: 
             rules_checked.push(finding.rule.clone());
         }
     }
-    if findings.iter().any(|finding| finding.standing == Standing::Conflict) {
+    if findings
+        .iter()
+        .any(|finding| finding.standing == Standing::Conflict)
+    {
         stored::vouch(ledger)?;
     }
     let mut statement = Statement {
@@ -109,13 +136,19 @@ fn describe(ledger: &Ledger<'_>, options: &Options, source: &dyn Source, state: 
     let size = source.size(ledger)?;
     let status = Status {
         monitor: state.signer.vkey().clone(),
-        statement: Statement { trees: trees.iter().take(1).cloned().collect(), ..statement.clone() },
+        statement: Statement {
+            trees: trees.iter().take(1).cloned().collect(),
+            ..statement.clone()
+        },
         registries: trees.len().saturating_sub(1) as u64,
         log_size: main.as_ref().map_or(size, |tree| tree.head.size),
         read_size: main.map_or(size, |tree| tree.read),
         every_s: options.every.as_secs_f64(),
         polls,
-        publish_failure: ledger.fact(PUBLISH_FAILURE)?.flatten().filter(|_| options.copy.publish.is_some()),
+        publish_failure: ledger
+            .fact(PUBLISH_FAILURE)?
+            .flatten()
+            .filter(|_| options.copy.publish.is_some()),
         witnesses: witnessing::statuses(ledger)?,
     };
     Ok((Statement { trees, ..statement }, status))

@@ -23,11 +23,22 @@ impl Monitor {
         let polling = self.poll().inspect(|_| is_over.cancel());
         let delivering = async {
             // A delivery is not cut off by the poll's end, as it would then be made twice.
-            while is_over.run_until_cancelled(tokio::time::sleep(DELIVER_EVERY)).await.is_some() {
-                alerter.flush(&self.state.store).await.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            while is_over
+                .run_until_cancelled(tokio::time::sleep(DELIVER_EVERY))
+                .await
+                .is_some()
+            {
+                alerter
+                    .flush(&self.state.store)
+                    .await
+                    .unwrap_or_else(|error| tracing::warn!("{error:#}"));
             }
         };
-        let polled = stop.run_until_cancelled(join(polling, delivering)).await.map(|(polled, ())| polled).transpose();
+        let polled = stop
+            .run_until_cancelled(join(polling, delivering))
+            .await
+            .map(|(polled, ())| polled)
+            .transpose();
         let polled = match polled.and_then(|polled| self.publish_news().map(|()| polled)) {
             Ok(polled) => polled,
             Err(error) => {
@@ -38,17 +49,25 @@ impl Monitor {
         let copied = stop.run_until_cancelled(self.copy_once()).await == Some(true);
         if polled.is_some() {
             self.log_result(None);
-            let (delivered, ()) = tokio::join!(alerter.flush(&self.state.store), alerter.heartbeat());
+            let (delivered, ()) =
+                tokio::join!(alerter.flush(&self.state.store), alerter.heartbeat());
             delivered.unwrap_or_else(|error| tracing::warn!("{error:#}; the next run tries again"));
         }
-        let Status { statement, polls, .. } = self.status();
-        Ok(match statement.findings_that_are(Standing::Conflict).next() {
-            Some(_) => Outcome::Conflicts,
-            None if polled.is_some() && copied && (polls.problems.is_empty() || statement.end.is_some()) => {
-                Outcome::Clean
-            }
-            None => Outcome::Unfinished,
-        })
+        let Status {
+            statement, polls, ..
+        } = self.status();
+        Ok(
+            match statement.findings_that_are(Standing::Conflict).next() {
+                Some(_) => Outcome::Conflicts,
+                None if polled.is_some()
+                    && copied
+                    && (polls.problems.is_empty() || statement.end.is_some()) =>
+                {
+                    Outcome::Clean
+                }
+                None => Outcome::Unfinished,
+            },
+        )
     }
 
     /// Polls until `stop`. Trouble with the log or the disk is logged and tried again.
@@ -60,8 +79,14 @@ impl Monitor {
                 let next_poll = Instant::now() + self.options.every;
                 match turns::in_turn(self.poll()).await {
                     Ok(held_back) => {
-                        self.log_result(before.replace(self.latest()).as_ref().map(|before| &before.status));
-                        if let Err(error) = self.attend(tokio::time::sleep(held_back).map(Ok)).await {
+                        self.log_result(
+                            before
+                                .replace(self.latest())
+                                .as_ref()
+                                .map(|before| &before.status),
+                        );
+                        if let Err(error) = self.attend(tokio::time::sleep(held_back).map(Ok)).await
+                        {
                             tracing::warn!("{}: {error:#}", self.source.origin());
                         }
                     }
@@ -76,9 +101,17 @@ impl Monitor {
                 store.alerts.alerter.heartbeat().await;
             }
         };
-        let alerting = store.alerts.alerter.run(store, &store.alerts.wake, stop.clone());
+        let alerting = store
+            .alerts
+            .alerter
+            .run(store, &store.alerts.wake, stop.clone());
         let copying = stop.run_until_cancelled(self.keep_copying());
-        tokio::join!(stop.run_until_cancelled(polling), stop.run_until_cancelled(beating), copying, alerting);
+        tokio::join!(
+            stop.run_until_cancelled(polling),
+            stop.run_until_cancelled(beating),
+            copying,
+            alerting
+        );
         self.progress.end();
         if let Err(error) = self.publish_news().and_then(|()| store.sync()) {
             tracing::error!("{}: {error:#}", self.source.origin());
@@ -87,7 +120,11 @@ impl Monitor {
 
     async fn report_failure(&self, error: &anyhow::Error) {
         tracing::error!("{}: {error:#}", self.source.origin());
-        self.state.store.alerts.about_failure(error, self.latest().status.polls.polled_at).await;
+        self.state
+            .store
+            .alerts
+            .about_failure(error, self.latest().status.polls.polled_at)
+            .await;
     }
 
     /// Ends early when an order brings a note to check.
@@ -104,14 +141,31 @@ impl Monitor {
 
     /// Says nothing of a poll that changed nothing, as a thousand idle logs should not fill the journal.
     fn log_result(&self, before: Option<&Status>) {
-        let Status { statement, read_size, polls, .. } = &self.latest().status;
-        polls.problems.iter().for_each(|problem| tracing::warn!("not checked: {problem}"));
-        let is_news = before.is_none_or(|before| before.read_size != *read_size || !before.polls.problems.is_empty());
+        let Status {
+            statement,
+            read_size,
+            polls,
+            ..
+        } = &self.latest().status;
+        polls
+            .problems
+            .iter()
+            .for_each(|problem| tracing::warn!("not checked: {problem}"));
+        let is_news = before.is_none_or(|before| {
+            before.read_size != *read_size || !before.polls.problems.is_empty()
+        });
         if polls.problems.is_empty() && is_news {
             let count = |standing| statement.findings_that_are(standing).count();
             let (conflicts, warnings) = (count(Standing::Conflict), count(Standing::Warning));
-            let size = if statement.trees.is_empty() { String::new() } else { format!(" to size {read_size}") };
-            tracing::info!("{} is checked{size}: {conflicts} conflict(s), {warnings} warning(s)", statement.origin);
+            let size = if statement.trees.is_empty() {
+                String::new()
+            } else {
+                format!(" to size {read_size}")
+            };
+            tracing::info!(
+                "{} is checked{size}: {conflicts} conflict(s), {warnings} warning(s)",
+                statement.origin
+            );
         }
     }
 }

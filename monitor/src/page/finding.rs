@@ -35,7 +35,12 @@ pub(super) struct History {
 /// Sorts forks first, then other proof, conflicts, warnings and what was acknowledged.
 pub(super) fn urgency(finding: &Finding) -> impl Ord + use<> {
     let standing = finding.standing;
-    (standing != Standing::Conflict, standing != Standing::Warning, finding.fork.is_none(), !finding.proof)
+    (
+        standing != Standing::Conflict,
+        standing != Standing::Warning,
+        finding.fork.is_none(),
+        !finding.proof,
+    )
 }
 
 impl FindingView {
@@ -47,7 +52,10 @@ impl FindingView {
             Standing::Acknowledged => ("acknowledged", "idle"),
         };
         let mut facts = vec![("first seen".into(), moment(finding.first_seen, now))];
-        if let Some(due) = finding.conflict_at.filter(|_| finding.standing == Standing::Warning) {
+        if let Some(due) = finding
+            .conflict_at
+            .filter(|_| finding.standing == Standing::Warning)
+        {
             facts.push(("a conflict from".into(), moment(due, now)));
         }
         if let Some(accepted) = &finding.acknowledgement {
@@ -56,16 +64,35 @@ impl FindingView {
                 ("reason".into(), safe(&accepted.reason)),
             ]);
         }
-        let cited = finding.evidence.get("notes").and_then(|notes| <[String; 2]>::deserialize(notes).ok());
-        let notes = finding.fork.as_ref().map(|fork| &fork.notes).or(cited.as_ref());
-        let mut exhibits: Vec<_> = notes.into_iter().flatten().map(|note| safe_lines(note)).collect();
-        for (name, value) in finding.evidence.as_object().into_iter().flatten().filter(|(name, _)| *name != "notes") {
+        let cited = finding
+            .evidence
+            .get("notes")
+            .and_then(|notes| <[String; 2]>::deserialize(notes).ok());
+        let notes = finding
+            .fork
+            .as_ref()
+            .map(|fork| &fork.notes)
+            .or(cited.as_ref());
+        let mut exhibits: Vec<_> = notes
+            .into_iter()
+            .flatten()
+            .map(|note| safe_lines(note))
+            .collect();
+        for (name, value) in finding
+            .evidence
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| *name != "notes")
+        {
             let label = safe(&name.replace('_', " "));
             match value {
                 Value::Null => {}
                 Value::String(text) => facts.push((label, safe(text))),
                 Value::Bool(_) | Value::Number(_) => facts.push((label, value.to_string())),
-                Value::Array(_) | Value::Object(_) => exhibits.push(safe_lines(&format!("{label}: {value:#}"))),
+                Value::Array(_) | Value::Object(_) => {
+                    exhibits.push(safe_lines(&format!("{label}: {value:#}")))
+                }
             }
         }
         Self {
@@ -75,7 +102,11 @@ impl FindingView {
             rule: safe(&finding.rule),
             detail: safe(&finding.detail),
             facts,
-            histories: notes.into_iter().flatten().filter_map(|note| History::of(note)).collect(),
+            histories: notes
+                .into_iter()
+                .flatten()
+                .filter_map(|note| History::of(note))
+                .collect(),
             exhibits,
             proves_fork: finding.fork.is_some(),
         }
@@ -83,7 +114,11 @@ impl FindingView {
 }
 
 fn safe_lines(text: &str) -> String {
-    shorten(text, MAX_EXHIBIT_CHARACTERS).lines().map(safe).collect::<Vec<_>>().join("\n")
+    shorten(text, MAX_EXHIBIT_CHARACTERS)
+        .lines()
+        .map(safe)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 impl History {

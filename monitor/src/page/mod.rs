@@ -63,16 +63,32 @@ struct Terminal<'a> {
 impl View {
     pub fn new(status: &Status, now: u64) -> Self {
         let (statement, verdict) = (&status.statement, status.verdict(now));
-        let witnesses: Vec<_> = status.witnesses.iter().map(|witness| WitnessView::new(witness, status, now)).collect();
+        let witnesses: Vec<_> = status
+            .witnesses
+            .iter()
+            .map(|witness| WitnessView::new(witness, status, now))
+            .collect();
         let mut findings: Vec<_> = statement.findings.iter().collect();
         findings.sort_by_key(|finding| finding::urgency(finding));
         let tree = statement.trees.first();
         let about = [
             Some(("Watched since", moment(statement.watched_since, now))),
-            tree.map(|tree| ("Checked root", format!("{} at size {}", tree.root, number(tree.size)))),
+            tree.map(|tree| {
+                (
+                    "Checked root",
+                    format!("{} at size {}", tree.root, number(tree.size)),
+                )
+            }),
             (status.registries > 0).then(|| ("Registries", number(status.registries))),
-            statement.closed_at_seq.map(|seq| ("Closed", format!("by the log, at seq {}", number(seq)))),
-            statement.end.as_ref().map(|end| ("Retired", format!("{}: {}", utc(end.time), safe(&end.reason)))),
+            statement
+                .closed_at_seq
+                .map(|seq| ("Closed", format!("by the log, at seq {}", number(seq)))),
+            statement.end.as_ref().map(|end| {
+                (
+                    "Retired",
+                    format!("{}: {}", utc(end.time), safe(&end.reason)),
+                )
+            }),
             Some(("Rules", safe(&statement.rules_checked.join("; ")))),
         ];
         let (headline, explanation) = answer(status, verdict, now);
@@ -84,7 +100,10 @@ impl View {
             explanation,
             figures: figures(status, &witnesses, now),
             progress: (status.backlog() > 0).then_some((status.read_size, status.log_size)),
-            findings: findings.into_iter().map(|finding| FindingView::new(finding, now)).collect(),
+            findings: findings
+                .into_iter()
+                .map(|finding| FindingView::new(finding, now))
+                .collect(),
             findings_omitted: statement.findings_omitted,
             witnesses,
             about: about.into_iter().flatten().collect(),
@@ -92,7 +111,10 @@ impl View {
             sized: tree
                 .filter(|tree| statement.records_checked && tree.from == 0 && tree.size > 0)
                 .map(|tree| tree.size),
-            copy_failing_since: status.publish_failure.as_ref().map(|failure| moment(failure.since, now)),
+            copy_failing_since: status
+                .publish_failure
+                .as_ref()
+                .map(|failure| moment(failure.since, now)),
             now: utc(now),
         }
     }
@@ -102,15 +124,30 @@ impl View {
     }
 
     fn findings_not_on_page(&self) -> u64 {
-        self.findings_omitted.saturating_add(self.findings.len().saturating_sub(MAX_FINDINGS_ON_PAGE) as u64)
+        self.findings_omitted
+            .saturating_add(self.findings.len().saturating_sub(MAX_FINDINGS_ON_PAGE) as u64)
     }
 }
 
 /// For the operator alone: unlike the page, it says why a poll failed, which can name their hosts and files.
 pub fn for_terminal(status: &Status, now: u64) -> askama::Result<String> {
-    let copy = status.publish_failure.iter().map(|failure| format!("--publish is failing: {}", failure.problem));
-    let problems = status.polls.problems.iter().cloned().chain(copy).map(|problem| safe(&problem)).collect();
-    Terminal { view: &View::new(status, now), problems }.render()
+    let copy = status
+        .publish_failure
+        .iter()
+        .map(|failure| format!("--publish is failing: {}", failure.problem));
+    let problems = status
+        .polls
+        .problems
+        .iter()
+        .cloned()
+        .chain(copy)
+        .map(|problem| safe(&problem))
+        .collect();
+    Terminal {
+        view: &View::new(status, now),
+        problems,
+    }
+    .render()
 }
 
 /// The stylesheet's class.
@@ -126,32 +163,60 @@ fn tone(verdict: Verdict) -> &'static str {
 fn answer(status: &Status, verdict: Verdict, now: u64) -> (String, String) {
     let statement = &status.statement;
     let count = |standing, one, several| counted(status.count(standing) as u64, one, several);
-    let last_check = status.polls.checked_at.map_or("never".into(), |time| relative(time, now));
+    let last_check = status
+        .polls
+        .checked_at
+        .map_or("never".into(), |time| relative(time, now));
     let cause = match (status.polls.problems.is_empty(), status.backlog()) {
         (false, _) => "The last poll could not read everything.",
         (true, 0) => "No poll has finished lately.",
         (true, _) => "The monitor is catching up.",
     };
-    let proofs = || statement.findings_that_are(Standing::Conflict).filter(|finding| finding.proof);
+    let proofs = || {
+        statement
+            .findings_that_are(Standing::Conflict)
+            .filter(|finding| finding.proof)
+    };
     let fails = format!(
         "The monitor reports {}, so evidence from this log fails verification.",
         count(Standing::Conflict, "conflict", "conflicts")
     );
     let (headline, explanation) = match verdict {
-        Verdict::Conflict if proofs().any(|proof| proof.fork.is_some()) => {
-            ("Fork caught", format!("The log signed two histories that cannot both be true. {fails}"))
-        }
-        Verdict::Conflict if proofs().next().is_some() => {
-            ("Misbehaviour caught", format!("The log broke its rules. {fails}"))
-        }
-        Verdict::Conflict => ("In conflict", format!("{fails} None of it proves misbehaviour.")),
-        Verdict::Retired => ("Retired", format!("The watch has ended. The last full check was {last_check}.")),
-        Verdict::Unchecked => ("Not checked yet", format!("The monitor vouches for nothing so far. {cause}")),
-        Verdict::Stale => ("Out of date", format!("Nothing is known past the last full check, {last_check}. {cause}")),
+        Verdict::Conflict if proofs().any(|proof| proof.fork.is_some()) => (
+            "Fork caught",
+            format!("The log signed two histories that cannot both be true. {fails}"),
+        ),
+        Verdict::Conflict if proofs().next().is_some() => (
+            "Misbehaviour caught",
+            format!("The log broke its rules. {fails}"),
+        ),
+        Verdict::Conflict => (
+            "In conflict",
+            format!("{fails} None of it proves misbehaviour."),
+        ),
+        Verdict::Retired => (
+            "Retired",
+            format!("The watch has ended. The last full check was {last_check}."),
+        ),
+        Verdict::Unchecked => (
+            "Not checked yet",
+            format!("The monitor vouches for nothing so far. {cause}"),
+        ),
+        Verdict::Stale => (
+            "Out of date",
+            format!("Nothing is known past the last full check, {last_check}. {cause}"),
+        ),
         Verdict::Warning => {
-            let due = statement.findings_that_are(Standing::Warning).filter_map(|warning| warning.conflict_at).min();
-            let due = due
-                .map(|due| format!(" The first becomes a conflict {}, if it lasts.", relative(due.max(now + 1), now)));
+            let due = statement
+                .findings_that_are(Standing::Warning)
+                .filter_map(|warning| warning.conflict_at)
+                .min();
+            let due = due.map(|due| {
+                format!(
+                    " The first becomes a conflict {}, if it lasts.",
+                    relative(due.max(now + 1), now)
+                )
+            });
             (
                 "Needs attention",
                 format!(
@@ -162,31 +227,50 @@ fn answer(status: &Status, verdict: Verdict, now: u64) -> (String, String) {
             )
         }
         Verdict::Partial => {
-            let unread = match statement.trees.first().filter(|_| statement.records_checked) {
+            let unread = match statement
+                .trees
+                .first()
+                .filter(|_| statement.records_checked)
+            {
                 Some(tree) => format!("entries before {} were not read", number(tree.from)),
                 None => "this monitor reads hashes, not entries".into(),
             };
-            ("Checked in part", format!("The log shows one history, but {unread}."))
+            (
+                "Checked in part",
+                format!("The log shows one history, but {unread}."),
+            )
         }
         Verdict::Clean if status.count(Standing::Acknowledged) > 0 => {
             let accepted = count(Standing::Acknowledged, "conflict", "conflicts");
             (
                 "Clean, with exceptions",
-                format!("Every rule held {last_check}, but for {accepted} that the operator acknowledged."),
+                format!(
+                    "Every rule held {last_check}, but for {accepted} that the operator acknowledged."
+                ),
             )
         }
-        Verdict::Clean => ("Clean", format!("The whole log was checked {last_check}, and every rule held.")),
+        Verdict::Clean => (
+            "Clean",
+            format!("The whole log was checked {last_check}, and every rule held."),
+        ),
     };
     (headline.into(), explanation)
 }
 
 fn figures(status: &Status, witnesses: &[WitnessView], now: u64) -> Vec<Figure> {
-    let figure = |label, value, remark| Figure { label, value, remark };
+    let figure = |label, value, remark| Figure {
+        label,
+        value,
+        remark,
+    };
     let count = |standing| status.count(standing) as u64;
     let mut figures = vec![figure(
         "Conflicts",
         number(count(Standing::Conflict)),
-        format!("and {}", counted(count(Standing::Warning), "warning", "warnings")),
+        format!(
+            "and {}",
+            counted(count(Standing::Warning), "warning", "warnings")
+        ),
     )];
     if !status.statement.trees.is_empty() || status.log_size > 0 {
         let behind = match status.backlog() {
@@ -202,11 +286,17 @@ fn figures(status: &Status, witnesses: &[WitnessView], now: u64) -> Vec<Figure> 
     };
     figures.push(figure(
         "Last full check",
-        status.polls.checked_at.map_or("never".into(), |time| relative(time, now)),
+        status
+            .polls
+            .checked_at
+            .map_or("never".into(), |time| relative(time, now)),
         pace,
     ));
     if !witnesses.is_empty() {
-        let current = witnesses.iter().filter(|witness| witness.is_current).count();
+        let current = witnesses
+            .iter()
+            .filter(|witness| witness.is_current)
+            .count();
         figures.push(figure(
             "Witnesses",
             format!("{current} of {}", witnesses.len()),
@@ -229,7 +319,9 @@ impl WitnessView {
                 Some(lag) => format!("{} behind", number(lag)),
             },
             delay: last.map_or("-".into(), |last| span(last.delay_s)),
-            time: last.map_or("-".into(), |last| format!("size {}, {}", number(last.size), relative(last.time, now))),
+            time: last.map_or("-".into(), |last| {
+                format!("size {}, {}", number(last.size), relative(last.time, now))
+            }),
         }
     }
 }

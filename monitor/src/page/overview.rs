@@ -31,7 +31,13 @@ impl Overview {
         let mut rows: Vec<_> = rows.into_iter().collect();
         rows.sort_by(|a, b| (a.verdict, &a.name).cmp(&(b.verdict, &b.name)));
         let total = |same: &[Row]| Some((same.first()?.verdict, number(same.len() as u64)));
-        Self { totals: rows.chunk_by(|a, b| a.verdict == b.verdict).filter_map(total).collect(), rows }
+        Self {
+            totals: rows
+                .chunk_by(|a, b| a.verdict == b.verdict)
+                .filter_map(total)
+                .collect(),
+            rows,
+        }
     }
 }
 
@@ -42,9 +48,17 @@ impl Row {
             name: safe(name),
             origin: safe(&status.statement.origin),
             verdict: status.verdict(now),
-            counts: [count(Standing::Conflict), count(Standing::Warning), status.read_size, status.backlog()]
-                .map(number),
-            checked: status.polls.checked_at.map_or("never".into(), |time| relative(time, now)),
+            counts: [
+                count(Standing::Conflict),
+                count(Standing::Warning),
+                status.read_size,
+                status.backlog(),
+            ]
+            .map(number),
+            checked: status
+                .polls
+                .checked_at
+                .map_or("never".into(), |time| relative(time, now)),
         }
     }
 }
@@ -58,9 +72,21 @@ mod tests {
     fn the_log_that_needs_attention_comes_first() {
         let (mut fresh, mut stale) = (clean_status(), clean_status());
         (fresh.polls.checked_at, stale.statement.origin) = (Some(now()), "<b>\u{202e}".into());
-        let html =
-            Overview::new([Row::new("a", &fresh), Row::new("z", &stale), Row::new("b", &fresh)]).render().unwrap();
-        assert!(["z", "a", "b"].map(|name| html.find(&format!("href=\"logs/{name}/\"")).unwrap()).is_sorted());
-        assert!(html.contains(">2</span> clean") && !html.contains("<b>") && !html.contains('\u{202e}'), "{html}");
+        let html = Overview::new([
+            Row::new("a", &fresh),
+            Row::new("z", &stale),
+            Row::new("b", &fresh),
+        ])
+        .render()
+        .unwrap();
+        assert!(
+            ["z", "a", "b"]
+                .map(|name| html.find(&format!("href=\"logs/{name}/\"")).unwrap())
+                .is_sorted()
+        );
+        assert!(
+            html.contains(">2</span> clean") && !html.contains("<b>") && !html.contains('\u{202e}'),
+            "{html}"
+        );
     }
 }

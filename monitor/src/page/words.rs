@@ -17,7 +17,11 @@ pub fn number(count: u64) -> String {
 }
 
 pub fn counted(count: u64, one: &str, several: &str) -> String {
-    format!("{} {}", number(count), if count == 1 { one } else { several })
+    format!(
+        "{} {}",
+        number(count),
+        if count == 1 { one } else { several }
+    )
 }
 
 pub fn span(seconds: u64) -> String {

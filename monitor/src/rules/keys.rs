@@ -40,13 +40,19 @@ pub(crate) struct Keys<'a> {
 
 /// The key that an epoch declared under `kid`. It never changes, so it may be cached.
 pub(crate) fn declared(ledger: &Ledger<'_>, kid: &Hash) -> Result<Option<RecordKey>> {
-    let spki: Option<Vec<u8>> = ledger.row("SELECT spki FROM keys WHERE kid = ?", [kid.0], |row| row.get(0))?;
+    let spki: Option<Vec<u8>> =
+        ledger.row("SELECT spki FROM keys WHERE kid = ?", [kid.0], |row| {
+            row.get(0)
+        })?;
     Ok(spki.and_then(|spki| RecordKey::from_spki(&spki)))
 }
 
 impl<'a> Keys<'a> {
     pub fn new(announced: &'a Announced) -> Self {
-        Self { announced, touched: HashMap::new() }
+        Self {
+            announced,
+            touched: HashMap::new(),
+        }
     }
 
     fn key(&mut self, ledger: &Ledger<'_>, kid: &Hash) -> Result<Option<&mut Key>> {
@@ -60,7 +66,11 @@ impl<'a> Keys<'a> {
         else {
             return Ok(None);
         };
-        Ok(Some(untouched.insert(Key { certificate: serde_json::from_str(&certificate)?, retired_after, last_signed })))
+        Ok(Some(untouched.insert(Key {
+            certificate: serde_json::from_str(&certificate)?,
+            retired_after,
+            last_signed,
+        })))
     }
 
     /// Comes before the epoch's own signature is checked, as that may be by a key that it declares. It may run again
@@ -77,25 +87,36 @@ impl<'a> Keys<'a> {
         let (Announced { allowed, trust }, mut unannounced) = (self.announced, None);
         for (count, declaration) in epoch.keys().enumerate() {
             if count == MAX_KEYS_PER_EPOCH {
-                ledger.proof(fault(&format!("signer.epoch declares more than {MAX_KEYS_PER_EPOCH} keys")))?;
+                ledger.proof(fault(&format!(
+                    "signer.epoch declares more than {MAX_KEYS_PER_EPOCH} keys"
+                )))?;
                 break;
             }
             if !declaration.kid_matches_spki() {
-                ledger.proof(fault("signer.epoch declares a kid that is not the hash of its spki"))?;
+                ledger.proof(fault(
+                    "signer.epoch declares a kid that is not the hash of its spki",
+                ))?;
             }
             let Some(kid) = declaration.kid else { continue };
-            let certificate = Certificate::holds(&declaration, log_id, &trust.issuers, &trust.witnesses).ok();
+            let certificate =
+                Certificate::holds(&declaration, log_id, &trust.issuers, &trust.witnesses).ok();
             if seq > 0 && certificate.is_none() && !allowed.contains(&kid) {
                 unannounced.get_or_insert(kid);
             }
             let spki = declaration.key().map(|key| key.spki()).unwrap_or_default();
-            ledger.execute("INSERT OR IGNORE INTO keys VALUES (?, ?, 'null', NULL, NULL)", params![kid.0, spki])?;
+            ledger.execute(
+                "INSERT OR IGNORE INTO keys VALUES (?, ?, 'null', NULL, NULL)",
+                params![kid.0, spki],
+            )?;
             if let Some(key) = self.key(ledger, &kid)? {
                 // As in Tracekit's verifier, declaring a key again ends its retirement.
-                (key.certificate, key.retired_after) = (certificate.or(key.certificate.take()), None);
+                (key.certificate, key.retired_after) =
+                    (certificate.or(key.certificate.take()), None);
             }
         }
-        let Some(kid) = unannounced else { return Ok(()) };
+        let Some(kid) = unannounced else {
+            return Ok(());
+        };
         ledger.conflict(fault(&format!(
             "signer.epoch declares {}, which is neither allowed nor certified",
             spell_hash(&kid)
@@ -103,7 +124,13 @@ impl<'a> Keys<'a> {
     }
 
     /// Takes a record with a good signature by `signer`, or with none.
-    pub fn step(&mut self, ledger: &Ledger<'_>, seq: u64, record: &Record, signer: Option<Hash>) -> Result<()> {
+    pub fn step(
+        &mut self,
+        ledger: &Ledger<'_>,
+        seq: u64,
+        record: &Record,
+        signer: Option<Hash>,
+    ) -> Result<()> {
         let mut certified_signer = None;
         if let Some(kid) = signer
             && let Some(key) = self.key(ledger, &kid)?
@@ -111,39 +138,64 @@ impl<'a> Keys<'a> {
             // Once for each key, as every later record of it would say the same.
             let misused = |how: &str| {
                 let problem = format!("signed by {} {how}", spell_hash(&kid));
-                ledger.proof(Fault { key: format!("key/{problem}"), ..record_fault(SIGNATURES, seq, record, &problem) })
+                ledger.proof(Fault {
+                    key: format!("key/{problem}"),
+                    ..record_fault(SIGNATURES, seq, record, &problem)
+                })
             };
             if key.retired_after.is_some_and(|last_seq| seq > last_seq) {
                 misused("after its retirement")?;
-            } else if key.certificate.as_ref().is_some_and(|certificate| !certificate.is_valid_at(record.ts)) {
+            } else if key
+                .certificate
+                .as_ref()
+                .is_some_and(|certificate| !certificate.is_valid_at(record.ts))
+            {
                 misused("at a time outside its certificate")?;
             }
             key.last_signed = Some(seq);
             certified_signer = key.certificate.is_some().then_some(kid);
         }
-        let Kind::KeyRetire { kid, last_seq } = record.kind else { return Ok(()) };
+        let Kind::KeyRetire { kid, last_seq } = record.kind else {
+            return Ok(());
+        };
         let fault = |problem: &str| record_fault(ANNOUNCEMENTS, seq, record, problem);
         let Some((kid, last_seq)) = kid.zip(last_seq) else {
             return ledger.proof(fault("key.retire lacks a kid or a last_seq"));
         };
         if let Some(key) = self.key(ledger, &kid)? {
             if let Some(signed) = key.last_signed.filter(|&signed| signed > last_seq) {
-                ledger.proof(fault(&format!("key.retire ends a key at seq {last_seq}, but it signed seq {signed}")))?;
+                ledger.proof(fault(&format!(
+                    "key.retire ends a key at seq {last_seq}, but it signed seq {signed}"
+                )))?;
             }
-            key.retired_after = Some(key.retired_after.map_or(last_seq, |earlier| earlier.min(last_seq)));
+            key.retired_after = Some(
+                key.retired_after
+                    .map_or(last_seq, |earlier| earlier.min(last_seq)),
+            );
         }
-        if !self.announced.allowed.contains(&kid) && certified_signer.is_none_or(|signer| signer == kid) {
-            ledger.conflict(fault(&format!("key.retire of {}, which nobody announced", spell_hash(&kid))))?;
+        if !self.announced.allowed.contains(&kid)
+            && certified_signer.is_none_or(|signer| signer == kid)
+        {
+            ledger.conflict(fault(&format!(
+                "key.retire of {}, which nobody announced",
+                spell_hash(&kid)
+            )))?;
         }
         Ok(())
     }
 
     pub fn save(self, ledger: &Ledger<'_>) -> Result<()> {
         for (kid, key) in self.touched {
-            let sql = "UPDATE keys SET certificate = ?, retired_after = ?, last_signed = ? WHERE kid = ?";
+            let sql =
+                "UPDATE keys SET certificate = ?, retired_after = ?, last_signed = ? WHERE kid = ?";
             ledger.execute(
                 sql,
-                params![serde_json::to_string(&key.certificate)?, key.retired_after, key.last_signed, kid.0],
+                params![
+                    serde_json::to_string(&key.certificate)?,
+                    key.retired_after,
+                    key.last_signed,
+                    kid.0
+                ],
             )?;
         }
         Ok(())

@@ -27,16 +27,33 @@ pub(crate) struct Registry<'a> {
 
 impl<'a> Registry<'a> {
     pub fn load(ledger: &Ledger<'_>, origin: &'a str, tree: i64) -> Result<Self> {
-        let span = ledger.row("SELECT first_seq, last_seq FROM spans WHERE tree = ?", [tree], |row| row.try_into())?;
-        Ok(Self { origin, tree, span, log_id: ledger.fact(LOG_ID)? })
+        let span = ledger.row(
+            "SELECT first_seq, last_seq FROM spans WHERE tree = ?",
+            [tree],
+            |row| row.try_into(),
+        )?;
+        Ok(Self {
+            origin,
+            tree,
+            span,
+            log_id: ledger.fact(LOG_ID)?,
+        })
     }
 
     /// `in_tree` is the record tree's leaf hash at the leaf's seq.
-    pub fn step(&mut self, ledger: &Ledger<'_>, index: u64, leaf: &Leaf, in_tree: Hash) -> Result<()> {
+    pub fn step(
+        &mut self,
+        ledger: &Ledger<'_>,
+        index: u64,
+        leaf: &Leaf,
+        in_tree: Hash,
+    ) -> Result<()> {
         let (seq, origin) = (leaf.seq, self.origin);
         let wrong = |problem: &str| ledger.proof(leaf_fault(origin, index, problem));
         if leaf_hash(&leaf.record_hash.0) != in_tree {
-            return wrong(&format!("gives another hash than the record at seq {seq} has"));
+            return wrong(&format!(
+                "gives another hash than the record at seq {seq} has"
+            ));
         }
         if *self.log_id.get_or_insert(leaf.log_id) != leaf.log_id {
             wrong("gives another log id than the other leaves")?;
@@ -46,7 +63,10 @@ impl<'a> Registry<'a> {
         }
         if self.span.is_none() {
             // Its first note may come polls after other registries showed leaves that it is owed too.
-            ledger.execute("INSERT INTO spans VALUES (?1, ?2, ?2)", params![self.tree, seq])?;
+            ledger.execute(
+                "INSERT INTO spans VALUES (?1, ?2, ?2)",
+                params![self.tree, seq],
+            )?;
             let sql = "INSERT INTO lacking_leaves SELECT seq, ? FROM shared_leaves WHERE seq > ?";
             ledger.execute(sql, params![self.tree, seq])?;
         }
@@ -55,10 +75,19 @@ impl<'a> Registry<'a> {
             LeafType::RunRegistered | LeafType::RunFinal => {
                 let sql = "INSERT OR IGNORE INTO run_leaves VALUES (?, ?, ?)";
                 if ledger.execute(sql, params![seq, leaf.run_hash.0, leaf.leaf_type as u8])? == 0 {
-                    return wrong(&format!("is a second leaf for seq {seq}, or a second of its type for its run"));
+                    return wrong(&format!(
+                        "is a second leaf for seq {seq}, or a second of its type for its run"
+                    ));
                 }
                 let sql = "SELECT 1 FROM run_leaves WHERE run_hash = ? AND leaf_type = ?";
-                if ledger.row(sql, params![leaf.run_hash.0, LeafType::RunRegistered as u8], |_| Ok(()))?.is_none() {
+                if ledger
+                    .row(
+                        sql,
+                        params![leaf.run_hash.0, LeafType::RunRegistered as u8],
+                        |_| Ok(()),
+                    )?
+                    .is_none()
+                {
                     wrong("ends a run that no leaf registered")?;
                 }
             }
@@ -67,7 +96,10 @@ impl<'a> Registry<'a> {
                     ledger
                         .execute("INSERT INTO lacking_leaves SELECT ?1, tree FROM spans WHERE first_seq < ?1", [seq])?;
                 }
-                ledger.execute("DELETE FROM lacking_leaves WHERE seq = ? AND tree = ?", params![seq, self.tree])?;
+                ledger.execute(
+                    "DELETE FROM lacking_leaves WHERE seq = ? AND tree = ?",
+                    params![seq, self.tree],
+                )?;
             }
             // It may be owed to one tenant or to all.
             LeafType::Gap => {}
@@ -76,19 +108,34 @@ impl<'a> Registry<'a> {
     }
 
     pub fn save(self, ledger: &Ledger<'_>) -> Result<()> {
-        let Some((first, last)) = self.span else { return Ok(()) };
+        let Some((first, last)) = self.span else {
+            return Ok(());
+        };
         ledger.set_fact(LOG_ID, &self.log_id)?;
-        ledger.execute("REPLACE INTO spans VALUES (?, ?, ?)", params![self.tree, first, last]).map(drop)
+        ledger
+            .execute(
+                "REPLACE INTO spans VALUES (?, ?, ?)",
+                params![self.tree, first, last],
+            )
+            .map(drop)
     }
 }
 
 /// In a poll that read everything: reports each leaf that one registry has, that all are owed, and that another lacks.
 pub(crate) fn report_missing(ledger: &Ledger<'_>, window: Duration) -> Result<()> {
-    let lacking = "SELECT seq, origin FROM lacking_leaves JOIN trees ON id = tree ORDER BY seq, tree LIMIT ?";
-    for (seq, registry) in ledger.rows(lacking, [MAX_LACKING], |row| <(u64, String)>::try_from(row))? {
+    let lacking =
+        "SELECT seq, origin FROM lacking_leaves JOIN trees ON id = tree ORDER BY seq, tree LIMIT ?";
+    for (seq, registry) in
+        ledger.rows(lacking, [MAX_LACKING], |row| <(u64, String)>::try_from(row))?
+    {
         let key = format!("{OVERDUE}missing/{seq}/{registry}");
         let since = ledger.since(&key)?;
-        overdue(ledger, Fault::new(LEAVES, key, format!("seq {seq} has no leaf in {registry}")), since, window)?;
+        overdue(
+            ledger,
+            Fault::new(LEAVES, key, format!("seq {seq} has no leaf in {registry}")),
+            since,
+            window,
+        )?;
     }
     Ok(())
 }

@@ -35,9 +35,14 @@ impl LogChain {
 
     pub fn step(&mut self, ledger: &Ledger<'_>, seq: u64, record: &Record) -> Result<()> {
         let problem = match record {
-            Record { event_is_object: false, .. } => Some("the event is not an object"),
+            Record {
+                event_is_object: false,
+                ..
+            } => Some("the event is not an object"),
             _ if record.seq != Some(seq) => Some("the record gives another seq than its position"),
-            _ if record.prev_hash != Some(self.head) => Some("prev_hash is not the hash of the record before it"),
+            _ if record.prev_hash != Some(self.head) => {
+                Some("prev_hash is not the hash of the record before it")
+            }
             _ => None,
         };
         if let Some(problem) = problem {
@@ -45,7 +50,10 @@ impl LogChain {
         }
         if let Some(closed_at) = self.closed_at {
             let problem = format!("the log goes on after its log.closed at seq {closed_at}");
-            ledger.proof(Fault { key: "after the end".into(), ..record_fault(LOG_CLOSED, seq, record, &problem) })?;
+            ledger.proof(Fault {
+                key: "after the end".into(),
+                ..record_fault(LOG_CLOSED, seq, record, &problem)
+            })?;
         } else if let Kind::LogClosed { final_seq } = record.kind {
             self.closed_at = Some(seq);
             if final_seq != Some(seq) {

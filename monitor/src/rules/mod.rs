@@ -16,6 +16,10 @@ use crate::finding::Fault;
 
 /// A fault of the record at position `seq`, of which it can have one under each rule.
 pub(crate) fn record_fault(rule: &'static str, seq: u64, record: &Record, problem: &str) -> Fault {
-    Fault::new(rule, format!("record/{seq}"), format!("seq {seq}: {problem}"))
-        .with_evidence(json!({ "seq": seq, "hash": spell_hash(&record.hash) }))
+    Fault::new(
+        rule,
+        format!("record/{seq}"),
+        format!("seq {seq}: {problem}"),
+    )
+    .with_evidence(json!({ "seq": seq, "hash": spell_hash(&record.hash) }))
 }

@@ -12,8 +12,12 @@ use rusqlite::params;
 use super::record_fault;
 use crate::ledger::Ledger;
 
-pub(crate) const RULES: [&str; 4] =
-    ["run chain", "one run.registered per run", "one run.final per run, nothing after it", "run.final head"];
+pub(crate) const RULES: [&str; 4] = [
+    "run chain",
+    "one run.registered per run",
+    "one run.final per run, nothing after it",
+    "run.final head",
+];
 
 /// The runs that one transaction touches.
 #[derive(Default)]
@@ -28,19 +32,37 @@ impl Runs {
         let faults;
         (*run, faults) = run.step(record);
         let problems = [
-            (faults.chain, "run_seq or run_prev_hash does not continue its run"),
-            (faults.registered, "a run begins with its one run.registered, and this record breaks that"),
-            (faults.after_final, "its run had already ended with a run.final"),
-            (faults.final_head, "the run.final does not name the run's record before it"),
+            (
+                faults.chain,
+                "run_seq or run_prev_hash does not continue its run",
+            ),
+            (
+                faults.registered,
+                "a run begins with its one run.registered, and this record breaks that",
+            ),
+            (
+                faults.after_final,
+                "its run had already ended with a run.final",
+            ),
+            (
+                faults.final_head,
+                "the run.final does not name the run's record before it",
+            ),
         ];
-        for (rule, (_, problem)) in RULES.into_iter().zip(problems).filter(|(_, (broken, _))| *broken) {
+        for (rule, (_, problem)) in RULES
+            .into_iter()
+            .zip(problems)
+            .filter(|(_, (broken, _))| *broken)
+        {
             ledger.proof(record_fault(rule, seq, record, problem))?;
         }
         Ok(())
     }
 
     pub fn save(self, ledger: &Ledger<'_>) -> Result<()> {
-        let mut upsert = ledger.db.prepare_cached("REPLACE INTO runs VALUES (?, ?, ?)")?;
+        let mut upsert = ledger
+            .db
+            .prepare_cached("REPLACE INTO runs VALUES (?, ?, ?)")?;
         for (digest, run) in self.0 {
             let (run_seq, head) = match run {
                 Run::Open { run_seq, head } => (Some(run_seq), Some(head.0)),
@@ -53,9 +75,18 @@ impl Runs {
 }
 
 fn load(ledger: &Ledger<'_>, digest: &Hash) -> Result<Run> {
-    Ok(match ledger.row("SELECT run_seq, head FROM runs WHERE run = ?", [digest.0], |row| row.try_into())? {
-        None => Run::New,
-        Some((Some(run_seq), Some(head))) => Run::Open { run_seq, head: Hash(head) },
-        Some(_) => Run::Finished,
-    })
+    Ok(
+        match ledger.row(
+            "SELECT run_seq, head FROM runs WHERE run = ?",
+            [digest.0],
+            |row| row.try_into(),
+        )? {
+            None => Run::New,
+            Some((Some(run_seq), Some(head))) => Run::Open {
+                run_seq,
+                head: Hash(head),
+            },
+            Some(_) => Run::Finished,
+        },
+    )
 }

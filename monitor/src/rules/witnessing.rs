@@ -33,11 +33,23 @@ struct State {
 }
 
 /// Takes the cosignatures on a note of our history. Those that the log did not serve count only in its favour.
-pub(crate) fn remember(ledger: &Ledger<'_>, checkpoint: &SignedCheckpoint, served: bool) -> Result<()> {
+pub(crate) fn remember(
+    ledger: &Ledger<'_>,
+    checkpoint: &SignedCheckpoint,
+    served: bool,
+) -> Result<()> {
     for cosignature in checkpoint.cosignatures() {
         // Time 0 says nothing of when, and `sign-subtree` gives such a line for any old tree. It was made by now.
-        let earliest = if cosignature.time == 0 { now() } else { cosignature.time };
-        let latest = if served { cosignature.time.min(now()) } else { 0 };
+        let earliest = if cosignature.time == 0 {
+            now()
+        } else {
+            cosignature.time
+        };
+        let latest = if served {
+            cosignature.time.min(now())
+        } else {
+            0
+        };
         ledger.execute(
             "INSERT INTO cosigned VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
              SET earliest = min(earliest, ?3), latest = max(latest, ?4) WHERE ?3 < earliest OR ?4 > latest",
@@ -61,7 +73,10 @@ pub(crate) fn prune(ledger: &Ledger<'_>, read: u64) -> Result<()> {
 }
 
 /// The size and note of the largest tree of our history that `witness` was seen to cosign.
-pub(crate) fn largest_note(ledger: &Ledger<'_>, witness: &VerifierKey) -> Result<Option<(u64, String)>> {
+pub(crate) fn largest_note(
+    ledger: &Ledger<'_>,
+    witness: &VerifierKey,
+) -> Result<Option<(u64, String)>> {
     let sql = "SELECT size, note FROM cosigned WHERE witness = ? ORDER BY size DESC LIMIT 1";
     ledger.row(sql, [witness.to_string()], |row| row.try_into())
 }
@@ -73,42 +88,73 @@ pub(crate) fn statuses(ledger: &Ledger<'_>) -> Result<Vec<WitnessStatus>> {
 impl Witnessing {
     /// `None` if no witness is pinned.
     pub fn new(policy: &Policy, window: Option<Duration>) -> Option<Self> {
-        (!policy.witnesses().is_empty()).then(|| Self { policy: policy.clone().at_least_one(), window })
+        (!policy.witnesses().is_empty()).then(|| Self {
+            policy: policy.clone().at_least_one(),
+            window,
+        })
     }
 
     /// For each pinned witness that has one, the time that `sql` selects from its cosignatures.
     fn times(&self, ledger: &Ledger<'_>, sql: &str, size: u64) -> Result<Vec<(&VerifierKey, u64)>> {
         let mut times = Vec::new();
         for key in self.policy.witness_keys() {
-            let time: Option<Option<u64>> = ledger.row(sql, params![key.to_string(), size], |row| row.get(0))?;
+            let time: Option<Option<u64>> =
+                ledger.row(sql, params![key.to_string(), size], |row| row.get(0))?;
             times.extend(time.flatten().map(|time| (key, time)));
         }
         Ok(times)
     }
 
     fn first_covering(&self, ledger: &Ledger<'_>, size: u64) -> Result<Vec<(&VerifierKey, u64)>> {
-        self.times(ledger, "SELECT min(earliest) FROM cosigned WHERE witness = ? AND size >= ?", size)
+        self.times(
+            ledger,
+            "SELECT min(earliest) FROM cosigned WHERE witness = ? AND size >= ?",
+            size,
+        )
     }
 
     fn is_quorum_by(&self, times: &[(&VerifierKey, u64)], deadline: u64) -> bool {
-        self.policy.is_quorum(|key| times.iter().any(|&(cosigner, time)| cosigner == key && time <= deadline))
+        self.policy.is_quorum(|key| {
+            times
+                .iter()
+                .any(|&(cosigner, time)| cosigner == key && time <= deadline)
+        })
     }
 
     /// A record from `seq` on that is dated before this is backdated: so many witnesses cosigned a tree without it,
     /// more than the window later, that the rest cannot make a quorum.
     pub fn backdated_before(&self, ledger: &Ledger<'_>, seq: u64) -> Result<u64> {
-        let Some(window) = self.window.filter(|_| self.policy.is_quorum(|_| true)) else { return Ok(0) };
-        let times = self.times(ledger, "SELECT max(latest) FROM cosigned WHERE witness = ? AND size <= ?", seq)?;
-        let rest_fall_short =
-            |&cut: &u64| !self.policy.is_quorum(|key| !times.iter().any(|&(late, time)| late == key && time >= cut));
-        let horizon = times.iter().map(|&(_, time)| time).filter(rest_fall_short).max();
-        Ok(horizon.unwrap_or(0).saturating_sub(window.as_secs_f64().ceil() as u64))
+        let Some(window) = self.window.filter(|_| self.policy.is_quorum(|_| true)) else {
+            return Ok(0);
+        };
+        let times = self.times(
+            ledger,
+            "SELECT max(latest) FROM cosigned WHERE witness = ? AND size <= ?",
+            seq,
+        )?;
+        let rest_fall_short = |&cut: &u64| {
+            !self
+                .policy
+                .is_quorum(|key| !times.iter().any(|&(late, time)| late == key && time >= cut))
+        };
+        let horizon = times
+            .iter()
+            .map(|&(_, time)| time)
+            .filter(rest_fall_short)
+            .max();
+        Ok(horizon
+            .unwrap_or(0)
+            .saturating_sub(window.as_secs_f64().ceil() as u64))
     }
 
     /// One conflict stands for all the records behind one `horizon`.
     pub fn backdated(ledger: &Ledger<'_>, seq: u64, record: &Record, horizon: u64) -> Result<()> {
-        let problem = "it is dated more than the window before cosignatures on a tree that lacks it";
-        ledger.conflict(Fault { key: format!("backdated/{horizon}"), ..record_fault(WITNESSING, seq, record, problem) })
+        let problem =
+            "it is dated more than the window before cosignatures on a tree that lacks it";
+        ledger.conflict(Fault {
+            key: format!("backdated/{horizon}"),
+            ..record_fault(WITNESSING, seq, record, problem)
+        })
     }
 
     /// Judges the served note. Its last entry was written at `written`.
@@ -116,7 +162,9 @@ impl Witnessing {
         let mut state: State = ledger.fact(STATE)?.unwrap_or_default();
         let times = self.first_covering(ledger, size)?;
         let cosigned = size == 0 || self.is_quorum_by(&times, u64::MAX);
-        let deadline = self.window.map(|window| written.saturating_add(window.as_secs_f64().ceil() as u64));
+        let deadline = self
+            .window
+            .map(|window| written.saturating_add(window.as_secs_f64().ceil() as u64));
         let late = |by: u64| {
             let detail = format!(
                 "the checkpoint of size {size}, last written at {}, had no quorum of cosignatures by {}",
@@ -125,8 +173,13 @@ impl Witnessing {
             );
             Fault::new(WITNESSING, format!("{LATE}size/{size}"), detail)
         };
-        let (polled, warn_at) = (ledger.clock.started(), written.saturating_add(WARN_AFTER.as_secs()));
-        match deadline.filter(|&deadline| size > 0 && polled > deadline && !self.is_quorum_by(&times, deadline)) {
+        let (polled, warn_at) = (
+            ledger.clock.started(),
+            written.saturating_add(WARN_AFTER.as_secs()),
+        );
+        match deadline.filter(|&deadline| {
+            size > 0 && polled > deadline && !self.is_quorum_by(&times, deadline)
+        }) {
             Some(deadline) => ledger.conflict(late(deadline))?,
             None if !cosigned && polled > warn_at => ledger.warn(late(warn_at), deadline)?,
             None => {}
@@ -141,8 +194,9 @@ impl Witnessing {
             let waiting = *state.waiting_size.get_or_insert(size);
             let key = format!("{LATE}growth/{waiting}");
             if ledger.clock.has_outlasted(ledger.since(&key)?, WARN_AFTER) && size > waiting {
-                let detail =
-                    format!("the log has grown past size {waiting}, and for 15 minutes no cosigned note was seen");
+                let detail = format!(
+                    "the log has grown past size {waiting}, and for 15 minutes no cosigned note was seen"
+                );
                 ledger.warn(Fault::new(WITNESSING, key, detail), None)?;
             }
         }
@@ -151,8 +205,15 @@ impl Witnessing {
         let status = |key: &VerifierKey| {
             let earlier = state.witnesses.iter().find(|status| status.vkey == *key);
             let now = times.iter().find(|(cosigner, _)| *cosigner == key);
-            let now = now.map(|&(_, time)| Cosigned { size, time, delay_s: time.saturating_sub(written) });
-            WitnessStatus { vkey: key.clone(), last: now.or(earlier.and_then(|status| status.last)) }
+            let now = now.map(|&(_, time)| Cosigned {
+                size,
+                time,
+                delay_s: time.saturating_sub(written),
+            });
+            WitnessStatus {
+                vkey: key.clone(),
+                last: now.or(earlier.and_then(|status| status.last)),
+            }
         };
         state.witnesses = self.policy.witness_keys().map(status).collect();
         ledger.set_fact(STATE, &state)

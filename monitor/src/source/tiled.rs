@@ -40,9 +40,15 @@ pub(super) struct Reading {
 
 impl TiledLog {
     pub fn new(options: &Options, trust: &Trust, open_served: OpenNote) -> Result<Self> {
-        let key = options.log_key.clone().context("--log-key is required for this kind of log")?;
+        let key = options
+            .log_key
+            .clone()
+            .context("--log-key is required for this kind of log")?;
         let origin = options.origin.clone().unwrap_or_else(|| key.name().into());
-        let hybrid = trust.logs.iter().filter(|pinned| pinned.kind() == KeyType::SlhDsa && pinned.name() == origin);
+        let hybrid = trust
+            .logs
+            .iter()
+            .filter(|pinned| pinned.kind() == KeyType::SlhDsa && pinned.name() == origin);
         let policy = &trust.witnesses;
         let witnessing = Witnessing::new(policy, options.witness_window);
         ensure!(
@@ -58,22 +64,41 @@ impl TiledLog {
             keys: [key].into_iter().chain(hybrid.cloned()).collect(),
             origin,
             policy: Arc::new(policy.clone()),
-            remote: Remote::new(client.clone(), options.log_url()?, options.connections.into()),
+            remote: Remote::new(
+                client.clone(),
+                options.log_url()?,
+                options.connections.into(),
+            ),
             path: Some(String::new()),
             open_served,
             availability_window: options.availability_window,
         };
-        let (reads_records, start) = (!options.without_records, options.start_at.unwrap_or(Start::Entry(0)));
-        Ok(Self { tree, witnessing, reads_records, contacts, start, served: Mutex::default() })
+        let (reads_records, start) = (
+            !options.without_records,
+            options.start_at.unwrap_or(Start::Entry(0)),
+        );
+        Ok(Self {
+            tree,
+            witnessing,
+            reads_records,
+            contacts,
+            start,
+            served: Mutex::default(),
+        })
     }
 
     pub fn rules(&self) -> Vec<&'static str> {
-        [CONSISTENCY, AVAILABILITY].into_iter().chain(self.witnessing.as_ref().map(|_| WITNESSING)).collect()
+        [CONSISTENCY, AVAILABILITY]
+            .into_iter()
+            .chain(self.witnessing.as_ref().map(|_| WITNESSING))
+            .collect()
     }
 
     /// Says whether `--without-records` was switched on or off, in which case every entry is read again.
     pub fn resume(&self, ledger: &Ledger<'_>) -> Result<bool> {
-        let switched = ledger.fact(READS_RECORDS)?.is_some_and(|before: bool| before != self.reads_records);
+        let switched = ledger
+            .fact(READS_RECORDS)?
+            .is_some_and(|before: bool| before != self.reads_records);
         if switched {
             stored::rewind(ledger)?;
         }
@@ -82,11 +107,20 @@ impl TiledLog {
     }
 
     /// Reads the main tree as far as it can be read. `None` if its note does not open, which ends the poll.
-    pub async fn follow(&self, poll: &Poll<'_>, reader: &mut (impl Reader + Send)) -> Result<Option<Reading>> {
+    pub async fn follow(
+        &self,
+        poll: &Poll<'_>,
+        reader: &mut (impl Reader + Send),
+    ) -> Result<Option<Reading>> {
         *self.served.lock() = None;
         let served = match self.tree.fetch_note().await {
             Ok(served) => served,
-            Err(problem) => return self.tree.give_up(poll, problem.into(), false).map(|()| None),
+            Err(problem) => {
+                return self
+                    .tree
+                    .give_up(poll, problem.into(), false)
+                    .map(|()| None);
+            }
         };
         poll.log_answered();
         let mut entries_not_found = false;
@@ -94,7 +128,8 @@ impl TiledLog {
             let mut view = self.tree.advance(poll, served, self.start).await?;
             *self.served.lock() = Some((view.stored.head.size, view.has_grown));
             let read = self.tree.read(poll, &mut view, reader).await;
-            entries_not_found = matches!(&read, Err(Stop::Unreadable(problem)) if problem.is_not_found());
+            entries_not_found =
+                matches!(&read, Err(Stop::Unreadable(problem)) if problem.is_not_found());
             read
         };
         let outcome = outcome.await;
@@ -102,7 +137,11 @@ impl TiledLog {
         let (start, read) = stored.map_or((0, 0), |stored| (stored.start, stored.read));
         let serves_entries = read > start;
         outcome.or_else(|stop| self.tree.give_up(poll, stop, serves_entries))?;
-        Ok(Some(Reading { read, serves_entries, entries_not_found }))
+        Ok(Some(Reading {
+            read,
+            serves_entries,
+            entries_not_found,
+        }))
     }
 
     pub fn waits_on_others(&self) -> bool {
@@ -113,13 +152,19 @@ impl TiledLog {
     pub async fn consult(&self, poll: &Poll<'_>, last_written: Option<u64>) -> Result<()> {
         self.tree.consult(poll, &self.contacts).await;
         let waiting = self.tree.place_sightings(poll).await?;
-        let Some((size, has_grown)) = *self.served.lock() else { return Ok(()) };
+        let Some((size, has_grown)) = *self.served.lock() else {
+            return Ok(());
+        };
         self.tree.report_waiting(poll, waiting, has_grown).await?;
         poll.write(|ledger| {
             ledger.sweep(sightings::OF_THE_LOG)?;
-            let Some(stored) = StoredTree::find(ledger, &self.tree.origin)? else { return Ok(()) };
+            let Some(stored) = StoredTree::find(ledger, &self.tree.origin)? else {
+                return Ok(());
+            };
             if let Some(witnessing) = &self.witnessing {
-                let written = last_written.filter(|_| stored.read == size).unwrap_or(stored.head_seen);
+                let written = last_written
+                    .filter(|_| stored.read == size)
+                    .unwrap_or(stored.head_seen);
                 witnessing.judge(ledger, size, written)?;
             }
             witnessing::prune(ledger, stored.read)
@@ -131,7 +176,8 @@ impl TiledLog {
     }
 
     pub fn describe(&self, ledger: &Ledger<'_>, statement: &mut Statement) -> Result<()> {
-        (statement.trees, statement.records_checked) = (stored::describe(ledger)?, self.reads_records);
+        (statement.trees, statement.records_checked) =
+            (stored::describe(ledger)?, self.reads_records);
         Ok(())
     }
 }
@@ -144,8 +190,16 @@ fn contacts(options: &Options, policy: &Policy, client: &Client) -> Result<Conta
     let mut listed = Vec::new();
     for witness in policy.witnesses() {
         let Some(url) = &witness.url else { continue };
-        let url = url.parse().with_context(|| format!("the policy's URL for {:?}", witness.name))?;
-        listed.push((witness.name.as_str(), Located { key: witness.key.clone(), url }));
+        let url = url
+            .parse()
+            .with_context(|| format!("the policy's URL for {:?}", witness.name))?;
+        listed.push((
+            witness.name.as_str(),
+            Located {
+                key: witness.key.clone(),
+                url,
+            },
+        ));
     }
     let mut fed = Vec::new();
     for target in &options.feed {
@@ -158,8 +212,17 @@ fn contacts(options: &Options, policy: &Policy, client: &Client) -> Result<Conta
         });
     }
     let mut asked: Vec<&Located> = Vec::new();
-    for witness in options.witness.iter().chain(listed.iter().map(|(_, located)| located)).chain(&fed) {
-        ensure!(witness.key.kind().cosigns(), "{:?} is not a witness's key, of type 0x04 or 0x06", witness.key.name());
+    for witness in options
+        .witness
+        .iter()
+        .chain(listed.iter().map(|(_, located)| located))
+        .chain(&fed)
+    {
+        ensure!(
+            witness.key.kind().cosigns(),
+            "{:?} is not a witness's key, of type 0x04 or 0x06",
+            witness.key.name()
+        );
         if !asked.iter().any(|other| other.key == witness.key) {
             asked.push(witness);
         }
@@ -167,6 +230,12 @@ fn contacts(options: &Options, policy: &Policy, client: &Client) -> Result<Conta
     Ok(Contacts {
         witnesses: asked.into_iter().map(contact).collect(),
         peers: options.peer.iter().map(contact).collect(),
-        fed: fed.iter().map(|witness| Fed { witness: contact(witness), size: 0.into() }).collect(),
+        fed: fed
+            .iter()
+            .map(|witness| Fed {
+                witness: contact(witness),
+                size: 0.into(),
+            })
+            .collect(),
     })
 }

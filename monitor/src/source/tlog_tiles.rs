@@ -61,7 +61,9 @@ impl Source for TlogTiles {
             } else {
                 log.follow(poll, &mut HashesOnly).await
             };
-            let Some(reading) = reading? else { return Ok(()) };
+            let Some(reading) = reading? else {
+                return Ok(());
+            };
             if reading.entries_not_found && !reading.serves_entries && log.reads_records {
                 poll.unfinished("a log that serves no entry bundles, such as a static CT log, needs --without-records");
             }

@@ -23,8 +23,15 @@ pub(super) struct Bundle<T> {
 
 impl<T> Bundle<T> {
     fn new(entries: Vec<Entry<T>>, problem: Option<Unreadable>) -> Self {
-        let (leaves, items) = entries.into_iter().map(|entry| (entry.leaf, entry.item)).unzip();
-        Self { leaves: Leaves::new(leaves), items, problem }
+        let (leaves, items) = entries
+            .into_iter()
+            .map(|entry| (entry.leaf, entry.item))
+            .unzip();
+        Self {
+            leaves: Leaves::new(leaves),
+            items,
+            problem,
+        }
     }
 }
 
@@ -39,23 +46,46 @@ pub(super) struct Wanted {
 }
 
 /// It may stop short with no problem, and then the rest is fetched anew.
-pub(super) async fn fetch<F: Format>(remote: Remote, format: Arc<F>, wanted: Wanted) -> Bundle<F::Item> {
+pub(super) async fn fetch<F: Format>(
+    remote: Remote,
+    format: Arc<F>,
+    wanted: Wanted,
+) -> Bundle<F::Item> {
     let (remote, format) = (&remote, &format);
     let attempt = |served: Tile| with_retries(move || download(remote, format, served, wanted));
-    or_full(wanted.tile, attempt).await.unwrap_or_else(|problem| Bundle::new(Vec::new(), Some(problem)))
+    or_full(wanted.tile, attempt)
+        .await
+        .unwrap_or_else(|problem| Bundle::new(Vec::new(), Some(problem)))
 }
 
 async fn download<F: Format>(
     remote: &Remote,
     format: &Arc<F>,
     served: Tile,
-    Wanted { tile, skip, is_ahead }: Wanted,
+    Wanted {
+        tile,
+        skip,
+        is_ahead,
+    }: Wanted,
 ) -> Result<Bundle<F::Item>, Unreadable> {
-    let path = if F::FRAMING == Framing::Hashes { served.path() } else { served.entries_path() };
-    let failed = |error| Unreadable::Fetch { path: path.clone(), error };
+    let path = if F::FRAMING == Framing::Hashes {
+        served.path()
+    } else {
+        served.entries_path()
+    };
+    let failed = |error| Unreadable::Fetch {
+        path: path.clone(),
+        error,
+    };
     let mut connection = remote.connection().await;
     let limit = usize::from(served.width) * F::FRAMING.max_entry_bytes();
-    let mut body = Some(remote.client.stream(&remote.url(&path), limit).await.map_err(failed)?);
+    let mut body = Some(
+        remote
+            .client
+            .stream(&remote.url(&path), limit)
+            .await
+            .map_err(failed)?,
+    );
     let mut decoder = Decoder::new(skip, tile.width.into(), is_ahead);
     let mut decode_at = BATCH_BYTES;
     while let Some(download) = &mut body {
@@ -73,17 +103,26 @@ async fn download<F: Format>(
     }
     drop(connection);
     let position = served.span().start + (skip + decoder.entries.len()) as u64;
-    let problem = if decoder.wants_more() { Some(format!("{path} ends before it")) } else { decoder.problem };
+    let problem = if decoder.wants_more() {
+        Some(format!("{path} ends before it"))
+    } else {
+        decoder.problem
+    };
     let problem = problem.map(|problem| Unreadable::Wrong(format!("entry {position}: {problem}")));
     Ok(Bundle::new(decoder.entries, problem))
 }
 
-async fn run_on_pool<F: Format>(mut decoder: Decoder<F::Item>, format: Arc<F>) -> Result<Decoder<F::Item>, Unreadable> {
+async fn run_on_pool<F: Format>(
+    mut decoder: Decoder<F::Item>,
+    format: Arc<F>,
+) -> Result<Decoder<F::Item>, Unreadable> {
     let (done, result) = oneshot::channel();
     rayon::spawn_fifo(move || {
         decoder.run(format.as_ref());
         // The poll may have ended in the meantime.
         let _ = done.send(decoder);
     });
-    result.await.map_err(|_| Unreadable::Wrong("decoding was cut short".into()))
+    result
+        .await
+        .map_err(|_| Unreadable::Wrong("decoding was cut short".into()))
 }

@@ -34,20 +34,35 @@ impl Tree {
             return Ok(Relation::Prefix);
         }
         let notes = [other.note(), self.trimmed(&stored.note)];
-        let proof = self.consistency_proof(poll, stored, other.size, stored.head.size).await;
+        let proof = self
+            .consistency_proof(poll, stored, other.size, stored.head.size)
+            .await;
         let is_proved = proof.is_ok();
         match proof {
-            Ok(proof) => poll.write(|ledger| self.report_fork(ledger, Fork { notes, prefix_root, proof }))?,
+            Ok(proof) => poll.write(|ledger| {
+                self.report_fork(
+                    ledger,
+                    Fork {
+                        notes,
+                        prefix_root,
+                        proof,
+                    },
+                )
+            })?,
             // Our own tiles show the fork, though the log now keeps back what would show it to others.
             Err(Stop::Unreadable(_)) => {
-                let fault = self.fork_fault(other, &stored.head).with_evidence(json!({ "notes": notes }));
+                let fault = self
+                    .fork_fault(other, &stored.head)
+                    .with_evidence(json!({ "notes": notes }));
                 poll.write(|ledger| {
-                    self.accuse(ledger, fault).and_then(|()| sightings::add(ledger, other, "the log"))
+                    self.accuse(ledger, fault)
+                        .and_then(|()| sightings::add(ledger, other, "the log"))
                 })?;
             }
             Err(stop) => return Err(stop),
         }
-        self.name_double_signers(poll, stored, other, prefix_root).await?;
+        self.name_double_signers(poll, stored, other, prefix_root)
+            .await?;
         Ok(Relation::Fork { is_proved })
     }
 
@@ -58,7 +73,12 @@ impl Tree {
             Ok(poll.write(|ledger| stored.root_at(ledger, size))?)
         } else {
             let mut tiles = ProvedTiles::new(stored.head.size, stored.head.root);
-            Ok(self.remote.prove(&mut tiles, std::slice::from_ref(&(0..size))).await?.pop().unwrap_or_default())
+            Ok(self
+                .remote
+                .prove(&mut tiles, std::slice::from_ref(&(0..size)))
+                .await?
+                .pop()
+                .unwrap_or_default())
         }
     }
 
@@ -70,19 +90,30 @@ impl Tree {
         old_size: u64,
         size: u64,
     ) -> Result<Vec<Hash>, Stop> {
-        let nodes = Path::consistency(old_size, size).map_err(anyhow::Error::from)?.nodes();
+        let nodes = Path::consistency(old_size, size)
+            .map_err(anyhow::Error::from)?
+            .nodes();
         if nodes.is_empty() {
             Ok(Vec::new())
         } else if stored.start < old_size && stored.holds(size) {
             Ok(poll.write(|ledger| stored.hashes(ledger, &nodes))?)
         } else {
-            Ok(self.remote.prove(&mut ProvedTiles::new(stored.head.size, stored.head.root), &nodes).await?)
+            Ok(self
+                .remote
+                .prove(
+                    &mut ProvedTiles::new(stored.head.size, stored.head.root),
+                    &nodes,
+                )
+                .await?)
         }
     }
 
     fn fork_fault(&self, smaller: &Checkpoint, larger: &Checkpoint) -> Fault {
         let detail = if smaller.size == larger.size {
-            format!("{} signed two different trees of size {}", self.origin, smaller.size)
+            format!(
+                "{} signed two different trees of size {}",
+                self.origin, smaller.size
+            )
         } else {
             format!(
                 "{} signed a tree of size {} that does not extend its tree of size {}",
@@ -94,22 +125,45 @@ impl Tree {
 
     /// The fork of a log that ours only anchors in is not held against ours.
     fn accuse(&self, ledger: &Ledger<'_>, fault: Fault) -> Result<()> {
-        if self.path.is_some() { ledger.proof(fault) } else { ledger.notice(fault) }
+        if self.path.is_some() {
+            ledger.proof(fault)
+        } else {
+            ledger.notice(fault)
+        }
     }
 
     /// Reports one fork for each tree, and each witness that cosigned both of its notes.
     pub fn report_fork(&self, ledger: &Ledger<'_>, fork: Fork) -> Result<()> {
-        let [smaller, larger] = fork.notes.each_ref().map(|note| Checkpoint::unverified(note.as_bytes()));
-        self.accuse(ledger, self.fork_fault(&smaller?, &larger?).with_fork(fork.clone()))?;
-        let [Ok(smaller), Ok(larger)] = fork.notes.each_ref().map(|note| self.open(note.as_bytes())) else {
+        let [smaller, larger] = fork
+            .notes
+            .each_ref()
+            .map(|note| Checkpoint::unverified(note.as_bytes()));
+        self.accuse(
+            ledger,
+            self.fork_fault(&smaller?, &larger?).with_fork(fork.clone()),
+        )?;
+        let [Ok(smaller), Ok(larger)] =
+            fork.notes.each_ref().map(|note| self.open(note.as_bytes()))
+        else {
             return Ok(());
         };
         for cosignature in smaller.cosignatures() {
-            if larger.cosignatures().iter().any(|other| other.key == cosignature.key) {
+            if larger
+                .cosignatures()
+                .iter()
+                .any(|other| other.key == cosignature.key)
+            {
                 let (name, key) = (cosignature.key.name(), &cosignature.key);
-                let detail = format!("the witness {name} cosigned both sides of a fork of {}", self.origin);
+                let detail = format!(
+                    "the witness {name} cosigned both sides of a fork of {}",
+                    self.origin
+                );
                 let fault = Fault::new(CONSISTENCY, format!("both sides/{key}"), detail);
-                ledger.notice(fault.with_evidence(json!({ "witness": key })).with_fork(fork.clone()))?;
+                ledger.notice(
+                    fault
+                        .with_evidence(json!({ "witness": key }))
+                        .with_fork(fork.clone()),
+                )?;
             }
         }
         Ok(())
@@ -129,7 +183,14 @@ impl Tree {
                 && let Ok(proof) = self.consistency_proof(poll, stored, other.size, size).await
             {
                 poll.write(|ledger| {
-                    self.report_fork(ledger, Fork { notes: [other.note(), note], prefix_root, proof })
+                    self.report_fork(
+                        ledger,
+                        Fork {
+                            notes: [other.note(), note],
+                            prefix_root,
+                            proof,
+                        },
+                    )
                 })?;
             }
         }

@@ -21,7 +21,9 @@ pub(crate) enum Framing {
 impl Framing {
     pub(super) fn split(self, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
         match self {
-            Self::Lines => memchr::memchr(b'\n', bytes).map(|end| (&bytes[..end], &bytes[end + 1..])),
+            Self::Lines => {
+                memchr::memchr(b'\n', bytes).map(|end| (&bytes[..end], &bytes[end + 1..]))
+            }
             Self::LengthPrefixed => tile::split_entry(bytes),
             Self::Hashes => bytes.split_at_checked(size_of::<Hash>()),
         }
@@ -47,7 +49,14 @@ pub(crate) struct Entry<T> {
 impl<T> Entry<T> {
     /// For C2SP bundles, whose entries are the leaf data itself, so none is malformed. `item` holds no heap memory.
     pub fn of_leaves(entries: &[&[u8]], item: impl Fn(&[u8]) -> T) -> Vec<Self> {
-        entries.iter().map(|data| Self { leaf: leaf_hash(data), item: item(data), kept_bytes: 0 }).collect()
+        entries
+            .iter()
+            .map(|data| Self {
+                leaf: leaf_hash(data),
+                item: item(data),
+                kept_bytes: 0,
+            })
+            .collect()
     }
 }
 
@@ -68,7 +77,16 @@ impl Format for HashesOnly {
 
     fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<()>>, Option<String>) {
         let leaves = entries.iter().map_while(|bytes| Hash::from_slice(bytes));
-        (leaves.map(|leaf| Entry { leaf, item: (), kept_bytes: 0 }).collect(), None)
+        (
+            leaves
+                .map(|leaf| Entry {
+                    leaf,
+                    item: (),
+                    kept_bytes: 0,
+                })
+                .collect(),
+            None,
+        )
     }
 }
 
@@ -86,7 +104,15 @@ pub(super) struct Decoder<T> {
 impl<T> Decoder<T> {
     /// Wants the entries `skip..width`. One that `is_ahead` stops short of a long entry, and keeps less.
     pub fn new(skip: usize, width: usize, is_ahead: bool) -> Self {
-        Self { buffer: Vec::new(), seen: 0, skip, width, is_ahead, entries: Vec::new(), problem: None }
+        Self {
+            buffer: Vec::new(),
+            seen: 0,
+            skip,
+            width,
+            is_ahead,
+            entries: Vec::new(),
+            problem: None,
+        }
     }
 
     pub fn wants_more(&self) -> bool {
@@ -95,9 +121,14 @@ impl<T> Decoder<T> {
 
     /// Decodes the whole entries in the buffer, and leaves the rest there.
     pub fn run<F: Format<Item = T>>(&mut self, format: &F) {
-        let (mut rest, mut wanted, max) = (self.buffer.as_slice(), Vec::new(), F::FRAMING.max_entry_bytes());
-        while let Some((entry, later)) =
-            F::FRAMING.split(rest).filter(|(entry, _)| self.seen < self.width && entry.len() <= max)
+        let (mut rest, mut wanted, max) = (
+            self.buffer.as_slice(),
+            Vec::new(),
+            F::FRAMING.max_entry_bytes(),
+        );
+        while let Some((entry, later)) = F::FRAMING
+            .split(rest)
+            .filter(|(entry, _)| self.seen < self.width && entry.len() <= max)
         {
             if self.seen >= self.skip {
                 wanted.push(entry);
@@ -107,11 +138,20 @@ impl<T> Decoder<T> {
         let (entries, problem) = format.decode(&wanted);
         self.entries.extend(entries);
         let too_long = self.seen < self.width && rest.len() > max;
-        self.problem = problem.or_else(|| too_long.then(|| format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)));
+        self.problem = problem.or_else(|| {
+            too_long.then(|| format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20))
+        });
         if self.is_ahead && rest.len() > MAX_BYTES_AHEAD {
             self.seen = self.width;
         }
-        let (mut kept, room) = (0, if self.is_ahead { MAX_BYTES_AHEAD } else { MAX_KEPT_BYTES });
+        let (mut kept, room) = (
+            0,
+            if self.is_ahead {
+                MAX_BYTES_AHEAD
+            } else {
+                MAX_KEPT_BYTES
+            },
+        );
         if let Some(last) = self.entries.iter().position(|entry| {
             kept += entry.kept_bytes;
             kept > room

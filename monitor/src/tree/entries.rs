@@ -48,7 +48,12 @@ impl Reader for super::HashesOnly {
 
 impl Tree {
     /// Reads up to the head, or to where `reader` stops.
-    pub async fn read(&self, poll: &Poll<'_>, view: &mut View, reader: &mut (impl Reader + Send)) -> Result<(), Stop> {
+    pub async fn read(
+        &self,
+        poll: &Poll<'_>,
+        view: &mut View,
+        reader: &mut (impl Reader + Send),
+    ) -> Result<(), Stop> {
         let View { stored, tiles, .. } = view;
         let size = stored.head.size;
         let show = |read| self.is_main().then(|| poll.progress.set(read, size));
@@ -57,24 +62,41 @@ impl Tree {
             return Ok(());
         }
         let mut frontier = poll.write(|ledger| stored.frontier(ledger))?;
-        let (mut under_way, mut requested, format) = (VecDeque::new(), stored.read, reader.format());
+        let (mut under_way, mut requested, format) =
+            (VecDeque::new(), stored.read, reader.format());
         let start = |tile, first: u64, is_ahead| {
-            let wanted = Wanted { tile, skip: (first % WIDTH) as usize, is_ahead };
-            AbortOnDropHandle::new(tokio::spawn(bundle::fetch(self.remote.clone(), Arc::clone(&format), wanted)))
+            let wanted = Wanted {
+                tile,
+                skip: (first % WIDTH) as usize,
+                is_ahead,
+            };
+            AbortOnDropHandle::new(tokio::spawn(bundle::fetch(
+                self.remote.clone(),
+                Arc::clone(&format),
+                wanted,
+            )))
         };
         while stored.read < size {
-            while let Some(tile) = Tile::in_tree(0, requested / WIDTH, size).filter(|_| requested < size) {
+            while let Some(tile) =
+                Tile::in_tree(0, requested / WIDTH, size).filter(|_| requested < size)
+            {
                 let permit = READ_AHEAD.try_acquire().ok();
                 if !under_way.is_empty()
-                    && (permit.is_none() || under_way.len() >= self.remote.width() * AHEAD_PER_CONNECTION)
+                    && (permit.is_none()
+                        || under_way.len() >= self.remote.width() * AHEAD_PER_CONNECTION)
                 {
                     break;
                 }
                 under_way.push_back((tile, start(tile, requested, !under_way.is_empty()), permit));
                 requested = tile.span().end;
             }
-            let (tile, download, _permit) = under_way.pop_front().context("no bundle is under way")?;
-            let Bundle { leaves, mut items, problem } = download.await.context("a download failed")?;
+            let (tile, download, _permit) =
+                under_way.pop_front().context("no bundle is under way")?;
+            let Bundle {
+                leaves,
+                mut items,
+                problem,
+            } = download.await.context("a download failed")?;
             let (bound, unbound) = self.bind(tiles, tile, stored.read, &leaves).await;
             items.truncate(bound);
             let applied = poll.write(|ledger| {
@@ -132,12 +154,28 @@ impl Tree {
                 Err(problem) => return (0, Some(problem)),
             }
         }
-        if let Err(problem) = self.remote.prove(tiles, std::slice::from_ref(&(first..first + 1))).await {
+        if let Err(problem) = self
+            .remote
+            .prove(tiles, std::slice::from_ref(&(first..first + 1)))
+            .await
+        {
             return (0, Some(problem));
         }
-        let signed = tiles.tile(0, tile.index).unwrap_or_default().iter().skip((first % WIDTH) as usize);
-        let bound = signed.zip(leaves).take_while(|(signed, leaf)| signed == leaf).count();
-        let wrong = || Unreadable::Wrong(format!("entry {} is not the one that the tree holds", first + bound as u64));
+        let signed = tiles
+            .tile(0, tile.index)
+            .unwrap_or_default()
+            .iter()
+            .skip((first % WIDTH) as usize);
+        let bound = signed
+            .zip(leaves)
+            .take_while(|(signed, leaf)| signed == leaf)
+            .count();
+        let wrong = || {
+            Unreadable::Wrong(format!(
+                "entry {} is not the one that the tree holds",
+                first + bound as u64
+            ))
+        };
         (bound, (bound < leaves.len()).then(wrong))
     }
 }

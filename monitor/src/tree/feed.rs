@@ -26,10 +26,14 @@ pub(crate) struct Fed {
 impl Tree {
     pub(super) async fn feed(&self, poll: &Poll<'_>, fed: &Fed) -> Result<()> {
         let stored = poll.write(|ledger| StoredTree::find(ledger, &self.origin))?;
-        let Some(stored) = stored.filter(|stored| stored.read == stored.head.size) else { return Ok(()) };
+        let Some(stored) = stored.filter(|stored| stored.read == stored.head.size) else {
+            return Ok(());
+        };
         // Witnesses cap a request below the size of an SLH-DSA line.
         let log_keys = || self.keys.iter().filter(|key| key.kind() != KeyType::SlhDsa);
-        let open = |note: &[u8]| SignedCheckpoint::open(note, &self.origin, log_keys(), [&fed.witness.key]);
+        let open = |note: &[u8]| {
+            SignedCheckpoint::open(note, &self.origin, log_keys(), [&fed.witness.key])
+        };
         let head = open(stored.note.as_bytes())?;
         if !head.cosignatures().is_empty() {
             return Ok(());
@@ -40,28 +44,51 @@ impl Tree {
                 return Ok(());
             }
             let mut request = format!("old {old_size}\n");
-            match self.consistency_proof(poll, &stored, old_size, head.size).await {
-                Ok(proof) => proof.iter().try_for_each(|hash| writeln!(request, "{hash}"))?,
+            match self
+                .consistency_proof(poll, &stored, old_size, head.size)
+                .await
+            {
+                Ok(proof) => proof
+                    .iter()
+                    .try_for_each(|hash| writeln!(request, "{hash}"))?,
                 Err(Stop::Failed(error)) => return Err(error),
                 Err(_) => bail!("we have no proof from its size, {old_size}"),
             }
             write!(request, "\n{}", head.log_note())?;
             let remote = &fed.witness.remote;
-            let (status, reply) = remote.client.post(&remote.url("add-checkpoint"), request, MAX_REPLY_BYTES).await?;
+            let (status, reply) = remote
+                .client
+                .post(&remote.url("add-checkpoint"), request, MAX_REPLY_BYTES)
+                .await?;
             if status == 409 {
-                let size = str::from_utf8(&reply).ok().and_then(|size| decimal(size.trim_end()));
-                fed.size.store(size.context("its 409 gives no size")?, Ordering::Relaxed);
+                let size = str::from_utf8(&reply)
+                    .ok()
+                    .and_then(|size| decimal(size.trim_end()));
+                fed.size
+                    .store(size.context("its 409 gives no size")?, Ordering::Relaxed);
                 continue;
             }
-            ensure!(status == 200, "it answers the checkpoint of size {} with {status}", head.size);
+            ensure!(
+                status == 200,
+                "it answers the checkpoint of size {} with {status}",
+                head.size
+            );
             let note = [head.log_note().as_bytes(), &reply].concat();
             let cosigned = open(&note)?;
-            ensure!(!cosigned.cosignatures().is_empty(), "its answer holds no cosignature by the pinned key");
+            ensure!(
+                !cosigned.cosignatures().is_empty(),
+                "its answer holds no cosignature by the pinned key"
+            );
             fed.size.store(head.size, Ordering::Relaxed);
             return poll.write(|ledger| {
                 // Another witness may have answered in the meantime.
-                let mut stored = StoredTree::find(ledger, &self.origin)?.context("the tree is gone")?;
-                stored.set_head(ledger, &head, with_cosignatures(stored.note.clone(), &cosigned))?;
+                let mut stored =
+                    StoredTree::find(ledger, &self.origin)?.context("the tree is gone")?;
+                stored.set_head(
+                    ledger,
+                    &head,
+                    with_cosignatures(stored.note.clone(), &cosigned),
+                )?;
                 self.credit_witnesses(ledger, &self.open(&note)?, false)
             });
         }

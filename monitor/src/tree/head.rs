@@ -47,7 +47,10 @@ impl Tree {
         let mut checkpoint = (self.open_served)(&bytes, self)
             .map_err(|error| Unreadable::Wrong(format!("its checkpoint does not open: {error}")))?;
         if !self.is_main() {
-            return Ok(Served { note: checkpoint.note(), checkpoint });
+            return Ok(Served {
+                note: checkpoint.note(),
+                checkpoint,
+            });
         }
         if self.witnesses.len() > self.policy.witnesses().len()
             && let Ok(cosigned) = self.open(&bytes)
@@ -57,26 +60,45 @@ impl Tree {
         // Other lines must not crowd out those that we add, nor pose as those of a witness that we know.
         let is_false = |line: &SignatureLine<'_>| {
             self.witnesses.iter().any(|key| key.matches(line))
-                && !checkpoint.cosignatures().iter().any(|cosignature| cosignature.line == line.line)
+                && !checkpoint
+                    .cosignatures()
+                    .iter()
+                    .any(|cosignature| cosignature.line == line.line)
         };
-        let is_fit = |note: Note<'_>| note.signatures.len() <= MAX_KEPT_LINES && !note.signatures.iter().any(is_false);
+        let is_fit = |note: Note<'_>| {
+            note.signatures.len() <= MAX_KEPT_LINES && !note.signatures.iter().any(is_false)
+        };
         let keeps_all = bytes.len() <= MAX_KEPT_BYTES && Note::parse(&bytes).is_ok_and(is_fit);
-        let note = if keeps_all { String::from_utf8_lossy(&bytes).into() } else { checkpoint.note() };
+        let note = if keeps_all {
+            String::from_utf8_lossy(&bytes).into()
+        } else {
+            checkpoint.note()
+        };
         Ok(Served { checkpoint, note })
     }
 
     /// Makes `served` the head, if it is proved to extend the one before.
-    pub async fn advance(&self, poll: &Poll<'_>, served: Served, start: Start) -> Result<View, Stop> {
+    pub async fn advance(
+        &self,
+        poll: &Poll<'_>,
+        served: Served,
+        start: Start,
+    ) -> Result<View, Stop> {
         let Served { checkpoint, note } = served;
         let mut tiles = ProvedTiles::new(checkpoint.size, checkpoint.root);
         let stored = poll.write(|ledger| StoredTree::find(ledger, &self.origin))?;
         let proved = match stored {
-            _ if checkpoint.size > MAX_SIZE => Err(Unreadable::Wrong("it claims 2^53 entries or more".into()).into()),
+            _ if checkpoint.size > MAX_SIZE => {
+                Err(Unreadable::Wrong("it claims 2^53 entries or more".into()).into())
+            }
             Some(stored) if checkpoint.size > stored.head.size => {
                 self.extend(poll, stored, &checkpoint, &mut tiles).await
             }
             Some(stored) => self.repeat(poll, stored, &checkpoint).await,
-            None => self.begin(poll, &checkpoint, &note, &mut tiles, start).await,
+            None => {
+                self.begin(poll, &checkpoint, &note, &mut tiles, start)
+                    .await
+            }
         };
         if matches!(proved, Err(Stop::Unreadable(_))) && self.path.is_some() {
             poll.write(|ledger| sightings::add(ledger, &checkpoint, "the log"))?;
@@ -85,15 +107,26 @@ impl Tree {
         poll.advanced();
         let has_grown = checkpoint.size > stored.head.size;
         if !self.is_main() && note == stored.note {
-            return Ok(View { stored, tiles, has_grown });
+            return Ok(View {
+                stored,
+                tiles,
+                has_grown,
+            });
         }
         poll.write(|ledger| {
-            let earlier = self.open(stored.note.as_bytes()).ok().filter(|_| self.is_main());
+            let earlier = self
+                .open(stored.note.as_bytes())
+                .ok()
+                .filter(|_| self.is_main());
             let kept = earlier.map_or(note.clone(), |earlier| with_cosignatures(note, &earlier));
             stored.set_head(ledger, &checkpoint, kept)?;
             self.credit_witnesses(ledger, &checkpoint, true)
         })?;
-        Ok(View { stored, tiles, has_grown })
+        Ok(View {
+            stored,
+            tiles,
+            has_grown,
+        })
     }
 
     async fn begin(
@@ -115,12 +148,20 @@ impl Tree {
             Start::Latest => checkpoint.size,
         };
         if start > 0 || !self.is_bound_by_entries(checkpoint.size) {
-            self.remote.prove(tiles, std::slice::from_ref(&(0..start))).await?;
+            self.remote
+                .prove(tiles, std::slice::from_ref(&(0..start)))
+                .await?;
         }
-        let held =
-            |edge: tile::Tile| tiles.tile(edge.level, edge.index).map(tile::to_bytes).ok_or(TileError::Length(edge));
+        let held = |edge: tile::Tile| {
+            tiles
+                .tile(edge.level, edge.index)
+                .map(tile::to_bytes)
+                .ok_or(TileError::Length(edge))
+        };
         let frontier = Frontier::load(start, held).map_err(Unreadable::from)?;
-        Ok(poll.write(|ledger| StoredTree::create(ledger, self.path.as_deref(), checkpoint, note, &frontier))?)
+        Ok(poll.write(|ledger| {
+            StoredTree::create(ledger, self.path.as_deref(), checkpoint, note, &frontier)
+        })?)
     }
 
     async fn extend(
@@ -130,13 +171,19 @@ impl Tree {
         checkpoint: &SignedCheckpoint,
         tiles: &mut ProvedTiles,
     ) -> Result<StoredTree, Stop> {
-        let mut nodes = Path::consistency(stored.head.size, checkpoint.size).unwrap_or_default().nodes();
+        let mut nodes = Path::consistency(stored.head.size, checkpoint.size)
+            .unwrap_or_default()
+            .nodes();
         nodes.push(0..stored.head.size);
         let mut proof = self.remote.prove(tiles, &nodes).await?;
         match proof.pop().filter(|&root| root != stored.head.root) {
             None => Ok(stored),
             Some(prefix_root) => {
-                let fork = Fork { notes: [self.trimmed(&stored.note), checkpoint.note()], prefix_root, proof };
+                let fork = Fork {
+                    notes: [self.trimmed(&stored.note), checkpoint.note()],
+                    prefix_root,
+                    proof,
+                };
                 poll.write(|ledger| self.report_fork(ledger, fork))?;
                 Err(forked())
             }
@@ -155,7 +202,10 @@ impl Tree {
             Relation::Prefix if checkpoint.size == stored.head.size => Ok(stored),
             Relation::Prefix => {
                 let (size, ours) = (checkpoint.size, stored.head.size);
-                Err(Unreadable::Wrong(format!("it serves a checkpoint of size {size} after one of size {ours}")).into())
+                Err(Unreadable::Wrong(format!(
+                    "it serves a checkpoint of size {size} after one of size {ours}"
+                ))
+                .into())
             }
         }
     }
@@ -167,12 +217,17 @@ impl Tree {
         checkpoint: &SignedCheckpoint,
         served: bool,
     ) -> Result<()> {
-        if self.is_main() { witnessing::remember(ledger, checkpoint, served) } else { Ok(()) }
+        if self.is_main() {
+            witnessing::remember(ledger, checkpoint, served)
+        } else {
+            Ok(())
+        }
     }
 
     /// A stored note without the lines that nobody verified.
     pub(super) fn trimmed(&self, note: &str) -> String {
-        self.open(note.as_bytes()).map_or_else(|_| note.into(), |opened| opened.note())
+        self.open(note.as_bytes())
+            .map_or_else(|_| note.into(), |opened| opened.note())
     }
 }
 
@@ -182,12 +237,24 @@ fn forked() -> Stop {
 
 /// `note`, plus the cosignatures of `other` by witnesses that are not on it yet, if the two have one text.
 pub(super) fn with_cosignatures(note: String, other: &SignedCheckpoint) -> String {
-    let Some(parsed) = Note::parse(note.as_bytes()).ok().filter(|parsed| parsed.text == other.text()) else {
+    let Some(parsed) = Note::parse(note.as_bytes())
+        .ok()
+        .filter(|parsed| parsed.text == other.text())
+    else {
         return note;
     };
-    let absent = other.cosignatures().iter().filter(|new| !parsed.signatures.iter().any(|line| new.key.matches(line)));
-    let added: String = absent.map(|cosignature| cosignature.line.as_str()).collect();
+    let absent = other
+        .cosignatures()
+        .iter()
+        .filter(|new| !parsed.signatures.iter().any(|line| new.key.matches(line)));
+    let added: String = absent
+        .map(|cosignature| cosignature.line.as_str())
+        .collect();
     let longer = format!("{note}{added}");
     // Past the limits of a note, it would be no evidence any more.
-    if Note::parse(longer.as_bytes()).is_ok() { longer } else { note }
+    if Note::parse(longer.as_bytes()).is_ok() {
+        longer
+    } else {
+        note
+    }
 }

@@ -75,17 +75,27 @@ impl From<anyhow::Error> for Stop {
 impl Tree {
     /// Opens a note under the C2SP rules alone. One that came by way of a witness has only one of the log's lines.
     pub fn open(&self, note: &[u8]) -> Result<SignedCheckpoint, NoteError> {
-        let open = |witnesses: &[VerifierKey]| SignedCheckpoint::open(note, &self.origin, &self.keys, witnesses);
+        let open = |witnesses: &[VerifierKey]| {
+            SignedCheckpoint::open(note, &self.origin, &self.keys, witnesses)
+        };
         open(&self.witnesses).or_else(|_| {
             // A witness's bad line undoes neither the log's signature nor another witness's.
             let mut checkpoint = open(&[])?;
-            self.witnesses.chunks(1).flat_map(open).for_each(|cosigned| checkpoint.merge(&cosigned));
+            self.witnesses
+                .chunks(1)
+                .flat_map(open)
+                .for_each(|cosigned| checkpoint.merge(&cosigned));
             Ok(checkpoint)
         })
     }
 
     pub fn open_plain(note: &[u8], tree: &Self) -> Result<SignedCheckpoint> {
-        Ok(SignedCheckpoint::open(note, &tree.origin, &tree.keys, tree.policy.witness_keys())?)
+        Ok(SignedCheckpoint::open(
+            note,
+            &tree.origin,
+            &tree.keys,
+            tree.policy.witness_keys(),
+        )?)
     }
 
     /// The log's own tree, as opposed to a registry or another log that it anchors in.
@@ -115,8 +125,16 @@ impl Tree {
     }
 
     fn withheld(&self, ledger: &Ledger<'_>, problem: &Unreadable) -> Result<()> {
-        let position = stored::StoredTree::find(ledger, &self.origin)?.map_or(0, |stored| stored.read);
-        let detail = format!("{} cannot be read past entry {position}: {}", self.origin, problem.public());
-        ledger.lapse(Fault::new(AVAILABILITY, self.stuck_key(position), detail), self.availability_window)
+        let position =
+            stored::StoredTree::find(ledger, &self.origin)?.map_or(0, |stored| stored.read);
+        let detail = format!(
+            "{} cannot be read past entry {position}: {}",
+            self.origin,
+            problem.public()
+        );
+        ledger.lapse(
+            Fault::new(AVAILABILITY, self.stuck_key(position), detail),
+            self.availability_window,
+        )
     }
 }

@@ -42,8 +42,14 @@ impl Contact {
     /// Gives `exchange` its time. A failure is the operator's to know, and nothing more.
     pub async fn attempt(&self, exchange: impl Future<Output = Result<()>>) {
         let outcome = tokio::time::timeout(PATIENCE, exchange).await;
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within {PATIENCE:?}"))) {
-            tracing::warn!("{}: {}", printable(self.key.name()), printable(&format!("{error:#}")));
+        if let Err(error) =
+            outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer within {PATIENCE:?}")))
+        {
+            tracing::warn!(
+                "{}: {}",
+                printable(self.key.name()),
+                printable(&format!("{error:#}"))
+            );
         }
     }
 }
@@ -51,10 +57,24 @@ impl Contact {
 impl Tree {
     /// Feeds and asks everyone at once, and keeps what they say as sightings.
     pub async fn consult(&self, poll: &Poll<'_>, contacts: &Contacts) {
-        let witnesses =
-            join_all(contacts.witnesses.iter().map(|witness| witness.attempt(self.ask_witness(poll, witness))));
-        let peers = join_all(contacts.peers.iter().map(|peer| peer.attempt(self.ask_peer(poll, peer))));
-        let fed = join_all(contacts.fed.iter().map(|fed| fed.witness.attempt(self.feed(poll, fed))));
+        let witnesses = join_all(
+            contacts
+                .witnesses
+                .iter()
+                .map(|witness| witness.attempt(self.ask_witness(poll, witness))),
+        );
+        let peers = join_all(
+            contacts
+                .peers
+                .iter()
+                .map(|peer| peer.attempt(self.ask_peer(poll, peer))),
+        );
+        let fed = join_all(
+            contacts
+                .fed
+                .iter()
+                .map(|fed| fed.witness.attempt(self.feed(poll, fed))),
+        );
         join(join(witnesses, peers), fed).await;
     }
 
@@ -64,15 +84,27 @@ impl Tree {
             Err(problem) if problem.is_not_found() => return Ok(()),
             note => self.open(&note?)?,
         };
-        poll.write(|ledger| sightings::add(ledger, &note, &format!("the witness {}", witness.key.name())))
+        poll.write(|ledger| {
+            sightings::add(
+                ledger,
+                &note,
+                &format!("the witness {}", witness.key.name()),
+            )
+        })
     }
 
     async fn ask_peer(&self, poll: &Poll<'_>, peer: &Contact) -> Result<()> {
-        let document = peer.remote.get(statement::FILE_NAME, MAX_STATEMENT_BYTES).await?;
-        let (note, fork) = block_in_place(|| statement::ENVELOPE.read(&document, &peer.key, |body| self.claims(body)))?;
+        let document = peer
+            .remote
+            .get(statement::FILE_NAME, MAX_STATEMENT_BYTES)
+            .await?;
+        let (note, fork) = block_in_place(|| {
+            statement::ENVELOPE.read(&document, &peer.key, |body| self.claims(body))
+        })?;
         let source = format!("the monitor {}", peer.key.name());
         poll.write(|ledger| {
-            note.map(|note| sightings::add(ledger, &note, &source)).transpose()?;
+            note.map(|note| sightings::add(ledger, &note, &source))
+                .transpose()?;
             fork.map_or(Ok(()), |fork| self.report_fork(ledger, fork))
         })
     }
@@ -81,10 +113,25 @@ impl Tree {
     /// a tree of JSON values takes many times the size of its text.
     fn claims(&self, statement: Json<'_>) -> (Option<SignedCheckpoint>, Option<Fork>) {
         let tree = statement.get("trees").items().next().unwrap_or_default();
-        let note = tree.get("note").as_str().and_then(|note| self.open(note.as_bytes()).ok());
-        let forks = statement.get("findings").items().map(|finding| finding.get("fork")).filter(|fork| fork.exists());
-        let mut forks = forks.take(MAX_FORKS).filter_map(|fork| serde_json::from_slice::<Fork>(fork.as_bytes()).ok());
+        let note = tree
+            .get("note")
+            .as_str()
+            .and_then(|note| self.open(note.as_bytes()).ok());
+        let forks = statement
+            .get("findings")
+            .items()
+            .map(|finding| finding.get("fork"))
+            .filter(|fork| fork.exists());
+        let mut forks = forks
+            .take(MAX_FORKS)
+            .filter_map(|fork| serde_json::from_slice::<Fork>(fork.as_bytes()).ok());
         let fork = forks.find(|fork| fork.verify(&self.origin, &self.keys, &[]).is_ok());
-        (note, fork.map(|fork| Fork { notes: fork.notes.each_ref().map(|note| self.trimmed(note)), ..fork }))
+        (
+            note,
+            fork.map(|fork| Fork {
+                notes: fork.notes.each_ref().map(|note| self.trimmed(note)),
+                ..fork
+            }),
+        )
     }
 }

@@ -32,7 +32,11 @@ pub(crate) enum Unreadable {
 
 impl Unreadable {
     fn status(&self) -> Option<u16> {
-        if let Self::Fetch { error, .. } = self { error.status().map(u16::from) } else { None }
+        if let Self::Fetch { error, .. } = self {
+            error.status().map(u16::from)
+        } else {
+            None
+        }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -61,7 +65,12 @@ pub(crate) struct Remote {
 
 impl Remote {
     pub fn new(client: Client, base: Url, connections: usize) -> Self {
-        Self { client, base, width: connections, connections: Semaphore::new(connections).into() }
+        Self {
+            client,
+            base,
+            width: connections,
+            connections: Semaphore::new(connections).into(),
+        }
     }
 
     /// How many connections it may have open.
@@ -71,7 +80,10 @@ impl Remote {
 
     /// A folder of the same server. The two share their connections.
     pub fn under(&self, folder: &str) -> Self {
-        Self { base: self.url(folder), ..self.clone() }
+        Self {
+            base: self.url(folder),
+            ..self.clone()
+        }
     }
 
     /// `path` is ours, never the log's, and may end in a query.
@@ -79,9 +91,13 @@ impl Remote {
         let mut url = self.base.clone();
         let (path, query) = path.split_once('?').unwrap_or((path, ""));
         if !query.is_empty() {
-            url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
+            url.query_pairs_mut()
+                .extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
         }
-        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
+        url.set_path(&format!(
+            "{}/{path}",
+            self.base.path().trim_end_matches('/')
+        ));
         url
     }
 
@@ -93,7 +109,13 @@ impl Remote {
         let url = self.url(path);
         with_retries(|| async {
             let _connection = self.connection().await;
-            self.client.get(&url, limit).await.map_err(|error| Unreadable::Fetch { path: path.into(), error })
+            self.client
+                .get(&url, limit)
+                .await
+                .map_err(|error| Unreadable::Fetch {
+                    path: path.into(),
+                    error,
+                })
         })
         .await
     }
@@ -106,9 +128,18 @@ impl Remote {
         line_limit: usize,
         mut take: impl FnMut(&[u8]) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
-        let failed = |error| Unreadable::Fetch { path: path.into(), error };
+        let failed = |error| Unreadable::Fetch {
+            path: path.into(),
+            error,
+        };
         let _connection = self.connection().await;
-        let (mut body, mut buffer) = (self.client.stream(&self.url(path), limit).await.map_err(failed)?, Vec::new());
+        let (mut body, mut buffer) = (
+            self.client
+                .stream(&self.url(path), limit)
+                .await
+                .map_err(failed)?,
+            Vec::new(),
+        );
         while let Some(chunk) = body.chunk().await.map_err(failed)? {
             buffer.extend_from_slice(&chunk);
             let mut rest = buffer.as_slice();
@@ -117,18 +148,31 @@ impl Remote {
                 rest = later;
             }
             if rest.len() > line_limit {
-                return Err(Unreadable::Wrong(format!("{path} has a line of more than {line_limit} bytes")).into());
+                return Err(Unreadable::Wrong(format!(
+                    "{path} has a line of more than {line_limit} bytes"
+                ))
+                .into());
             }
             buffer = rest.to_vec();
         }
-        if buffer.is_empty() { Ok(()) } else { Err(Unreadable::Wrong(format!("{path} ends within a line")).into()) }
+        if buffer.is_empty() {
+            Ok(())
+        } else {
+            Err(Unreadable::Wrong(format!("{path} ends within a line")).into())
+        }
     }
 
     /// Fetches and proves the tiles that `nodes` need, and gives their hashes.
-    pub async fn prove(&self, tiles: &mut ProvedTiles, nodes: &[Range<u64>]) -> Result<Vec<Hash>, Unreadable> {
+    pub async fn prove(
+        &self,
+        tiles: &mut ProvedTiles,
+        nodes: &[Range<u64>],
+    ) -> Result<Vec<Hash>, Unreadable> {
         let read = tiles.missing(nodes).into_iter().map(|tile| async move {
-            let mut bytes =
-                or_full(tile, |served| async move { self.get(&served.path(), tile.full().byte_len()).await }).await?;
+            let mut bytes = or_full(tile, |served| async move {
+                self.get(&served.path(), tile.full().byte_len()).await
+            })
+            .await?;
             bytes.truncate(tile.byte_len());
             Ok::<_, Unreadable>((tile, bytes))
         });
@@ -160,7 +204,9 @@ where
     F: Future<Output = Result<T, Unreadable>>,
 {
     match (fetch(tile).await, tile.fallback()) {
-        (Err(gone), Some(full)) if matches!(gone.status(), Some(403 | 404 | 410)) => fetch(full).await.or(Err(gone)),
+        (Err(gone), Some(full)) if matches!(gone.status(), Some(403 | 404 | 410)) => {
+            fetch(full).await.or(Err(gone))
+        }
         (result, _) => result,
     }
 }

@@ -27,17 +27,26 @@ pub(crate) struct StoredTree {
     pub held_root: Hash,
 }
 
-const COLUMNS: &str = "id, origin, head_size, head_root, note, head_seen, start, read, held_size, held_root";
+const COLUMNS: &str =
+    "id, origin, head_size, head_root, note, head_seen, start, read, held_size, held_root";
 
 impl StoredTree {
     pub fn find(ledger: &Ledger<'_>, origin: &str) -> Result<Option<Self>> {
-        ledger.row(&format!("SELECT {COLUMNS} FROM trees WHERE origin = ?"), [origin], Self::from_row)
+        ledger.row(
+            &format!("SELECT {COLUMNS} FROM trees WHERE origin = ?"),
+            [origin],
+            Self::from_row,
+        )
     }
 
     fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
         Ok(Self {
             id: row.get(0)?,
-            head: Checkpoint { origin: row.get(1)?, size: row.get(2)?, root: Hash(row.get(3)?) },
+            head: Checkpoint {
+                origin: row.get(1)?,
+                size: row.get(2)?,
+                root: Hash(row.get(3)?),
+            },
             note: row.get(4)?,
             head_seen: row.get(5)?,
             start: row.get(6)?,
@@ -61,7 +70,9 @@ impl StoredTree {
             params![head.origin, path, note, head.size, head.root.0, now(), frontier.size(), frontier.root().0],
         )?;
         let created = Self::find(ledger, &head.origin)?.context("the new tree was not stored")?;
-        frontier.partial_tiles().try_for_each(|(tile, hashes)| created.put_tile(ledger, tile, hashes))?;
+        frontier
+            .partial_tiles()
+            .try_for_each(|(tile, hashes)| created.put_tile(ledger, tile, hashes))?;
         Ok(created)
     }
 
@@ -73,41 +84,72 @@ impl StoredTree {
             self.head_seen = now();
         }
         (self.head, self.note) = (head.clone(), note);
-        let sql =
-            "UPDATE trees SET note = ?, head_size = ?, head_root = ?, head_seen = ?, note_published = 0 WHERE id = ?";
-        ledger.execute(sql, params![self.note, head.size, head.root.0, self.head_seen, self.id]).map(drop)
+        let sql = "UPDATE trees SET note = ?, head_size = ?, head_root = ?, head_seen = ?, note_published = 0 WHERE id = ?";
+        ledger
+            .execute(
+                sql,
+                params![self.note, head.size, head.root.0, self.head_seen, self.id],
+            )
+            .map(drop)
     }
 
     /// The right edge of what we hold, checked against the stored root.
     pub fn frontier(&self, ledger: &Ledger<'_>) -> Result<Frontier> {
         let frontier = Frontier::load(self.held_size, |tile| read_tile(ledger, self.id, tile))?;
-        ensure!(frontier.root() == self.held_root, "the store is damaged: the tiles of {} changed", self.head.origin);
+        ensure!(
+            frontier.root() == self.held_root,
+            "the store is damaged: the tiles of {} changed",
+            self.head.origin
+        );
         Ok(frontier)
     }
 
     /// Moves the cursor past `leaves`, the hashes of the next entries, and keeps those that are new.
-    pub fn append(&mut self, ledger: &Ledger<'_>, frontier: &mut Frontier, leaves: Leaves) -> Result<()> {
+    pub fn append(
+        &mut self,
+        ledger: &Ledger<'_>,
+        frontier: &mut Frontier,
+        leaves: Leaves,
+    ) -> Result<()> {
         let (known, count) = (self.held_size - self.read, leaves.hashes().len());
         self.read += count as u64;
         self.hold(ledger, frontier, leaves.part(known.try_into()?..count))
     }
 
-    pub fn hold(&mut self, ledger: &Ledger<'_>, frontier: &mut Frontier, leaves: Leaves) -> Result<()> {
+    pub fn hold(
+        &mut self,
+        ledger: &Ledger<'_>,
+        frontier: &mut Frontier,
+        leaves: Leaves,
+    ) -> Result<()> {
         for (tile, hashes) in frontier.extend(leaves) {
             self.put_tile(ledger, tile, &hashes)?;
         }
         let grown: Vec<_> = Tile::added(self.held_size, frontier.size()).collect();
-        for (tile, hashes) in frontier.partial_tiles().filter(|(tile, _)| grown.contains(tile)) {
+        for (tile, hashes) in frontier
+            .partial_tiles()
+            .filter(|(tile, _)| grown.contains(tile))
+        {
             self.put_tile(ledger, tile, hashes)?;
         }
         (self.held_size, self.held_root) = (frontier.size(), frontier.root());
         let sql = "UPDATE trees SET read = ?, held_size = ?, held_root = ? WHERE id = ?";
-        ledger.execute(sql, params![self.read, self.held_size, self.held_root.0, self.id]).map(drop)
+        ledger
+            .execute(
+                sql,
+                params![self.read, self.held_size, self.held_root.0, self.id],
+            )
+            .map(drop)
     }
 
     fn put_tile(&self, ledger: &Ledger<'_>, tile: Tile, hashes: &[Hash]) -> Result<()> {
         let sql = "INSERT INTO tiles VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET hashes = ?4";
-        ledger.execute(sql, params![self.id, tile.level, tile.index, tile::to_bytes(hashes)]).map(drop)
+        ledger
+            .execute(
+                sql,
+                params![self.id, tile.level, tile.index, tile::to_bytes(hashes)],
+            )
+            .map(drop)
     }
 
     pub fn holds(&self, size: u64) -> bool {
@@ -126,13 +168,20 @@ impl StoredTree {
         if size == self.held_size {
             return Ok(self.held_root);
         }
-        self.hashes(ledger, std::slice::from_ref(&(0..size)))?.pop().context("no root was computed")
+        self.hashes(ledger, std::slice::from_ref(&(0..size)))?
+            .pop()
+            .context("no root was computed")
     }
 }
 
 pub(crate) fn read_tile(ledger: &Ledger<'_>, tree: i64, tile: Tile) -> Result<Vec<u8>> {
-    let sql = "SELECT substr(hashes, 1, ?) FROM tiles WHERE tree = ? AND level = ? AND position = ?";
-    let hashes = ledger.row(sql, params![tile.byte_len(), tree, tile.level, tile.index], |row| row.get(0))?;
+    let sql =
+        "SELECT substr(hashes, 1, ?) FROM tiles WHERE tree = ? AND level = ? AND position = ?";
+    let hashes = ledger.row(
+        sql,
+        params![tile.byte_len(), tree, tile.level, tile.index],
+        |row| row.get(0),
+    )?;
     hashes.with_context(|| format!("the store lacks {}", tile.path()))
 }
 
@@ -141,16 +190,22 @@ pub(crate) fn vouch(ledger: &Ledger<'_>) -> Result<()> {
     let moved = format!("SELECT {COLUMNS} FROM trees WHERE read > vouched_size");
     for tree in ledger.rows(&moved, [], StoredTree::from_row)? {
         let sql = "UPDATE trees SET vouched_size = ?, vouched_root = ? WHERE id = ?";
-        ledger.execute(sql, params![tree.read, tree.root_at(ledger, tree.read)?.0, tree.id])?;
+        ledger.execute(
+            sql,
+            params![tree.read, tree.root_at(ledger, tree.read)?.0, tree.id],
+        )?;
     }
     Ok(())
 }
 
 /// Has every entry read again. Heads and tiles stay, so no history is forgotten.
 pub(crate) fn rewind(ledger: &Ledger<'_>) -> Result<()> {
-    for tree in ledger.rows(&format!("SELECT {COLUMNS} FROM trees WHERE path IS NOT NULL"), [], StoredTree::from_row)? {
-        let sql =
-            "UPDATE trees SET read = start, vouched_size = start, vouched_root = ?, published = NULL WHERE id = ?";
+    for tree in ledger.rows(
+        &format!("SELECT {COLUMNS} FROM trees WHERE path IS NOT NULL"),
+        [],
+        StoredTree::from_row,
+    )? {
+        let sql = "UPDATE trees SET read = start, vouched_size = start, vouched_root = ?, published = NULL WHERE id = ?";
         ledger.execute(sql, params![tree.root_at(ledger, tree.start)?.0, tree.id])?;
     }
     Ok(())
@@ -162,6 +217,13 @@ pub(crate) fn describe(ledger: &Ledger<'_>) -> Result<Vec<statement::Tree>> {
                WHERE path IS NOT NULL ORDER BY path";
     ledger.rows(sql, [], |row| {
         let (origin, path, from, size, root, note) = row.try_into()?;
-        Ok(statement::Tree { origin, path, from, size, root: Hash(root), note })
+        Ok(statement::Tree {
+            origin,
+            path,
+            from,
+            size,
+            root: Hash(root),
+            note,
+        })
     })
 }

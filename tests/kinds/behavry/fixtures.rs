@@ -20,8 +20,14 @@ fn each_case_gives_its_recommended_findings_and_the_honest_ones_none() {
     let head = |name: &Value| &expected["heads"][name.as_str().unwrap()];
     for (name, case) in expected["cases"].as_object().unwrap() {
         let feed = Feed::start();
-        feed.served().history = case.get("key_history").map(|name| (StatusCode::OK, read_json(path(name))));
-        let log_key = if name.len() % 2 == 0 { expected["log_key"].clone() } else { json!("trust/trusted_root.json") };
+        feed.served().history = case
+            .get("key_history")
+            .map(|name| (StatusCode::OK, read_json(path(name))));
+        let log_key = if name.len() % 2 == 0 {
+            expected["log_key"].clone()
+        } else {
+            json!("trust/trusted_root.json")
+        };
         let watch = Watch::new("behavry", &feed.server.url())
             .with("--tenant", expected["tenant_id"].as_str().unwrap())
             .with("--trust", path(&case["trust_anchor"]))
@@ -32,22 +38,33 @@ fn each_case_gives_its_recommended_findings_and_the_honest_ones_none() {
         let polls = case["polls"].as_array().unwrap();
         for (poll, number) in polls.iter().zip(1..) {
             feed.served().heads = read_json(path(poll))["heads"].as_array().unwrap().clone();
-            watch.poll().expect_code(i32::from(number == polls.len() && !recommended.is_empty()));
+            watch
+                .poll()
+                .expect_code(i32::from(number == polls.len() && !recommended.is_empty()));
         }
 
         let mut wanted: Vec<_> = (recommended.iter())
             .map(|finding| {
-                let ids = finding["heads"].as_array().unwrap().iter().map(|name| &head(name)["anchor_id"]);
+                let ids = finding["heads"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|name| &head(name)["anchor_id"]);
                 json!([finding["kind"], ids.collect::<Vec<_>>()]).to_string()
             })
             .collect();
         // The head that a fork replaced is no longer served.
         wanted.extend(
-            name.starts_with("fork").then(|| json!(["rollback", [head(&json!("h4"))["anchor_id"]]]).to_string()),
+            name.starts_with("fork")
+                .then(|| json!(["rollback", [head(&json!("h4"))["anchor_id"]]]).to_string()),
         );
         let mut found: Vec<_> = (watch.report().findings.iter())
             .map(|finding| {
-                let ids = finding.evidence["heads"].as_array().unwrap().iter().map(|head| &head["anchor_id"]);
+                let ids = finding.evidence["heads"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|head| &head["anchor_id"]);
                 json!([kind(finding), ids.collect::<Vec<_>>()]).to_string()
             })
             .collect();
@@ -55,9 +72,19 @@ fn each_case_gives_its_recommended_findings_and_the_honest_ones_none() {
         found.sort();
         assert_eq!(found, wanted, "{name}");
 
-        for name in case["heads"].as_object().unwrap().keys().filter(|_| recommended.is_empty()) {
+        for name in case["heads"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .filter(|_| recommended.is_empty())
+        {
             let head = &expected["heads"][name];
-            let filed = read_json(watch.state().join("heads").join(head["file_name"].as_str().unwrap()));
+            let filed = read_json(
+                watch
+                    .state()
+                    .join("heads")
+                    .join(head["file_name"].as_str().unwrap()),
+            );
             assert_eq!(filed["anchor_digest"], head["anchor_digest"]);
         }
     }

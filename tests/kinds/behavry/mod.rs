@@ -36,10 +36,16 @@ impl Served {
     fn answer(&mut self, request: &Request) -> Response {
         match (request.uri().path(), &self.history) {
             _ if !is_allowed(request) => http::text(StatusCode::UNAUTHORIZED, "no"),
-            ("/api/v1/audit/anchors/heads", _) => http::json(StatusCode::OK, self.page(request).to_string()),
+            ("/api/v1/audit/anchors/heads", _) => {
+                http::json(StatusCode::OK, self.page(request).to_string())
+            }
             (path, Some((status, body))) if path.ends_with("/signing-keys") => {
                 let response = http::json(*status, body.to_string());
-                self.history = self.next_history.take().map(|next| (StatusCode::OK, next)).or(self.history.take());
+                self.history = self
+                    .next_history
+                    .take()
+                    .map(|next| (StatusCode::OK, next))
+                    .or(self.history.take());
                 response
             }
             _ => http::not_found(),
@@ -50,7 +56,13 @@ impl Served {
     fn page(&mut self, request: &Request) -> Value {
         let since = query(request, "since").map(|since| parse_time(&since).unwrap());
         let is_later = |head: &&Value| parse_time(head["period_start"].as_str().unwrap()) > since;
-        let heads: Vec<_> = self.heads.iter().filter(is_later).take(2.max(self.heads.len() / 3)).cloned().collect();
+        let heads: Vec<_> = self
+            .heads
+            .iter()
+            .filter(is_later)
+            .take(2.max(self.heads.len() / 3))
+            .cloned()
+            .collect();
         self.heads_sent += heads.len();
         if let Some(next) = self.next_heads.take_if(|_| heads.is_empty()) {
             self.heads = next;
@@ -63,7 +75,10 @@ impl Feed {
     fn start() -> Self {
         let served = Arc::new(Mutex::new(Served::default()));
         let shared = served.clone();
-        Self { server: Server::start(move |request: Request| shared.lock().unwrap().answer(&request)), served }
+        Self {
+            server: Server::start(move |request: Request| shared.lock().unwrap().answer(&request)),
+            served,
+        }
     }
 
     /// A feed of `heads`, and a monitor of it that pins `key`.
@@ -80,5 +95,7 @@ impl Feed {
 }
 
 fn watch(server: &Server, key: &Key) -> Watch {
-    Watch::new("behavry", &server.url()).with("--tenant", TENANT).with_file("--trust", key.anchor())
+    Watch::new("behavry", &server.url())
+        .with("--tenant", TENANT)
+        .with_file("--trust", key.anchor())
 }

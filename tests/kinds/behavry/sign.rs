@@ -18,7 +18,9 @@ pub fn hour(hour: i64) -> Timestamp {
 }
 
 fn written(at: i64) -> String {
-    hour(at).strftime("%Y-%m-%dT%H:%M:%S.000000+00:00").to_string()
+    hour(at)
+        .strftime("%Y-%m-%dT%H:%M:%S.000000+00:00")
+        .to_string()
 }
 
 pub struct Key {
@@ -28,13 +30,23 @@ pub struct Key {
 
 impl Key {
     pub fn ed25519(kid: &'static str) -> Self {
-        Self { kid, pair: KeyPair::generate_for(&PKCS_ED25519).unwrap() }
+        Self {
+            kid,
+            pair: KeyPair::generate_for(&PKCS_ED25519).unwrap(),
+        }
     }
 
     /// The same key every time.
     pub fn fixed(kid: &'static str) -> Self {
-        let pkcs8 = [&b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20"[..], &[2; 32]].concat();
-        Self { kid, pair: KeyPair::try_from(pkcs8).unwrap() }
+        let pkcs8 = [
+            &b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20"[..],
+            &[2; 32],
+        ]
+        .concat();
+        Self {
+            kid,
+            pair: KeyPair::try_from(pkcs8).unwrap(),
+        }
     }
 
     pub fn p256(kid: &'static str) -> Self {
@@ -59,8 +71,12 @@ impl Key {
 
     /// A v2 trust anchor with this as its deployment key.
     pub fn history(&self, statements: &[Value]) -> Value {
-        let more = json!({ "tenant_id": TENANT, "deployment_kid": self.kid, "statements": statements });
-        merged(merged(self.anchor(), more), json!({ "schema": "behavry.trust_anchor.v2" }))
+        let more =
+            json!({ "tenant_id": TENANT, "deployment_kid": self.kid, "statements": statements });
+        merged(
+            merged(self.anchor(), more),
+            json!({ "schema": "behavry.trust_anchor.v2" }),
+        )
     }
 
     /// The head of one hour, with `members` in place of the usual signed ones.
@@ -71,7 +87,10 @@ impl Key {
             "previous_anchor_digest": previous.map_or(&json!(""), |previous| &previous["anchor_digest"]),
         });
         let signed = merged(signed, members);
-        let (digest, signature) = (Hash::of(canonical(&signed)).to_hex(), self.sign(&canonical(&signed)));
+        let (digest, signature) = (
+            Hash::of(canonical(&signed)).to_hex(),
+            self.sign(&canonical(&signed)),
+        );
         let unsigned = json!({
             "anchor_id": digest[..12], "anchor_digest": digest, "signature": signature, "signer_kid": self.kid,
             "sealed_at": written(start + 1),
@@ -94,31 +113,42 @@ impl Key {
 
     /// Hands over to `successor` at the hour `at`. With `compromise`, the deployment key says so and since when.
     pub fn hand_over(&self, successor: &Key, at: i64, compromise: Option<(&Key, i64)>) -> Value {
-        let (kind, reason) =
-            compromise.map_or(("succession", "scheduled_rotation"), |_| ("compromise", "suspected_compromise"));
+        let (kind, reason) = compromise.map_or(("succession", "scheduled_rotation"), |_| {
+            ("compromise", "suspected_compromise")
+        });
         let statement = json!({
             "schema": "behavry.key_statement.v1", "type": kind, "reason": reason, "tenant_id": TENANT,
             "predecessor_kid": self.kid, "successor_kid": successor.kid, "effective_at": written(at),
             "successor_algorithm": successor.entry()["algorithm"], "successor_public_key": successor.entry()["public_key"],
             "compromised_since": compromise.map(|(_, since)| written(since)),
         });
-        let signers = [successor, compromise.map_or(self, |(deployment, _)| deployment)];
-        let signatures = signers.map(|key| json!({ "kid": key.kid, "sig": key.sign(&canonical(&statement)) }));
+        let signers = [
+            successor,
+            compromise.map_or(self, |(deployment, _)| deployment),
+        ];
+        let signatures =
+            signers.map(|key| json!({ "kid": key.kid, "sig": key.sign(&canonical(&statement)) }));
         merged(statement, json!({ "signatures": signatures }))
     }
 
     pub fn receipt(&self, head: &Value, rekor: &Rekor, time: Timestamp) -> Value {
         let digest = head["anchor_digest"].as_str().unwrap();
         let signature = self.sign(format!("DSSEv1 40 {PAYLOAD_TYPE} 64 {digest}").as_bytes());
-        let envelope =
-            json!({ "payload": to_base64(digest), "payloadType": PAYLOAD_TYPE, "signatures": [{ "sig": signature }] });
-        let sha256 = |text: &str| json!({ "algorithm": "sha256", "value": Hash::of(text).to_hex() });
+        let envelope = json!({ "payload": to_base64(digest), "payloadType": PAYLOAD_TYPE, "signatures": [{ "sig": signature }] });
+        let sha256 =
+            |text: &str| json!({ "algorithm": "sha256", "value": Hash::of(text).to_hex() });
         let spec = json!({
             "envelopeHash": sha256(&envelope.to_string()), "payloadHash": sha256(digest),
             "signatures": [{ "signature": signature, "verifier": to_base64(self.pair.public_key_pem()) }],
         });
-        let receipt = rekor.log(&json!({ "apiVersion": "0.0.1", "kind": "dsse", "spec": spec }), time);
-        merged(receipt, json!({ "log": "rekor-v1", "envelope": envelope.to_string() }))
+        let receipt = rekor.log(
+            &json!({ "apiVersion": "0.0.1", "kind": "dsse", "spec": spec }),
+            time,
+        );
+        merged(
+            receipt,
+            json!({ "log": "rekor-v1", "envelope": envelope.to_string() }),
+        )
     }
 }
 

@@ -25,13 +25,25 @@ fn old_run(agent: &std::sync::Arc<Agent>) -> Run {
 fn timely_anchors_of_either_kind_cover_their_steps() {
     let (agent, authority, rekor) = (Agent::new(), Authority::new(), Rekor::new());
     let trust = trust(&agent, &authority, &rekor);
-    let anchored = old_run(&agent).minutes_later(59).stamped(&authority).steps(1).logged(&rekor).end();
+    let anchored = old_run(&agent)
+        .minutes_later(59)
+        .stamped(&authority)
+        .steps(1)
+        .logged(&rekor)
+        .end();
     let (_recorder, watch) = Recorder::watched(&agent, &[&anchored, &Run::start(&agent).steps(1)]);
-    let watch = watch.with_file("--trust", &trust).with("--reread-every", "0");
+    let watch = watch
+        .with_file("--trust", &trust)
+        .with("--reread-every", "0");
     watch.expect(0, &[]);
     watch.expect(0, &[]);
     let report = verify(&anchored.bundle(), &trust, &["--strict"]).expect(0, "2 of 2");
-    assert!(report["assurance"].as_str().unwrap().starts_with("anchored"));
+    assert!(
+        report["assurance"]
+            .as_str()
+            .unwrap()
+            .starts_with("anchored")
+    );
 }
 
 #[test]
@@ -50,19 +62,34 @@ fn a_receipt_that_the_listed_witness_did_not_sign_is_bad() {
         backdated.with(anchor),
     ];
     let (_recorder, watch) = Recorder::watched(&agent, &runs.each_ref());
-    watch.with_file("--trust", &trust).expect(1, &["bad_anchor"; 4]);
+    watch
+        .with_file("--trust", &trust)
+        .expect(1, &["bad_anchor"; 4]);
     for run in runs {
-        assert_eq!(verify(&run.bundle(), &trust, &[]).expect(1, "seq 1")["failures"], json!(["witness"]));
+        assert_eq!(
+            verify(&run.bundle(), &trust, &[]).expect(1, "seq 1")["failures"],
+            json!(["witness"])
+        );
     }
 }
 
 #[test]
 fn a_late_anchor_is_found_also_when_the_witnesses_are_listed_later() {
     let (agent, authority) = (Agent::new(), Authority::new());
-    let (_recorder, watch) = Recorder::watched(&agent, &[&old_run(&agent).minutes_later(61).stamped(&authority)]);
+    let (_recorder, watch) = Recorder::watched(
+        &agent,
+        &[&old_run(&agent).minutes_later(61).stamped(&authority)],
+    );
     watch.expect(0, &[]);
-    assert!(!watch.report().rules_checked.contains(&"anchor receipts".into()));
-    watch.with_file("--trust", trust(&agent, &authority, &Rekor::new())).expect(1, &["late_anchor"]);
+    assert!(
+        !watch
+            .report()
+            .rules_checked
+            .contains(&"anchor receipts".into())
+    );
+    watch
+        .with_file("--trust", trust(&agent, &authority, &Rekor::new()))
+        .expect(1, &["late_anchor"]);
 }
 
 #[test]
@@ -72,14 +99,18 @@ fn a_missing_anchor_is_a_warning_and_then_a_conflict() {
     let (recorder, watch) = Recorder::watched(&agent, &[&run]);
     let watch = watch.with_file("--trust", trust(&agent, &authority, &Rekor::new()));
     let warning = watch.expect(0, &["missing_anchor"]).remove(0);
-    assert!(warning.standing == Standing::Warning && warning.conflict_at > Some(warning.first_seen));
+    assert!(
+        warning.standing == Standing::Warning && warning.conflict_at > Some(warning.first_seen)
+    );
 
     let anchored = run.stamped(&authority);
     recorder.serve(&[&anchored]);
     watch.expect(0, &[]);
     recorder.serve(&[&anchored.steps(1).end()]);
     watch.expect(0, &["missing_anchor"]);
-    watch.with("--witness-window", "0").expect(1, &["missing_anchor"]);
+    watch
+        .with("--witness-window", "0")
+        .expect(1, &["missing_anchor"]);
 }
 
 #[test]
@@ -87,14 +118,21 @@ fn steps_from_before_anchors_were_required_need_none() {
     let agent = Agent::new();
     let (_recorder, watch) = Recorder::watched(&agent, &[&old_run(&agent)]);
     let watch = watch.with_file("--trust", trust(&agent, &Authority::new(), &Rekor::new()));
-    watch.with("--witness-since", minutes_ago(300).to_string()).expect(0, &[]);
+    watch
+        .with("--witness-since", minutes_ago(300).to_string())
+        .expect(0, &[]);
 }
 
 #[test]
 fn an_anchor_of_another_record_is_proof_with_no_witness_listed() {
     let agent = Agent::new();
-    let anchor = Run::start(&agent).stamped(&Authority::new()).records.pop().unwrap();
-    let run = Run::start(&agent).with(json!({ "kind": "anchor", "extensions": anchor["extensions"] }));
+    let anchor = Run::start(&agent)
+        .stamped(&Authority::new())
+        .records
+        .pop()
+        .unwrap();
+    let run =
+        Run::start(&agent).with(json!({ "kind": "anchor", "extensions": anchor["extensions"] }));
     let (_recorder, watch) = Recorder::watched(&agent, &[&run]);
     assert!(watch.expect(1, &["anchor"])[0].proof);
 }

@@ -38,31 +38,53 @@ impl Served {
     fn answer(&mut self, request: &Request) -> Response {
         self.requests.push(request.uri().to_string());
         let number = |name| query(request, name).unwrap().parse().unwrap();
-        let page =
-            |items: Vec<&Value>| json!(items.iter().skip(number("offset")).take(number("limit")).collect::<Vec<_>>());
-        let find = |id: &str| self.runs.iter().find(|(summary, _)| summary["run_id"] == id);
+        let page = |items: Vec<&Value>| {
+            json!(
+                items
+                    .iter()
+                    .skip(number("offset"))
+                    .take(number("limit"))
+                    .collect::<Vec<_>>()
+            )
+        };
+        let find = |id: &str| {
+            self.runs
+                .iter()
+                .find(|(summary, _)| summary["run_id"] == id)
+        };
         let body = match request.uri().path().split('/').collect::<Vec<_>>()[1..] {
             _ if !is_allowed(request) => return http::text(StatusCode::UNAUTHORIZED, "no"),
             ["api", "identity"] => Some(self.identity.clone()),
             ["api", "runs"] => Some(page(self.runs.iter().map(|(summary, _)| summary).collect())),
             ["api", "runs", id] => find(id).map(|(summary, _)| summary.clone()),
-            ["api", "runs", id, "records"] => find(id).map(|(_, records)| page(records.iter().collect())),
+            ["api", "runs", id, "records"] => {
+                find(id).map(|(_, records)| page(records.iter().collect()))
+            }
             _ => None,
         };
-        body.map_or_else(http::not_found, |body| http::json(StatusCode::OK, body.to_string()))
+        body.map_or_else(http::not_found, |body| {
+            http::json(StatusCode::OK, body.to_string())
+        })
     }
 }
 
 impl Recorder {
     fn start(identity: Value) -> Self {
-        let served = Arc::new(Mutex::new(Served { identity, ..Served::default() }));
+        let served = Arc::new(Mutex::new(Served {
+            identity,
+            ..Served::default()
+        }));
         let shared = served.clone();
-        Self { server: Server::start(move |request: Request| shared.lock().unwrap().answer(&request)), served }
+        Self {
+            server: Server::start(move |request: Request| shared.lock().unwrap().answer(&request)),
+            served,
+        }
     }
 
     /// A recorder of `agent` that serves `runs`, and a monitor of it.
     fn watched(agent: &Agent, runs: &[&Run]) -> (Self, Watch) {
-        let recorder = Self::start(json!({ "delegation": agent.delegation, "anchor_public_key": "a key" }));
+        let recorder =
+            Self::start(json!({ "delegation": agent.delegation, "anchor_public_key": "a key" }));
         recorder.serve(runs);
         let watch = watch(&recorder.server.url(), &agent.principal.id());
         (recorder, watch)
@@ -73,7 +95,10 @@ impl Recorder {
     }
 
     fn serve(&self, runs: &[&Run]) {
-        self.served().runs = runs.iter().map(|run| (summary(&run.id, &run.records), run.records.clone())).collect();
+        self.served().runs = runs
+            .iter()
+            .map(|run| (summary(&run.id, &run.records), run.records.clone()))
+            .collect();
     }
 }
 
@@ -96,7 +121,11 @@ impl Verified {
     /// Expects the exit code, and `text` somewhere in the report.
     #[track_caller]
     fn expect(self, code: i32, text: &str) -> Value {
-        assert!(self.finished.expect_code(code).stdout.contains(text), "no {text:?} in {:#}", self.json);
+        assert!(
+            self.finished.expect_code(code).stdout.contains(text),
+            "no {text:?} in {:#}",
+            self.json
+        );
         self.json
     }
 }
@@ -105,14 +134,30 @@ fn verify(bundle: &[u8], trust: &Value, flags: &[&str]) -> Verified {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("run.zip"), bundle).unwrap();
     std::fs::write(dir.path().join("trust.json"), trust.to_string()).unwrap();
-    let finished =
-        run(onlooker(["verify", "run.zip", "--trust", "trust.json", "--json"]).args(flags).current_dir(&dir));
-    Verified { json: serde_json::from_str(&finished.stdout).unwrap_or_default(), finished }
+    let finished = run(
+        onlooker(["verify", "run.zip", "--trust", "trust.json", "--json"])
+            .args(flags)
+            .current_dir(&dir),
+    );
+    Verified {
+        json: serde_json::from_str(&finished.stdout).unwrap_or_default(),
+        finished,
+    }
 }
 
 /// Verifies against the monitor's word in `source`, which is inside its folder.
 fn verify_against(watch: &Watch, source: &str, bundle: &[u8], more_trust: Value) -> Verified {
     let monitor = json!({ "vkey": watch.vkey(), "class": "customer", "max_age_s": 3600 });
-    let trust = merged(json!({ "principals": [watch.report().origin], "monitors": [monitor] }), more_trust);
-    verify(bundle, &trust, &["--monitors", watch.state().join(Path::new(source)).to_str().unwrap()])
+    let trust = merged(
+        json!({ "principals": [watch.report().origin], "monitors": [monitor] }),
+        more_trust,
+    );
+    verify(
+        bundle,
+        &trust,
+        &[
+            "--monitors",
+            watch.state().join(Path::new(source)).to_str().unwrap(),
+        ],
+    )
 }

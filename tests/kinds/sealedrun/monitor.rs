@@ -13,7 +13,8 @@ use crate::support::{onlooker, run};
 fn honest_runs_are_followed_under_every_pair_of_algorithms() {
     for (pair, hash_alg) in PAIRS.into_iter().zip(["sha-256", "sha-256", "sha-384"]) {
         let agent = Agent::under(&Keys::new(pair).into(), hash_alg);
-        let open = Run::start(&agent).with(json!({ "kind": "of_a_later_version", "unknown": [1e21, "é"] }));
+        let open = Run::start(&agent)
+            .with(json!({ "kind": "of_a_later_version", "unknown": [1e21, "é"] }));
         let (recorder, watch) = Recorder::watched(&agent, &[&open]);
         watch.expect(0, &[]);
 
@@ -36,13 +37,21 @@ fn both_signatures_and_the_hash_must_hold() {
         let agent = Agent::under(&Keys::new(pair).into(), "sha-256");
         let mut runs = [(); 3].map(|()| Run::start(&agent).steps(2));
         for (run, algorithm) in runs.iter_mut().zip(pair) {
-            run.records[1]["signatures"][algorithm] = run.records[2]["signatures"][algorithm].clone();
+            run.records[1]["signatures"][algorithm] =
+                run.records[2]["signatures"][algorithm].clone();
         }
         runs[2].records[1]["outcome"] = "blocked".into();
         let (_recorder, watch) = Recorder::watched(&agent, &runs.each_ref());
         let findings = watch.expect(1, &["hash", "signature", "signature"]);
-        assert!(findings.iter().all(|finding| finding.evidence["seq"] == 1 && !finding.proof));
-        assert!(runs.iter().all(|run| watch.report().details["runs"][&run.id]["seq"] == 0));
+        assert!(
+            findings
+                .iter()
+                .all(|finding| finding.evidence["seq"] == 1 && !finding.proof)
+        );
+        assert!(
+            runs.iter()
+                .all(|run| watch.report().details["runs"][&run.id]["seq"] == 0)
+        );
     }
 }
 
@@ -54,8 +63,14 @@ fn a_broken_chain_is_a_conflict() {
     skipping.records.remove(2);
     let stranger = start().with(json!({ "agent_id": Keys::new(PAIRS[0]).id() }));
     let expired = start().minutes_later(200_000).steps(1);
-    let (relinked, reopened) = (start().with(json!({ "prev_hash": "ab".repeat(32) })), start().end().steps(1));
-    let (_recorder, watch) = Recorder::watched(&agent, &[&skipping, &stranger, &expired, &relinked, &reopened]);
+    let (relinked, reopened) = (
+        start().with(json!({ "prev_hash": "ab".repeat(32) })),
+        start().end().steps(1),
+    );
+    let (_recorder, watch) = Recorder::watched(
+        &agent,
+        &[&skipping, &stranger, &expired, &relinked, &reopened],
+    );
     watch.expect(1, &["delegation", "delegation", "fork", "fork", "seq"]);
 }
 
@@ -63,22 +78,51 @@ fn a_broken_chain_is_a_conflict() {
 fn a_restored_recorder_that_goes_on_differently_is_a_fork_that_anyone_can_check() {
     let agent = Agent::new();
     let backup = Run::start(&agent).steps(1);
-    let resigned = Run::start_as(&Agent::under(&agent.principal, "sha-256"), &backup.id, minutes_ago(5)).steps(6);
+    let resigned = Run::start_as(
+        &Agent::under(&agent.principal, "sha-256"),
+        &backup.id,
+        minutes_ago(5),
+    )
+    .steps(6);
     let [shorter, longer] = [1, 6].map(|count| backup.clone().steps(count));
-    for (other, seq) in [(shorter, 2), (longer, 2), (backup.clone().end(), 2), (resigned, 0)] {
+    for (other, seq) in [
+        (shorter, 2),
+        (longer, 2),
+        (backup.clone().end(), 2),
+        (resigned, 0),
+    ] {
         let held = backup.clone().steps(3);
         let (recorder, watch) = Recorder::watched(&agent, &[&held]);
         watch.expect(0, &[]);
         recorder.serve(&[&other]);
         recorder.served().identity["delegation"] = other.agent.delegation.clone();
-        let fork = watch.expect(1, if seq == 0 { &["fork", "identity_change"] } else { &["fork"] }).remove(0);
+        let fork = watch
+            .expect(
+                1,
+                if seq == 0 {
+                    &["fork", "identity_change"]
+                } else {
+                    &["fork"]
+                },
+            )
+            .remove(0);
         assert_eq!(fork.evidence["seq"], seq);
-        assert_eq!(watch.report().details["runs"][&held.id]["hash"], held.records[4]["hash"]);
+        assert_eq!(
+            watch.report().details["runs"][&held.id]["hash"],
+            held.records[4]["hash"]
+        );
         watch.acknowledge(&fork).expect_error("proof");
 
         let proof = watch.state().join(format!("evidence/{}.json", fork.id));
-        let check = |principal: String| run(onlooker(["check-fork", "--principal", &principal]).arg(&proof));
-        assert!(check(agent.principal.id()).expect_code(0).stdout.contains("FORK PROVED"));
+        let check = |principal: String| {
+            run(onlooker(["check-fork", "--principal", &principal]).arg(&proof))
+        };
+        assert!(
+            check(agent.principal.id())
+                .expect_code(0)
+                .stdout
+                .contains("FORK PROVED")
+        );
         check(agent.keys.id()).expect_code(1);
     }
 }
@@ -92,7 +136,11 @@ fn record_content_is_published_only_when_asked() {
     recorder.serve(&[&backup.steps(1)]);
     assert!(!watch.poll().expect_code(1).stderr.contains(TOOL));
     for file in fs::read_dir(watch.state().join("public")).unwrap() {
-        assert!(!fs::read_to_string(file.unwrap().path()).unwrap().contains(TOOL));
+        assert!(
+            !fs::read_to_string(file.unwrap().path())
+                .unwrap()
+                .contains(TOOL)
+        );
     }
     run(watch.command().args(["--once", "--publish-evidence"])).expect_code(1);
     let report = watch.state().join("public/report.json");
@@ -104,9 +152,24 @@ fn the_status_shows_the_runs_and_a_fork_without_their_content() {
     let agent = Agent::new();
     let backup = Run::start(&agent);
     let (recorder, watch) = Recorder::watched(&agent, &[&backup.clone().steps(2)]);
-    watch.expect_status("clean", &[&agent.principal.id(), "sealedrun", "Entries read", "none behind"]);
+    watch.expect_status(
+        "clean",
+        &[
+            &agent.principal.id(),
+            "sealedrun",
+            "Entries read",
+            "none behind",
+        ],
+    );
     recorder.serve(&[&backup.clone().steps(1)]);
-    assert!(!watch.expect_status("conflict", &["Misbehaviour caught", &backup.id, "forks at seq 1"]).contains(TOOL));
+    assert!(
+        !watch
+            .expect_status(
+                "conflict",
+                &["Misbehaviour caught", &backup.id, "forks at seq 1"]
+            )
+            .contains(TOOL)
+    );
 }
 
 #[test]
@@ -116,11 +179,19 @@ fn a_run_that_is_cut_at_either_end_or_gone_is_a_conflict_on_our_word() {
     let (recorder, watch) = Recorder::watched(&agent, &runs.each_ref());
     let watch = watch.with("--reread-every", "0");
     watch.expect(0, &[]);
-    let cut = |run: &Run, kept: std::ops::Range<usize>| Run { records: run.records[kept].into(), ..run.clone() };
+    let cut = |run: &Run, kept: std::ops::Range<usize>| Run {
+        records: run.records[kept].into(),
+        ..run.clone()
+    };
     recorder.serve(&[&cut(&runs[0], 0..2), &cut(&runs[1], 1..4)]);
     let findings = watch.expect(1, &["truncated", "truncated", "vanished"]);
     for (run, seq) in runs.iter().zip([2, 0, 3]) {
-        assert!(findings.iter().any(|finding| finding.evidence["run_id"] == run.id && finding.evidence["seq"] == seq));
+        assert!(
+            findings
+                .iter()
+                .any(|finding| finding.evidence["run_id"] == run.id
+                    && finding.evidence["seq"] == seq)
+        );
     }
     for finding in &findings {
         watch.acknowledge(finding).expect_code(0);
@@ -131,8 +202,19 @@ fn a_run_that_is_cut_at_either_end_or_gone_is_a_conflict_on_our_word() {
     recorder.serve(&runs.each_ref());
     watch.expect(0, &["truncated", "truncated", "vanished"]);
     recorder.serve(&[&cut(&runs[0], 0..2), &cut(&runs[1], 1..4)]);
-    let twice = ["truncated", "truncated", "truncated", "truncated", "vanished", "vanished"];
-    for finding in watch.expect(1, &twice).iter().filter(|finding| finding.acknowledgement.is_none()) {
+    let twice = [
+        "truncated",
+        "truncated",
+        "truncated",
+        "truncated",
+        "vanished",
+        "vanished",
+    ];
+    for finding in watch
+        .expect(1, &twice)
+        .iter()
+        .filter(|finding| finding.acknowledgement.is_none())
+    {
         watch.acknowledge(finding).expect_code(0);
     }
     watch.expect(0, &twice);
@@ -166,7 +248,10 @@ fn an_idle_poll_reads_the_list_and_only_a_few_runs() {
     watch.expect(0, &[]);
     recorder.served().requests.clear();
     watch.expect(0, &[]);
-    assert_eq!(watch.report().details["runs"].as_object().unwrap().len(), 1100);
+    assert_eq!(
+        watch.report().details["runs"].as_object().unwrap().len(),
+        1100
+    );
     assert_eq!(recorder.served().requests.len(), 1 + 3 + 16);
 }
 
@@ -180,7 +265,14 @@ fn a_long_run_is_read_in_pages_and_then_from_its_last_record() {
     recorder.serve(&[&long.clone().steps(1)]);
     watch.expect(0, &[]);
     assert_eq!(watch.report().details["runs"][&long.id]["seq"], 601);
-    assert!(recorder.served().requests.last().unwrap().ends_with("offset=600"));
+    assert!(
+        recorder
+            .served()
+            .requests
+            .last()
+            .unwrap()
+            .ends_with("offset=600")
+    );
 }
 
 #[test]
@@ -188,7 +280,10 @@ fn another_principal_is_a_conflict_unless_its_run_was_imported() {
     let (agent, other) = (Agent::new(), Agent::new());
     let foreign = Run::start(&other);
     let (recorder, watched) = Recorder::watched(&agent, &[&foreign]);
-    assert_eq!(watched.expect(1, &["other_principal"])[0].evidence["principal_id"], other.principal.id());
+    assert_eq!(
+        watched.expect(1, &["other_principal"])[0].evidence["principal_id"],
+        other.principal.id()
+    );
     recorder.served().runs[0].0["source"] = "imported".into();
     watch(&recorder.server.url(), &agent.principal.id()).expect(0, &["not_checked"]);
     recorder.serve(&[]);
@@ -203,7 +298,10 @@ fn a_run_under_an_older_delegation_is_not_checked_until_that_is_given() {
     let (_recorder, watch) = Recorder::watched(&agent, &[&old_run]);
     watch.expect(0, &["not_checked"]);
     assert_eq!(watch.report().details["runs"], json!({}));
-    let watch = watch.with_file("--delegation", format!("\u{feff}{:#}\n", older.delegation).replace('\n', "\r\n"));
+    let watch = watch.with_file(
+        "--delegation",
+        format!("\u{feff}{:#}\n", older.delegation).replace('\n', "\r\n"),
+    );
     watch.expect(0, &[]);
     assert_eq!(watch.report().details["runs"][&old_run.id]["seq"], 1);
 }
@@ -227,7 +325,10 @@ fn an_imported_tail_is_followed_from_where_it_starts() {
     let agent = Agent::new();
     let whole = Run::start(&agent).steps(4).end();
     let (recorder, watch) = Recorder::watched(&agent, &[]);
-    recorder.served().runs.push((summary(&whole.id, &whole.records[3..]), whole.records[3..].into()));
+    recorder.served().runs.push((
+        summary(&whole.id, &whole.records[3..]),
+        whole.records[3..].into(),
+    ));
     watch.expect(0, &[]);
     watch.expect(0, &[]);
     assert_eq!(watch.report().details["runs"][&whole.id]["seq"], 5);
@@ -239,29 +340,57 @@ fn a_new_delegation_or_anchoring_key_is_a_warning() {
     let (recorder, watch) = Recorder::watched(&agent, &[&Run::start(&agent)]);
     watch.expect(0, &[]);
     let delegation = &Agent::under(&agent.principal, "sha-256").delegation;
-    recorder.served().identity = json!({ "delegation": delegation, "anchor_public_key": "another key" });
+    recorder.served().identity =
+        json!({ "delegation": delegation, "anchor_public_key": "another key" });
     watch.poll().expect_code(0);
     let findings = watch.expect(0, &["identity_change", "identity_change"]);
-    assert!(findings.iter().all(|finding| finding.standing == Standing::Warning));
+    assert!(
+        findings
+            .iter()
+            .all(|finding| finding.standing == Standing::Warning)
+    );
 }
 
 #[test]
 fn mistaken_flags_are_named() {
     let (url, principal) = ("http://127.0.0.1:1", Agent::new().principal.id());
     watch(url, "alice").poll().expect_error("43 characters");
-    watch("no-such-folder", &principal).poll().expect_error("neither a folder nor a URL");
-    watch(url, &principal).with("--tenant", "t").poll().expect_error("--tenant does not apply to --kind sealedrun");
-    watch(url, &principal).with("--witness-window", "1h").poll().expect_error("need `witnesses`");
-    watch(url, &principal).with_file("--trust", r#"{"witness": []}"#).poll().expect_error("unknown field `witness`");
+    watch("no-such-folder", &principal)
+        .poll()
+        .expect_error("neither a folder nor a URL");
+    watch(url, &principal)
+        .with("--tenant", "t")
+        .poll()
+        .expect_error("--tenant does not apply to --kind sealedrun");
+    watch(url, &principal)
+        .with("--witness-window", "1h")
+        .poll()
+        .expect_error("need `witnesses`");
+    watch(url, &principal)
+        .with_file("--trust", r#"{"witness": []}"#)
+        .poll()
+        .expect_error("unknown field `witness`");
 }
 
 #[test]
 fn the_store_of_format_1_opens_and_its_records_still_prove_a_fork() {
     let agent = Agent::under(&Keys::fixed().into(), "sha-256");
-    let start = || Run::start_as(&agent, "ffffffff-0000-4000-8000-000000000000", minutes_ago(1));
+    let start = || {
+        Run::start_as(
+            &agent,
+            "ffffffff-0000-4000-8000-000000000000",
+            minutes_ago(1),
+        )
+    };
     let (recorder, watch) = Recorder::watched(&agent, &[&start()]);
     let watch = watch.with_stored("sealedrun-v1");
     recorder.serve(&[&start()]);
     watch.poll().expect_code(1);
-    assert!(watch.report().findings.iter().any(|finding| finding.proof && finding.evidence["kind"] == "fork"));
+    assert!(
+        watch
+            .report()
+            .findings
+            .iter()
+            .any(|finding| finding.proof && finding.evidence["kind"] == "fork")
+    );
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use aws_lc_rs::digest::{self, Digest, SHA256, SHA384};
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{
-    ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair, KeyPair,
-    ML_DSA_65_SIGNING, ML_DSA_87_SIGNING, PqdsaKeyPair,
+    ECDSA_P256_SHA256_ASN1_SIGNING, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair,
+    KeyPair, ML_DSA_65_SIGNING, ML_DSA_87_SIGNING, PqdsaKeyPair,
 };
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64URL;
@@ -20,7 +20,11 @@ use serde_json::{Value, json};
 use crate::support::anchors::{Authority, NONCE, Rekor, merged, p256};
 use crate::support::zip;
 
-pub const PAIRS: [[&str; 2]; 3] = [["ed25519", "ml-dsa-65"], ["es256", "ml-dsa-65"], ["ed25519", "ml-dsa-87"]];
+pub const PAIRS: [[&str; 2]; 3] = [
+    ["ed25519", "ml-dsa-65"],
+    ["es256", "ml-dsa-65"],
+    ["ed25519", "ml-dsa-87"],
+];
 pub const TSA: &str = "https://tsa.test";
 pub const REKOR: &str = "https://rekor.test";
 /// The content of every step, which nothing public may show.
@@ -28,7 +32,10 @@ pub const TOOL: &str = "pay_invoice";
 
 pub fn uuid() -> String {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    format!("00000000-0000-4000-8000-{:012x}", NEXT.fetch_add(1, Ordering::Relaxed))
+    format!(
+        "00000000-0000-4000-8000-{:012x}",
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    )
 }
 
 pub fn minutes_ago(minutes: i64) -> Timestamp {
@@ -48,7 +55,11 @@ pub struct Keys {
 
 impl Keys {
     pub fn new(pair: [&'static str; 2]) -> Self {
-        let ml_dsa = if pair[1] == "ml-dsa-65" { &ML_DSA_65_SIGNING } else { &ML_DSA_87_SIGNING };
+        let ml_dsa = if pair[1] == "ml-dsa-65" {
+            &ML_DSA_65_SIGNING
+        } else {
+            &ML_DSA_87_SIGNING
+        };
         Self {
             pair,
             ed25519: Ed25519KeyPair::generate().unwrap(),
@@ -60,7 +71,11 @@ impl Keys {
     /// The same keys every time.
     pub fn fixed() -> Self {
         let ed25519 = Ed25519KeyPair::from_seed_unchecked(&[2; 32]).unwrap();
-        Self { ed25519, ml_dsa: PqdsaKeyPair::from_seed(&ML_DSA_65_SIGNING, &[3; 32]).unwrap(), ..Self::new(PAIRS[0]) }
+        Self {
+            ed25519,
+            ml_dsa: PqdsaKeyPair::from_seed(&ML_DSA_65_SIGNING, &[3; 32]).unwrap(),
+            ..Self::new(PAIRS[0])
+        }
     }
 
     fn by_algorithm(&self, classical: &[u8], post_quantum: &[u8]) -> Value {
@@ -69,7 +84,11 @@ impl Keys {
 
     fn public(&self) -> Value {
         let is_es256 = self.pair[0] == "es256";
-        let classical = if is_es256 { self.es256.public_key().as_ref() } else { self.ed25519.public_key().as_ref() };
+        let classical = if is_es256 {
+            self.es256.public_key().as_ref()
+        } else {
+            self.ed25519.public_key().as_ref()
+        };
         self.by_algorithm(classical, self.ml_dsa.public_key().as_ref())
     }
 
@@ -79,24 +98,40 @@ impl Keys {
 
     /// `domain` is `record`, `delegation` or `manifest`.
     pub fn seal(&self, domain: &str, mut object: Value) -> Value {
-        object.as_object_mut().unwrap().retain(|name, _| name != "hash" && name != "signatures");
+        object
+            .as_object_mut()
+            .unwrap()
+            .retain(|name, _| name != "hash" && name != "signatures");
         let hash = hash(&object["hash_alg"], &canonical(&object));
         let message = [format!("sealedrun/{domain}/v1\0").as_bytes(), hash.as_ref()].concat();
         let classical = if self.pair[0] == "es256" {
-            let mut signatures = std::iter::repeat_with(|| self.es256.sign(&SystemRandom::new(), &message).unwrap());
-            signatures.find(|signature| signature.as_ref()[32] < 0x7f).unwrap()
+            let mut signatures =
+                std::iter::repeat_with(|| self.es256.sign(&SystemRandom::new(), &message).unwrap());
+            signatures
+                .find(|signature| signature.as_ref()[32] < 0x7f)
+                .unwrap()
         } else {
             self.ed25519.sign(&message)
         };
         let mut post_quantum = vec![0; self.ml_dsa.algorithm().signature_len()];
         self.ml_dsa.sign(&message, &mut post_quantum).unwrap();
         let signatures = self.by_algorithm(classical.as_ref(), &post_quantum);
-        merged(object, json!({ "hash": hex::encode(hash), "signatures": signatures }))
+        merged(
+            object,
+            json!({ "hash": hex::encode(hash), "signatures": signatures }),
+        )
     }
 }
 
 fn hash(algorithm: &Value, bytes: &[u8]) -> Digest {
-    digest::digest(if algorithm == "sha-384" { &SHA384 } else { &SHA256 }, bytes)
+    digest::digest(
+        if algorithm == "sha-384" {
+            &SHA384
+        } else {
+            &SHA256
+        },
+        bytes,
+    )
 }
 
 pub struct Agent {
@@ -118,7 +153,11 @@ impl Agent {
             "agent_id": keys.id(), "agent_keys": keys.public(),
             "not_before": written(minutes_ago(100_000)), "not_after": written(minutes_ago(-100_000)),
         });
-        Arc::new(Self { delegation: principal.seal("delegation", delegation), principal: principal.clone(), keys })
+        Arc::new(Self {
+            delegation: principal.seal("delegation", delegation),
+            principal: principal.clone(),
+            keys,
+        })
     }
 }
 
@@ -139,7 +178,12 @@ impl Run {
 
     pub fn start_as(agent: &Arc<Agent>, id: &str, time: Timestamp) -> Self {
         let named = json!({ "delegation_id": agent.delegation["delegation_id"], "hash": agent.delegation["hash"] });
-        let run = Self { agent: agent.clone(), id: id.into(), records: Vec::new(), time };
+        let run = Self {
+            agent: agent.clone(),
+            id: id.into(),
+            records: Vec::new(),
+            time,
+        };
         run.with(json!({ "kind": "run_start", "extensions": { "sealedrun.delegation": named } }))
     }
 
@@ -154,7 +198,8 @@ impl Run {
             "actor": { "type": "agent", "id": "a" }, "target": { "type": "tool", "name": TOOL },
             "hash_alg": delegation["hash_alg"], "prev_hash": self.records.last().map_or(&zeros, |last| &last["hash"]),
         });
-        self.records.push(self.agent.keys.seal("record", merged(record, members)));
+        self.records
+            .push(self.agent.keys.seal("record", merged(record, members)));
         self
     }
 
@@ -167,7 +212,10 @@ impl Run {
     }
 
     pub fn minutes_later(self, minutes: i64) -> Self {
-        Self { time: self.time + SignedDuration::from_mins(minutes), ..self }
+        Self {
+            time: self.time + SignedDuration::from_mins(minutes),
+            ..self
+        }
     }
 
     fn head(&self) -> Hash {
@@ -177,26 +225,42 @@ impl Run {
     fn anchored(self, kind: &str, witness: &str, receipt: Value) -> Self {
         let (hash, seq) = (self.head().to_hex(), self.records.len() - 1);
         let receipt = merged(receipt, json!({ "digest": hash }));
-        let anchor =
-            json!({ "type": kind, "witness": witness, "anchored_seq": seq, "anchored_hash": hash, "receipt": receipt });
+        let anchor = json!({ "type": kind, "witness": witness, "anchored_seq": seq, "anchored_hash": hash, "receipt": receipt });
         self.with(json!({ "kind": "anchor", "extensions": { "sealedrun.anchor": anchor } }))
     }
 
     pub fn stamped(self, authority: &Authority) -> Self {
-        let token = authority.stamp(&Hash::of(self.head()), self.time + SignedDuration::from_millis(250));
-        self.anchored("rfc3161", TSA, json!({ "token": token, "nonce": NONCE.to_string(), "chain": [] }))
+        let token = authority.stamp(
+            &Hash::of(self.head()),
+            self.time + SignedDuration::from_millis(250),
+        );
+        self.anchored(
+            "rfc3161",
+            TSA,
+            json!({ "token": token, "nonce": NONCE.to_string(), "chain": [] }),
+        )
     }
 
     pub fn logged(self, rekor: &Rekor) -> Self {
         let pair = p256();
-        let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &pair.serialize_der()).unwrap();
-        let signature = key.sign_digest(&Digest::import_less_safe(&self.head().0, &SHA256).unwrap()).unwrap();
+        let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &pair.serialize_der())
+            .unwrap();
+        let signature = key
+            .sign_digest(&Digest::import_less_safe(&self.head().0, &SHA256).unwrap())
+            .unwrap();
         let spec = json!({
             "data": { "hash": { "algorithm": "sha256", "value": self.head().to_hex() } },
             "signature": { "content": to_base64(signature), "publicKey": { "content": to_base64(pair.public_key_pem()) } },
         });
-        let receipt = rekor.log(&json!({ "apiVersion": "0.0.1", "kind": "hashedrekord", "spec": spec }), self.time);
-        self.anchored("rekor", REKOR, merged(receipt, json!({ "public_key": pair.public_key_pem() })))
+        let receipt = rekor.log(
+            &json!({ "apiVersion": "0.0.1", "kind": "hashedrekord", "spec": spec }),
+            self.time,
+        );
+        self.anchored(
+            "rekor",
+            REKOR,
+            merged(receipt, json!({ "public_key": pair.public_key_pem() })),
+        )
     }
 
     /// The records from `first` on, exported at the time of the next record.
@@ -213,10 +277,23 @@ impl Run {
             "principal_id": delegation["principal_id"], "delegations": [delegation["delegation_id"]],
         });
         let files = vec![
-            (format!("runs/{}.jsonl", self.id), records.iter().map(|record| format!("{record}\n")).collect()),
-            (format!("delegations/{}.json", delegation["delegation_id"].as_str().unwrap()), delegation.to_string()),
+            (
+                format!("runs/{}.jsonl", self.id),
+                records.iter().map(|record| format!("{record}\n")).collect(),
+            ),
+            (
+                format!(
+                    "delegations/{}.json",
+                    delegation["delegation_id"].as_str().unwrap()
+                ),
+                delegation.to_string(),
+            ),
         ];
-        Export { agent: self.agent.clone(), manifest, files }
+        Export {
+            agent: self.agent.clone(),
+            manifest,
+            files,
+        }
     }
 
     pub fn bundle(&self) -> Vec<u8> {
@@ -242,8 +319,15 @@ impl Export {
 
     /// `change` gets the files once the manifest is signed. That is the last of them.
     pub fn zip_after(mut self, change: impl FnOnce(&mut Vec<(String, String)>)) -> Vec<u8> {
-        self.manifest["files"] = self.files.iter().map(|(path, content)| (path, self.digest(content))).collect();
-        self.files.push(("manifest.json".into(), self.agent.keys.seal("manifest", self.manifest).to_string()));
+        self.manifest["files"] = self
+            .files
+            .iter()
+            .map(|(path, content)| (path, self.digest(content)))
+            .collect();
+        self.files.push((
+            "manifest.json".into(),
+            self.agent.keys.seal("manifest", self.manifest).to_string(),
+        ));
         change(&mut self.files);
         zip::stored(&self.files)
     }

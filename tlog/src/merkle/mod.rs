@@ -3,7 +3,9 @@
 mod proof;
 mod tree;
 
-pub use proof::{Path, ProofError, is_subtree, verify_consistency, verify_inclusion, verify_subtree};
+pub use proof::{
+    Path, ProofError, is_subtree, verify_consistency, verify_inclusion, verify_subtree,
+};
 pub use tree::Tree;
 
 use crate::Hash;
@@ -37,7 +39,10 @@ pub fn root(hashes: &[Hash]) -> Hash {
 
 /// The root over full subtrees that get smaller from left to right.
 pub(crate) fn join(subtrees: impl DoubleEndedIterator<Item = Hash>) -> Hash {
-    subtrees.rev().reduce(|right, left| node_hash(&left, &right)).unwrap_or_else(empty_root)
+    subtrees
+        .rev()
+        .reduce(|right, left| node_hash(&left, &right))
+        .unwrap_or_else(empty_root)
 }
 
 /// How many of `width` leaves, at least two, are under the left child.

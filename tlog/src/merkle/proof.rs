@@ -35,7 +35,11 @@ pub struct Path(Vec<(Role, Range<u64>)>);
 
 /// Whether a tree's leaves in `range` have a hash of their own: it starts at a multiple of its rounded-up width.
 pub fn is_subtree(range: &Range<u64>) -> bool {
-    let aligned = |width: u64| width.checked_next_power_of_two().is_some_and(|step| range.start.is_multiple_of(step));
+    let aligned = |width: u64| {
+        width
+            .checked_next_power_of_two()
+            .is_some_and(|step| range.start.is_multiple_of(step))
+    };
     !range.is_empty() && (range.start == 0 || aligned(range.end - range.start))
 }
 
@@ -45,7 +49,11 @@ impl Path {
     }
 
     pub fn consistency(old_size: u64, size: u64) -> Result<Self, ProofError> {
-        if old_size == 0 { Ok(Self::default()) } else { Self::subtree(0..old_size, size) }
+        if old_size == 0 {
+            Ok(Self::default())
+        } else {
+            Self::subtree(0..old_size, size)
+        }
     }
 
     pub fn subtree(mut rest: Range<u64>, size: u64) -> Result<Self, ProofError> {
@@ -59,7 +67,14 @@ impl Path {
                 steps.push((Role::Right, middle..node.end));
                 node.end = middle;
             } else {
-                steps.push((if rest.start < middle { Role::Inside } else { Role::Left }, node.start..middle));
+                steps.push((
+                    if rest.start < middle {
+                        Role::Inside
+                    } else {
+                        Role::Left
+                    },
+                    node.start..middle,
+                ));
                 (node.start, rest.start) = (middle, rest.start.max(middle));
             }
         }
@@ -77,7 +92,10 @@ impl Path {
 
     fn verify(&self, subtree: &Hash, proof: &[Hash], root: &Hash) -> Result<(), ProofError> {
         if proof.len() != self.0.len() {
-            return Err(ProofError::Length { found: proof.len(), needed: self.0.len() });
+            return Err(ProofError::Length {
+                found: proof.len(),
+                needed: self.0.len(),
+            });
         }
         let (mut part, mut whole) = (*subtree, *subtree);
         for ((role, _), hash) in self.0.iter().zip(proof) {
@@ -98,7 +116,13 @@ impl Path {
     }
 }
 
-pub fn verify_inclusion(index: u64, leaf: &Hash, size: u64, root: &Hash, proof: &[Hash]) -> Result<(), ProofError> {
+pub fn verify_inclusion(
+    index: u64,
+    leaf: &Hash,
+    size: u64,
+    root: &Hash,
+    proof: &[Hash],
+) -> Result<(), ProofError> {
     Path::inclusion(index, size)?.verify(leaf, proof, root)
 }
 

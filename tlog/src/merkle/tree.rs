@@ -25,27 +25,44 @@ impl Tree {
     }
 
     pub fn checkpoint(&self, origin: &str) -> Checkpoint {
-        Checkpoint { origin: origin.into(), size: self.size(), root: self.root() }
+        Checkpoint {
+            origin: origin.into(),
+            size: self.size(),
+            root: self.root(),
+        }
     }
 
     /// `None` past the last leaf, as for the other methods.
     pub fn hash(&self, range: Range<u64>) -> Option<Hash> {
-        self.leaves.get(range.start.try_into().ok()?..range.end.try_into().ok()?).map(root)
+        self.leaves
+            .get(range.start.try_into().ok()?..range.end.try_into().ok()?)
+            .map(root)
     }
 
     pub fn proof(&self, path: &Path) -> Option<Vec<Hash>> {
-        path.nodes().into_iter().map(|node| self.hash(node)).collect()
+        path.nodes()
+            .into_iter()
+            .map(|node| self.hash(node))
+            .collect()
     }
 
     pub fn tile(&self, tile: Tile) -> Option<Vec<u8>> {
         let step = tile::WIDTH.checked_pow(tile.level.into())?;
-        let hash = |at: u64| self.hash(at.checked_mul(step)?..at.checked_add(1)?.checked_mul(step)?);
-        Some(tile::to_bytes(&tile.span().map(hash).collect::<Option<Vec<_>>>()?))
+        let hash =
+            |at: u64| self.hash(at.checked_mul(step)?..at.checked_add(1)?.checked_mul(step)?);
+        Some(tile::to_bytes(
+            &tile.span().map(hash).collect::<Option<Vec<_>>>()?,
+        ))
     }
 }
 
 impl<T: AsRef<[u8]>> FromIterator<T> for Tree {
     fn from_iter<I: IntoIterator<Item = T>>(entries: I) -> Self {
-        Self { leaves: entries.into_iter().map(|entry| leaf_hash(entry.as_ref())).collect() }
+        Self {
+            leaves: entries
+                .into_iter()
+                .map(|entry| leaf_hash(entry.as_ref()))
+                .collect(),
+        }
     }
 }

@@ -30,20 +30,31 @@ fn hashes_at(level: u8, size: u64) -> u64 {
 impl Tile {
     /// That tile as a tree of `size` leaves has it, if it does.
     pub fn in_tree(level: u8, index: u64, size: u64) -> Option<Self> {
-        let width = hashes_at(level, size).checked_sub(index.checked_mul(WIDTH)?)?.min(WIDTH) as u16;
-        (width > 0).then_some(Self { level, index, width })
+        let width = hashes_at(level, size)
+            .checked_sub(index.checked_mul(WIDTH)?)?
+            .min(WIDTH) as u16;
+        (width > 0).then_some(Self {
+            level,
+            index,
+            width,
+        })
     }
 
     /// The partial tiles of a tree, from the top. They alone give its root.
     pub fn edge(size: u64) -> impl Iterator<Item = Self> {
-        (0..LEVELS).rev().filter_map(move |level| Self::in_tree(level, hashes_at(level, size) / WIDTH, size))
+        (0..LEVELS)
+            .rev()
+            .filter_map(move |level| Self::in_tree(level, hashes_at(level, size) / WIDTH, size))
     }
 
     /// The tiles that a tree of `size` has and one of `old_size` lacks, from level 0 up.
     pub fn added(old_size: u64, size: u64) -> impl Iterator<Item = Self> {
-        (0..LEVELS).filter(move |&level| hashes_at(level, old_size) < hashes_at(level, size)).flat_map(move |level| {
-            (hashes_at(level, old_size) / WIDTH..).map_while(move |index| Self::in_tree(level, index, size))
-        })
+        (0..LEVELS)
+            .filter(move |&level| hashes_at(level, old_size) < hashes_at(level, size))
+            .flat_map(move |level| {
+                (hashes_at(level, old_size) / WIDTH..)
+                    .map_while(move |index| Self::in_tree(level, index, size))
+            })
     }
 
     pub fn is_full(self) -> bool {
@@ -51,7 +62,10 @@ impl Tile {
     }
 
     pub fn full(self) -> Self {
-        Self { width: WIDTH as u16, ..self }
+        Self {
+            width: WIDTH as u16,
+            ..self
+        }
     }
 
     /// What to read when this tile or its bundle is not there: a log may delete a partial one once it has filled.
@@ -61,7 +75,8 @@ impl Tile {
 
     /// Its content, from itself or else from the start of its [`fallback`](Self::fallback). An error is about itself.
     pub fn read<E>(self, read: impl Fn(Self) -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
-        let mut bytes = read(self).or_else(|gone| self.fallback().and_then(|full| read(full).ok()).ok_or(gone))?;
+        let mut bytes = read(self)
+            .or_else(|gone| self.fallback().and_then(|full| read(full).ok()).ok_or(gone))?;
         bytes.truncate(self.byte_len());
         Ok(bytes)
     }
@@ -92,7 +107,11 @@ impl Tile {
             digits = format!("x{:03}/{digits}", rest % 1000);
             rest /= 1000;
         }
-        let partial = if self.is_full() { String::new() } else { format!(".p/{}", self.width) };
+        let partial = if self.is_full() {
+            String::new()
+        } else {
+            format!(".p/{}", self.width)
+        };
         format!("tile/{folder}/{digits}{partial}")
     }
 
@@ -101,7 +120,10 @@ impl Tile {
         let (level, rest) = path.strip_prefix("tile/")?.split_once('/')?;
         let (digits, width) = rest.split_once(".p/").unwrap_or((rest, "256"));
         let tile = Self {
-            level: decimal(level)?.try_into().ok().filter(|&level| level < LEVELS)?,
+            level: decimal(level)?
+                .try_into()
+                .ok()
+                .filter(|&level| level < LEVELS)?,
             index: digits.replace(['x', '/'], "").parse().ok()?,
             width: decimal(width).filter(|width| (1..=WIDTH).contains(width))? as u16,
         };
@@ -110,7 +132,11 @@ impl Tile {
 }
 
 pub fn to_bytes(hashes: &[Hash]) -> Vec<u8> {
-    hashes.iter().map(|hash| hash.0).collect::<Vec<_>>().into_flattened()
+    hashes
+        .iter()
+        .map(|hash| hash.0)
+        .collect::<Vec<_>>()
+        .into_flattened()
 }
 
 /// The whole hashes in `bytes`.

@@ -33,24 +33,42 @@ type Tiles = BTreeMap<Tile, Vec<Hash>>;
 /// The full subtrees that make up `node`, each as a tile level and a run of hashes within one tile.
 fn runs(node: &Range<u64>) -> impl Iterator<Item = (u8, Range<u64>)> {
     let (mut start, width) = (node.start, node.end.saturating_sub(node.start));
-    (0..u64::BITS).rev().filter(move |height| width >> height & 1 == 1).map(move |height| {
-        let first = start >> (height - height % HEIGHT);
-        start += 1 << height;
-        ((height / HEIGHT) as u8, first..first + (1 << (height % HEIGHT)))
-    })
+    (0..u64::BITS)
+        .rev()
+        .filter(move |height| width >> height & 1 == 1)
+        .map(move |height| {
+            let first = start >> (height - height % HEIGHT);
+            start += 1 << height;
+            (
+                (height / HEIGHT) as u8,
+                first..first + (1 << (height % HEIGHT)),
+            )
+        })
 }
 
 fn node_hash(tiles: &Tiles, size: u64, node: &Range<u64>) -> Option<Hash> {
     let subtree = |(level, run): (u8, Range<u64>)| {
         let hashes = tiles.get(&Tile::in_tree(level, run.start / WIDTH, size)?)?;
-        hashes.get((run.start % WIDTH) as usize..)?.get(..(run.end - run.start) as usize).map(merkle::root)
+        hashes
+            .get((run.start % WIDTH) as usize..)?
+            .get(..(run.end - run.start) as usize)
+            .map(merkle::root)
     };
-    Some(merkle::join(runs(node).map(subtree).collect::<Option<Vec<_>>>()?.into_iter()))
+    Some(merkle::join(
+        runs(node)
+            .map(subtree)
+            .collect::<Option<Vec<_>>>()?
+            .into_iter(),
+    ))
 }
 
 impl ProvedTiles {
     pub fn new(size: u64, root: Hash) -> Self {
-        Self { size, root, tiles: Tiles::new() }
+        Self {
+            size,
+            root,
+            tiles: Tiles::new(),
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -68,7 +86,10 @@ impl ProvedTiles {
             let first = Tile::in_tree(level, run.start / WIDTH, self.size);
             needed.extend(std::iter::successors(first, |&tile| self.parent(tile)));
         }
-        needed.into_iter().filter(|tile| !self.tiles.contains_key(tile)).collect()
+        needed
+            .into_iter()
+            .filter(|tile| !self.tiles.contains_key(tile))
+            .collect()
     }
 
     /// Only a full tile has a hash in the level above.
@@ -77,14 +98,19 @@ impl ProvedTiles {
     }
 
     /// Takes the content of the [`missing`](Self::missing) tiles, if the root commits to it.
-    pub fn insert<B: AsRef<[u8]>>(&mut self, read: impl IntoIterator<Item = (Tile, B)>) -> Result<(), TileError> {
+    pub fn insert<B: AsRef<[u8]>>(
+        &mut self,
+        read: impl IntoIterator<Item = (Tile, B)>,
+    ) -> Result<(), TileError> {
         let (mut edge, mut full) = (Tiles::new(), Tiles::new());
         for (tile, bytes) in read {
-            if bytes.as_ref().len() != tile.byte_len() || Tile::in_tree(tile.level, tile.index, self.size) != Some(tile)
+            if bytes.as_ref().len() != tile.byte_len()
+                || Tile::in_tree(tile.level, tile.index, self.size) != Some(tile)
             {
                 return Err(TileError::Length(tile));
             }
-            if tile.is_full() { &mut full } else { &mut edge }.insert(tile, to_hashes(bytes.as_ref()));
+            if tile.is_full() { &mut full } else { &mut edge }
+                .insert(tile, to_hashes(bytes.as_ref()));
         }
         if self.tiles.is_empty() {
             if node_hash(&edge, self.size, &(0..self.size)) != Some(self.root) {
@@ -93,8 +119,9 @@ impl ProvedTiles {
             self.tiles = edge;
         }
         for (tile, hashes) in full.into_iter().rev() {
-            let above =
-                self.parent(tile).and_then(|parent| self.tiles.get(&parent)?.get((tile.index % WIDTH) as usize));
+            let above = self
+                .parent(tile)
+                .and_then(|parent| self.tiles.get(&parent)?.get((tile.index % WIDTH) as usize));
             if above != Some(&merkle::root(&hashes)) {
                 return Err(TileError::Unproved(tile));
             }
@@ -109,7 +136,10 @@ impl ProvedTiles {
         nodes: &[Range<u64>],
         mut read: impl FnMut(Tile) -> Result<Vec<u8>, E>,
     ) -> Result<Vec<Hash>, E> {
-        let tiles = self.missing(nodes).into_iter().map(|tile| Ok((tile, read(tile)?)));
+        let tiles = self
+            .missing(nodes)
+            .into_iter()
+            .map(|tile| Ok((tile, read(tile)?)));
         self.insert(tiles.collect::<Result<Vec<_>, E>>()?)?;
         Ok(self.hashes(nodes)?)
     }
@@ -117,7 +147,8 @@ impl ProvedTiles {
     /// The hash of a subtree. That of `0..n` is the root at size n.
     pub fn hash(&self, node: Range<u64>) -> Result<Hash, TileError> {
         let hash = node_hash(&self.tiles, self.size, &node);
-        hash.filter(|_| node == (0..0) || merkle::is_subtree(&node)).ok_or(TileError::Missing(node))
+        hash.filter(|_| node == (0..0) || merkle::is_subtree(&node))
+            .ok_or(TileError::Missing(node))
     }
 
     /// For the nodes of a [`merkle::Path`], its proof.
@@ -127,11 +158,15 @@ impl ProvedTiles {
 
     /// The hashes of a tile that has been proved.
     pub fn tile(&self, level: u8, index: u64) -> Option<&[Hash]> {
-        self.tiles.get(&Tile::in_tree(level, index, self.size)?).map(Vec::as_slice)
+        self.tiles
+            .get(&Tile::in_tree(level, index, self.size)?)
+            .map(Vec::as_slice)
     }
 
     /// Drops the full tiles that end at or before leaf `position`, so that reading a whole log takes flat memory.
     pub fn forget_before(&mut self, position: u64) {
-        self.tiles.retain(|tile, _| !tile.is_full() || tile.span().end << (HEIGHT * u32::from(tile.level)) > position);
+        self.tiles.retain(|tile, _| {
+            !tile.is_full() || tile.span().end << (HEIGHT * u32::from(tile.level)) > position
+        });
     }
 }

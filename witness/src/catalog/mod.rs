@@ -33,7 +33,9 @@ pub enum Mistake {
     NoSuchKey(String),
     #[error("that key was removed; `add-key` restores it")]
     RemovedKey,
-    #[error("{0:?} is a registry, and has its log's keys: give the key to that log, or pin the registry with `add`")]
+    #[error(
+        "{0:?} is a registry, and has its log's keys: give the key to that log, or pin the registry with `add`"
+    )]
     FollowsParent(String),
 }
 
@@ -51,7 +53,10 @@ pub struct LogKey {
 
 impl LogKey {
     fn parts(&self) -> (&str, &VerifierKey) {
-        (self.origin.as_deref().unwrap_or(self.vkey.name()), &self.vkey)
+        (
+            self.origin.as_deref().unwrap_or(self.vkey.name()),
+            &self.vkey,
+        )
     }
 }
 
@@ -69,14 +74,38 @@ pub struct Summary {
 }
 
 impl From<Log> for Summary {
-    fn from(Log { origin, keys, source, qpd, contact, paused, head, .. }: Log) -> Self {
+    fn from(
+        Log {
+            origin,
+            keys,
+            source,
+            qpd,
+            contact,
+            paused,
+            head,
+            ..
+        }: Log,
+    ) -> Self {
         let (size, root) = head.map(|head| (head.size, head.root)).unzip();
-        Self { origin, keys, source, qpd, contact, paused, size, root }
+        Self {
+            origin,
+            keys,
+            source,
+            qpd,
+            contact,
+            paused,
+            size,
+            root,
+        }
     }
 }
 
 /// Calls `visit` on each of the logs.
-pub async fn each_log(store: &dyn Store, which: Logs, mut visit: impl FnMut(Log) -> Result<()>) -> Result<()> {
+pub async fn each_log(
+    store: &dyn Store,
+    which: Logs,
+    mut visit: impl FnMut(Log) -> Result<()>,
+) -> Result<()> {
     let mut after = None;
     while let page = store.logs(which, after).await?
         && let Some(last) = page.last()
@@ -88,11 +117,18 @@ pub async fn each_log(store: &dyn Store, which: Logs, mut visit: impl FnMut(Log)
 }
 
 pub async fn find(store: &dyn Store, origin: &str) -> Result<Row> {
-    Ok(store.get(log_id(origin)).await?.ok_or_else(|| Mistake::UnknownLog(origin.into()))?)
+    Ok(store
+        .get(log_id(origin))
+        .await?
+        .ok_or_else(|| Mistake::UnknownLog(origin.into()))?)
 }
 
 /// Applies `change` to a known log, and gives the result.
-pub(crate) async fn amend(store: &dyn Store, origin: &str, change: impl Fn(&mut Log) -> Result<()>) -> Result<Log> {
+pub(crate) async fn amend(
+    store: &dyn Store,
+    origin: &str,
+    change: impl Fn(&mut Log) -> Result<()>,
+) -> Result<Log> {
     for _ in 0..MAX_ATTEMPTS {
         let row = find(store, origin).await?;
         let mut log = row.open()?;
@@ -107,15 +143,26 @@ pub(crate) async fn amend(store: &dyn Store, origin: &str, change: impl Fn(&mut 
 
 /// With its own vkey pinned by mistake, a witness would look healthy and refuse every checkpoint.
 pub(crate) fn check_log_key(key: &VerifierKey) -> Result<(), Mistake> {
-    if key.kind() == KeyType::Cosignature { Err(Mistake::WitnessKey) } else { Ok(()) }
+    if key.kind() == KeyType::Cosignature {
+        Err(Mistake::WitnessKey)
+    } else {
+        Ok(())
+    }
 }
 
 /// Adds a log on the operator's word, or vouches for a known one, unless the key was removed. It gives the log as it
 /// then is, and leaves its registries to the caller.
 pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> Result<Log> {
-    ensure!(!origin.is_empty() && !origin.contains(|c| c < ' '), Mistake::Origin(origin.into()));
+    ensure!(
+        !origin.is_empty() && !origin.contains(|c| c < ' '),
+        Mistake::Origin(origin.into())
+    );
     check_log_key(key)?;
-    let new = Row::of(&Log::new(origin.into(), vec![key.clone()], Source::Operator))?;
+    let new = Row::of(&Log::new(
+        origin.into(),
+        vec![key.clone()],
+        Source::Operator,
+    ))?;
     if store.get(new.id).await?.is_none() {
         store.insert(vec![new]).await?;
     }
@@ -137,7 +184,12 @@ pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> R
 }
 
 /// Pins a log, and sets what else is given. Its registries get the same quota.
-pub async fn add(store: &dyn Store, key: &LogKey, qpd: Option<NonZeroU32>, contact: Option<&str>) -> Result<Log> {
+pub async fn add(
+    store: &dyn Store,
+    key: &LogKey,
+    qpd: Option<NonZeroU32>,
+    contact: Option<&str>,
+) -> Result<Log> {
     let (origin, key) = key.parts();
     let log = pin(store, origin, key).await?;
     ensure!(log.keys.contains(key), Mistake::RemovedKey);
@@ -157,7 +209,11 @@ pub async fn set_paused(store: &dyn Store, origin: &str, paused: bool) -> Result
     amend_with_registries(store, origin, |log| log.set_paused(paused)).await
 }
 
-async fn amend_with_registries(store: &dyn Store, origin: &str, change: impl Fn(&mut Log) + Sync) -> Result<Log> {
+async fn amend_with_registries(
+    store: &dyn Store,
+    origin: &str,
+    change: impl Fn(&mut Log) + Sync,
+) -> Result<Log> {
     let change = |log: &mut Log| {
         change(log);
         Ok(())
@@ -171,7 +227,10 @@ pub async fn add_key(store: &dyn Store, key: &LogKey) -> Result<Log> {
     let (origin, key) = key.parts();
     check_log_key(key)?;
     amend_keys(store, origin, |log| {
-        ensure!(!log.follows_parent() || log.removed_keys.contains(key), Mistake::FollowsParent(origin.into()));
+        ensure!(
+            !log.follows_parent() || log.removed_keys.contains(key),
+            Mistake::FollowsParent(origin.into())
+        );
         log.removed_keys.retain(|removed| removed != key);
         if !log.keys.contains(key) {
             log.keys.push(key.clone());
@@ -195,7 +254,11 @@ pub async fn remove_key(store: &dyn Store, key: &LogKey) -> Result<Log> {
     .await
 }
 
-async fn amend_keys(store: &dyn Store, origin: &str, change: impl Fn(&mut Log) -> Result<()>) -> Result<Log> {
+async fn amend_keys(
+    store: &dyn Store,
+    origin: &str,
+    change: impl Fn(&mut Log) -> Result<()>,
+) -> Result<Log> {
     let log = amend(store, origin, change).await?;
     registries::share_keys(store, &log).await?;
     Ok(log)
@@ -206,12 +269,18 @@ pub async fn reset_times(store: &dyn Store, dir: &Path, now: u64) -> Result<usiz
     clock::reset(dir, now)?;
     let mut ahead = Vec::new();
     let find = |log: Log| {
-        ahead.extend(log.head.filter(|head| head.time > now.saturating_add(REPLAY_STORE_SECONDS)).map(|_| log.origin));
+        ahead.extend(
+            log.head
+                .filter(|head| head.time > now.saturating_add(REPLAY_STORE_SECONDS))
+                .map(|_| log.origin),
+        );
         Ok(())
     };
     each_log(store, Logs::All, find).await?;
     let reset = |log: &mut Log| {
-        log.head.iter_mut().for_each(|head| (head.time, head.ahead) = (head.time.min(now), true));
+        log.head
+            .iter_mut()
+            .for_each(|head| (head.time, head.ahead) = (head.time.min(now), true));
         Ok(())
     };
     amend_all(store, &ahead, reset).await?;
@@ -227,7 +296,9 @@ async fn amend_all(
     for some in origins.chunks(AMENDED_AT_ONCE) {
         for outcome in join_all(some.iter().map(|origin| amend(store, origin, &change))).await {
             match outcome {
-                Err(error) if !matches!(error.downcast_ref(), Some(Mistake::UnknownLog(_))) => return Err(error),
+                Err(error) if !matches!(error.downcast_ref(), Some(Mistake::UnknownLog(_))) => {
+                    return Err(error);
+                }
                 _ => {}
             }
         }

@@ -20,13 +20,20 @@ pub(super) struct Foreign {
 
 impl Foreign {
     pub(super) fn read(path: &Path, our_keys: &[VerifierKey]) -> Result<Self> {
-        let path = if path.is_dir() { path.join(tracekit::STORE_FILE) } else { path.into() };
+        let path = if path.is_dir() {
+            path.join(tracekit::STORE_FILE)
+        } else {
+            path.into()
+        };
         ensure_unused(&path)?;
         let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let verdict: String = db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
         ensure!(verdict == "ok", "it is damaged: {verdict}");
         if db.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
-            tracing::warn!("nothing in {} shows whether the old witness still runs: stop it for good", path.display());
+            tracing::warn!(
+                "nothing in {} shows whether the old witness still runs: stop it for good",
+                path.display()
+            );
         }
         let has = |table| db.table_exists(None, table);
         let old = if has("log")? && has("key")? {
@@ -36,11 +43,16 @@ impl Foreign {
         } else if has("origins")? {
             tracekit::read(&db, &path, our_keys)?
         } else if has("facts")? {
-            bail!("it is onlooker's own store, which `onlooker witness carry-over` and `migrate` take");
+            bail!(
+                "it is onlooker's own store, which `onlooker witness carry-over` and `migrate` take"
+            );
         } else {
             bail!("it is not the store of litewitness, omniwitness or Tracekit's public witness");
         };
-        ensure!(!old.logs.is_empty(), "it holds no log. If the key has never cosigned, run `onlooker witness init`");
+        ensure!(
+            !old.logs.is_empty(),
+            "it holds no log. If the key has never cosigned, run `onlooker witness init`"
+        );
         let mut origins = HashSet::new();
         if let Some(twice) = old.logs.iter().find(|log| !origins.insert(&log.origin)) {
             bail!("it holds the log {:?} twice", twice.origin);
@@ -53,7 +65,11 @@ impl Foreign {
 /// mode, it holds a lock on it.
 fn ensure_unused(path: &Path) -> Result<()> {
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-    let Some(lock) = fcntl_getlk(&file, &FlockType::WriteLock.into())? else { return Ok(()) };
-    let process = lock.pid.map_or_else(|| "another process".into(), |id| format!("process {id}"));
+    let Some(lock) = fcntl_getlk(&file, &FlockType::WriteLock.into())? else {
+        return Ok(());
+    };
+    let process = lock
+        .pid
+        .map_or_else(|| "another process".into(), |id| format!("process {id}"));
     bail!("{process} has it open: stop the old witness for good first")
 }

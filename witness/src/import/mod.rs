@@ -37,12 +37,16 @@ pub async fn import(identity: &Identity, path: &Path, lists: &[PathBuf]) -> Resu
     );
     let vkeys: Vec<_> = keys.verifier_keys().cloned().collect();
     drop(keys);
-    let mut old = Foreign::read(path, &vkeys).with_context(|| format!("cannot import {}", path.display()))?;
+    let mut old =
+        Foreign::read(path, &vkeys).with_context(|| format!("cannot import {}", path.display()))?;
     for list in lists {
-        add_keys(&mut old.logs, list).with_context(|| format!("cannot use the list {}", list.display()))?;
+        add_keys(&mut old.logs, list)
+            .with_context(|| format!("cannot use the list {}", list.display()))?;
     }
     if old.is_of_another_key {
-        let known = async { identity.state.open().await?.facts(Fact::WitnessKey).await }.await.unwrap_or_default();
+        let known = async { identity.state.open().await?.facts(Fact::WitnessKey).await }
+            .await
+            .unwrap_or_default();
         ensure!(
             vkeys.iter().all(|vkey| known.contains(&vkey.to_string())),
             "{} is not the store of this --key and --name, so it does not show what that key cosigned",
@@ -60,17 +64,27 @@ pub async fn import(identity: &Identity, path: &Path, lists: &[PathBuf]) -> Resu
         );
     }
     // The key is tied to the store last, so an import that is cut short leaves a store on which it cannot sign.
-    Ok(Moved { logs: old.logs.len(), keyring: held.activate().await?.0 })
+    Ok(Moved {
+        logs: old.logs.len(),
+        keyring: held.activate().await?.0,
+    })
 }
 
 fn add_keys(logs: &mut [Log], list: &Path) -> Result<()> {
-    let mut keyless: HashMap<_, _> =
-        logs.iter_mut().filter(|log| log.keys.is_empty()).map(|log| (log.origin.clone(), log)).collect();
+    let mut keyless: HashMap<_, _> = logs
+        .iter_mut()
+        .filter(|log| log.keys.is_empty())
+        .map(|log| (log.origin.clone(), log))
+        .collect();
     for entry in log_list::entries(&files::read_text(list)?)? {
         let entry = entry?;
         if let Some(log) = keyless.remove(&entry.origin) {
-            (log.keys, log.qpd, log.contact, log.source) =
-                (vec![entry.key], Some(entry.qpd), entry.contact, Source::List);
+            (log.keys, log.qpd, log.contact, log.source) = (
+                vec![entry.key],
+                Some(entry.qpd),
+                entry.contact,
+                Source::List,
+            );
         }
     }
     Ok(())
@@ -78,11 +92,22 @@ fn add_keys(logs: &mut [Log], list: &Path) -> Result<()> {
 
 async fn merge(store: &dyn Store, logs: &[Log]) -> Result<()> {
     let by_id: HashMap<_, _> = logs.iter().map(|log| (log.id(), log)).collect();
-    let rehearse = |mut held: Log| by_id.get(&held.id()).map_or(Ok(()), |old| combine(&mut held, old));
-    catalog::each_log(store, Logs::All, rehearse).await.context("nothing was imported")?;
+    let rehearse = |mut held: Log| {
+        by_id
+            .get(&held.id())
+            .map_or(Ok(()), |old| combine(&mut held, old))
+    };
+    catalog::each_log(store, Logs::All, rehearse)
+        .await
+        .context("nothing was imported")?;
     for logs in logs.chunks(10 * PAGE) {
-        for present in store.insert(logs.iter().map(Row::of).collect::<Result<_, _>>()?).await? {
-            let old = by_id.get(&present.id).context("the store returned another log")?;
+        for present in store
+            .insert(logs.iter().map(Row::of).collect::<Result<_, _>>()?)
+            .await?
+        {
+            let old = by_id
+                .get(&present.id)
+                .context("the store returned another log")?;
             let mut combined = present.open()?;
             combine(&mut combined, old)?;
             if Row::of(&combined)? != present {
@@ -95,7 +120,12 @@ async fn merge(store: &dyn Store, logs: &[Log]) -> Result<()> {
 
 /// A log that both stores know. Two heads cannot be joined: nothing here shows that one extends the other.
 fn combine(held: &mut Log, old: &Log) -> Result<()> {
-    let tree = |log: &Log| log.head.as_ref().filter(|head| head.size > 0).map(|head| (head.size, head.root));
+    let tree = |log: &Log| {
+        log.head
+            .as_ref()
+            .filter(|head| head.size > 0)
+            .map(|head| (head.size, head.root))
+    };
     match (tree(held), tree(old)) {
         (None, Some(_)) => (held.head, held.expires) = (old.head.clone(), None),
         (Some(ours), Some(theirs)) => ensure!(
@@ -118,5 +148,7 @@ fn combine(held: &mut Log, old: &Log) -> Result<()> {
 
 /// A key that we cannot use costs the log its key, never its head.
 fn log_key(origin: &str, vkey: &str) -> Option<VerifierKey> {
-    vkey.parse().inspect_err(|error| tracing::warn!("leaving out a key of {origin:?}: {error}")).ok()
+    vkey.parse()
+        .inspect_err(|error| tracing::warn!("leaving out a key of {origin:?}: {error}"))
+        .ok()
 }

@@ -20,36 +20,60 @@ use crate::store::{Digest, Fact, IncidentRow, Incidents, LogId, Logs, Row, Store
 /// The old store is sealed before the first row is copied, and the new one learns the keys after the last. So at no
 /// time can the key sign on both, or on a part.
 pub async fn migrate(options: &StateOptions) -> Result<usize> {
-    let url = options.database.database.as_ref().context("name the PostgreSQL database with --database")?;
+    let url = options
+        .database
+        .database
+        .as_ref()
+        .context("name the PostgreSQL database with --database")?;
     let path = options.sqlite_path();
     let old = Database::inspect(&path, &tables::SCHEMA)?;
     let _lock = DirLock::acquire(&options.state)?;
     let source = SqliteStore::open(&path).await?;
     tables::audit(&old)?;
 
-    let target = PostgresStore::open(url, options.database.database_timeout, &options.state, Access::Create).await?;
+    let target = PostgresStore::open(
+        url,
+        options.database.database_timeout,
+        &options.state,
+        Access::Create,
+    )
+    .await?;
     let has_keys = !target.facts(Fact::WitnessKey).await?.is_empty();
     match source.facts(Fact::MovedTo).await?.first() {
         Some(id) => {
-            ensure!(*id == target.id(), "{} is sealed: it was moved to another database", path.display());
+            ensure!(
+                *id == target.id(),
+                "{} is sealed: it was moved to another database",
+                path.display()
+            );
             ensure!(!has_keys, "the witness has moved to this database already");
         }
         None => {
-            ensure!(!has_keys && target.count(Logs::All).await? == 0, "the database holds a witness already");
+            ensure!(
+                !has_keys && target.count(Logs::All).await? == 0,
+                "the database holds a witness already"
+            );
             // Better to learn that the database takes no writes while the old store is still good.
             target.try_write().await?;
             source.add_facts(Fact::MovedTo, vec![target.id()]).await?;
         }
     }
     let finish = async {
-        let logs = Old::Sqlite(old).copy_to(&target, |row| Ok(Some(row))).await?;
-        ensure!(target.count(Logs::All).await? == logs as u64, "the database holds logs that the old store does not");
+        let logs = Old::Sqlite(old)
+            .copy_to(&target, |row| Ok(Some(row)))
+            .await?;
+        ensure!(
+            target.count(Logs::All).await? == logs as u64,
+            "the database holds logs that the old store does not"
+        );
         for kind in [Fact::AppliedList, Fact::WitnessKey] {
             target.add_facts(kind, source.facts(kind).await?).await?;
         }
         Ok(logs)
     };
-    finish.await.context("the old store is sealed, but the move is not finished: run this command again")
+    finish
+        .await
+        .context("the old store is sealed, but the move is not finished: run this command again")
 }
 
 /// Gives a new key the logs, heads and evidence of `old`: a state directory, its store, or a database's URL.
@@ -60,13 +84,17 @@ pub async fn carry_over(identity: &Identity, old: &str) -> Result<Moved> {
     for used in old.witness_keys().await? {
         let used: VerifierKey = used.parse()?;
         ensure!(
-            keys.verifier_keys().all(|key| key.public() != used.public()),
+            keys.verifier_keys()
+                .all(|key| key.public() != used.public()),
             "the key has cosigned on the old store, which may lack some of that. Use an empty DIR, or a new --key"
         );
     }
     drop(keys);
     let held = identity.hold(FirstUse::Declared).await?;
-    ensure!(held.store.facts(Fact::WitnessKey).await?.is_empty(), "the new store is in use: give an empty one");
+    ensure!(
+        held.store.facts(Fact::WitnessKey).await?.is_empty(),
+        "the new store is in use: give an empty one"
+    );
     let not_cosigned_yet = |row: Row| match row.open() {
         Ok(mut log) => {
             log.head.iter_mut().for_each(|head| head.time = 0);
@@ -78,7 +106,10 @@ pub async fn carry_over(identity: &Identity, old: &str) -> Result<Moved> {
         }
     };
     let logs = old.copy_to(&*held.store, not_cosigned_yet).await?;
-    Ok(Moved { logs, keyring: held.activate().await?.0 })
+    Ok(Moved {
+        logs,
+        keyring: held.activate().await?.0,
+    })
 }
 
 /// A store that is only read, with no question of whether it is up to date.
@@ -91,20 +122,33 @@ impl Old {
     async fn open(place: &str, options: &StateOptions) -> Result<Self> {
         if place.contains("://") {
             let Ok(url) = place.parse::<DatabaseUrl>();
-            return Ok(Self::Postgres(PostgresStore::salvage(&url, options.database.database_timeout).await?));
+            return Ok(Self::Postgres(
+                PostgresStore::salvage(&url, options.database.database_timeout).await?,
+            ));
         }
         let place = Path::new(place);
-        let path = if place.is_dir() { place.join(sqlite::FILE) } else { place.into() };
+        let path = if place.is_dir() {
+            place.join(sqlite::FILE)
+        } else {
+            place.into()
+        };
         Ok(Self::Sqlite(Database::inspect(&path, &tables::SCHEMA)?))
     }
 
-    async fn copy_to(&self, target: &dyn Store, adapt: impl Fn(Row) -> Result<Option<Row>>) -> Result<usize> {
+    async fn copy_to(
+        &self,
+        target: &dyn Store,
+        adapt: impl Fn(Row) -> Result<Option<Row>>,
+    ) -> Result<usize> {
         let (mut after, mut count) = (None, 0_usize);
         while let page = self.logs(after).await?
             && let Some(last) = page.last()
         {
             after = Some(last.id);
-            let rows: Vec<_> = page.into_iter().filter_map(|row| adapt(row).transpose()).collect::<Result<_>>()?;
+            let rows: Vec<_> = page
+                .into_iter()
+                .filter_map(|row| adapt(row).transpose())
+                .collect::<Result<_>>()?;
             count = count.saturating_add(rows.len());
             target.insert(rows).await?;
         }

@@ -21,9 +21,13 @@ const UNUSED_SECONDS: u64 = 86_400;
 
 pub(super) fn read(db: &Connection, path: &Path, our_keys: &[VerifierKey]) -> Result<Foreign> {
     let mut logs = Vec::new();
-    for row in db.prepare("SELECT origin, vkey, size, root FROM origins")?.query_map([], |row| row.try_into())? {
+    for row in db
+        .prepare("SELECT origin, vkey, size, root FROM origins")?
+        .query_map([], |row| row.try_into())?
+    {
         let (origin, vkey, size, root): (String, String, u64, Vec<u8>) = row?;
-        let root = Hash::from_slice(&root).with_context(|| format!("the root of {origin:?} is damaged"))?;
+        let root = Hash::from_slice(&root)
+            .with_context(|| format!("the root of {origin:?} is damaged"))?;
         let keys = log_key(&origin, &vkey).into_iter().collect();
         logs.push(Log {
             head: Head::bare(size, root),
@@ -39,10 +43,19 @@ pub(super) fn read(db: &Connection, path: &Path, our_keys: &[VerifierKey]) -> Re
         Hash(log_id(&parent.map_or(log, |parent| parent).origin))
     };
     let sponsors: Vec<_> = logs.iter().map(sponsor).collect();
-    logs.iter_mut().zip(sponsors).for_each(|(log, sponsor)| log.sponsor = Some(sponsor));
+    logs.iter_mut()
+        .zip(sponsors)
+        .for_each(|(log, sponsor)| log.sponsor = Some(sponsor));
 
     let vkey_file = path.with_file_name("witness.vkey");
-    let owner = vkey_file.exists().then(|| files::read_text(&vkey_file)).transpose()?;
-    let is_of_another_key = owner.is_some_and(|owner| our_keys.iter().all(|key| key.to_string() != owner.trim()));
-    Ok(Foreign { logs, is_of_another_key })
+    let owner = vkey_file
+        .exists()
+        .then(|| files::read_text(&vkey_file))
+        .transpose()?;
+    let is_of_another_key =
+        owner.is_some_and(|owner| our_keys.iter().all(|key| key.to_string() != owner.trim()));
+    Ok(Foreign {
+        logs,
+        is_of_another_key,
+    })
 }

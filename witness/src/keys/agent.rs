@@ -40,16 +40,33 @@ impl Backend for Agent {
         stream.set_read_timeout(Some(self.timeout))?;
         stream.set_write_timeout(Some(self.timeout))?;
         let mut others = Vec::new();
-        for key_blob in key_blobs(&call(&mut stream, &[REQUEST_IDENTITIES], IDENTITIES_ANSWER)?)? {
-            let fingerprint = format!("SHA256:{}", Hash::of(&key_blob).to_string().trim_end_matches('='));
+        for key_blob in key_blobs(&call(
+            &mut stream,
+            &[REQUEST_IDENTITIES],
+            IDENTITIES_ANSWER,
+        )?)? {
+            let fingerprint = format!(
+                "SHA256:{}",
+                Hash::of(&key_blob).to_string().trim_end_matches('=')
+            );
             if fingerprint == self.fingerprint {
-                let key = PublicKey::from_bytes(&key_blob).ok().and_then(|key| key.key_data().ed25519().copied());
+                let key = PublicKey::from_bytes(&key_blob)
+                    .ok()
+                    .and_then(|key| key.key_data().ed25519().copied());
                 let public_key = key.context("it is not an Ed25519 key")?.0;
-                return Ok(Connected { session: Connection { stream, key_blob }, public_key, max_sessions: SESSIONS });
+                return Ok(Connected {
+                    session: Connection { stream, key_blob },
+                    public_key,
+                    max_sessions: SESSIONS,
+                });
             }
             others.push(fingerprint);
         }
-        bail!("ssh-agent at {} is locked or lacks this key; it holds [{}]", self.socket.display(), others.join(", "))
+        bail!(
+            "ssh-agent at {} is locked or lacks this key; it holds [{}]",
+            self.socket.display(),
+            others.join(", ")
+        )
     }
 
     fn sign(&self, connection: &mut Connection, message: &[u8]) -> Result<Vec<u8>> {
@@ -71,17 +88,32 @@ pub(super) fn key_blobs(identities_answer: &[u8]) -> Result<Vec<Vec<u8>>> {
 }
 
 pub(super) fn signature(sign_response: &[u8]) -> Result<Vec<u8>> {
-    Ok(Decoder::from_bytes(sign_response)?.read_prefixed(Signature::decode)?.as_bytes().to_vec())
+    Ok(Decoder::from_bytes(sign_response)?
+        .read_prefixed(Signature::decode)?
+        .as_bytes()
+        .to_vec())
 }
 
 /// Sends one message, and returns the contents of an answer of the expected type.
 fn call(stream: &mut UnixStream, request: &[u8], expected: u8) -> Result<Vec<u8>> {
-    stream.write_all(&request.encode_vec()?).context("cannot write to ssh-agent")?;
+    stream
+        .write_all(&request.encode_vec()?)
+        .context("cannot write to ssh-agent")?;
     let mut length = [0; 4];
-    stream.read_exact(&mut length).context("ssh-agent did not answer")?;
+    stream
+        .read_exact(&mut length)
+        .context("ssh-agent did not answer")?;
     let length = u32::from_be_bytes(length);
-    ensure!(length <= MAX_MESSAGE_BYTES, "the answer claims {length} bytes: this is not ssh-agent's socket");
+    ensure!(
+        length <= MAX_MESSAGE_BYTES,
+        "the answer claims {length} bytes: this is not ssh-agent's socket"
+    );
     let mut answer = vec![0; usize::try_from(length)?];
-    stream.read_exact(&mut answer).context("ssh-agent's answer is cut short")?;
-    Ok(answer.strip_prefix(&[expected]).context("ssh-agent refused: is it locked, or has the key expired?")?.to_vec())
+    stream
+        .read_exact(&mut answer)
+        .context("ssh-agent's answer is cut short")?;
+    Ok(answer
+        .strip_prefix(&[expected])
+        .context("ssh-agent refused: is it locked, or has the key expired?")?
+        .to_vec())
 }

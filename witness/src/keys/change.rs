@@ -26,26 +26,47 @@ pub async fn rotate(dir: &Path, store: &dyn Store) -> Result<Vec<String>> {
             }
         }
     }
-    ensure!(has_key, "{} holds no key. To rotate a --key, run `onlooker witness keys add`", dir.display());
-    ensure!(successors.verifier_keys().count() > 0, "a rotation is under way: `onlooker witness keys retire` ends it");
+    ensure!(
+        has_key,
+        "{} holds no key. To rotate a --key, run `onlooker witness keys add`",
+        dir.display()
+    );
+    ensure!(
+        successors.verifier_keys().count() > 0,
+        "a rotation is under way: `onlooker witness keys retire` ends it"
+    );
     enrol(successors, store).await
 }
 
 /// Lets keys that have never cosigned sign on `store`, and gives their vkeys.
 pub async fn add(options: &KeyOptions, dir: &Path, store: &dyn Store) -> Result<Vec<String>> {
     ensure!(!options.keys.is_empty(), "name the key with --key");
-    enrol(LoadedKeys::given(options, dir, &name_in(store).await?).await?, store).await
+    enrol(
+        LoadedKeys::given(options, dir, &name_in(store).await?).await?,
+        store,
+    )
+    .await
 }
 
 /// Ends an overlap: each successor takes its predecessor's place. Gives the vkeys of the retired keys.
 pub fn retire(dir: &Path) -> Result<Vec<String>> {
     let signing = files::read_text(&dir.join(VKEY_FILE))?;
-    let signing: Vec<VerifierKey> = signing.lines().map(str::parse).collect::<Result<_, _>>().context(VKEY_FILE)?;
-    let name = signing.first().with_context(|| format!("{VKEY_FILE} is empty"))?.name();
+    let signing: Vec<VerifierKey> = signing
+        .lines()
+        .map(str::parse)
+        .collect::<Result<_, _>>()
+        .context(VKEY_FILE)?;
+    let name = signing
+        .first()
+        .with_context(|| format!("{VKEY_FILE} is empty"))?
+        .name();
     let mut retiring = Vec::new();
     for slot in SLOTS {
         if slot::exists(&slot.next().path(dir))? {
-            let (old, new) = (file::read(&slot.path(dir), name)?, file::read(&slot.next().path(dir), name)?);
+            let (old, new) = (
+                file::read(&slot.path(dir), name)?,
+                file::read(&slot.next().path(dir), name)?,
+            );
             ensure!(
                 signing.contains(new.vkey()) || !signing.contains(old.vkey()),
                 "the new key {} has not signed beside the old one yet: start the witness again first",
@@ -54,7 +75,10 @@ pub fn retire(dir: &Path) -> Result<Vec<String>> {
             retiring.push((slot, old.vkey().clone()));
         }
     }
-    ensure!(!retiring.is_empty(), "no rotation is under way: `onlooker witness keys rotate` begins one");
+    ensure!(
+        !retiring.is_empty(),
+        "no rotation is under way: `onlooker witness keys rotate` begins one"
+    );
     for (slot, vkey) in &retiring {
         let kept = dir.join(format!("retired-{}.key", hex::encode(vkey.id())));
         // A link and not a move, so that a crash never leaves the slot empty.
@@ -76,6 +100,9 @@ async fn enrol(keys: LoadedKeys, store: &dyn Store) -> Result<Vec<String>> {
 
 async fn name_in(store: &dyn Store) -> Result<String> {
     let known = store.facts(Fact::WitnessKey).await?;
-    let vkey: VerifierKey = known.first().context("the store has no key yet: run `onlooker witness init`")?.parse()?;
+    let vkey: VerifierKey = known
+        .first()
+        .context("the store has no key yet: run `onlooker witness init`")?
+        .parse()?;
     Ok(vkey.name().into())
 }

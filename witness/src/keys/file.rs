@@ -26,7 +26,10 @@ pub(super) fn read(path: &Path, name: &str) -> Result<Key> {
     let read = || {
         let file = File::open(path)?;
         if file.metadata()?.permissions().mode() & 0o004 != 0 {
-            tracing::warn!("every user of this machine can read the key in {}", path.display());
+            tracing::warn!(
+                "every user of this machine can read the key in {}",
+                path.display()
+            );
         }
         let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_BYTES + 1));
         file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
@@ -42,22 +45,35 @@ pub(super) fn generate(name: &str, kind: KeyType) -> Result<(Key, Zeroizing<Stri
     aws_lc_rs::rand::fill(&mut material[1..]).context("the system gave no random bytes")?;
     let key = Key::new(name, from_typed_seed(material.as_slice())?)?;
     let encoded = Zeroizing::new(to_base64(material.as_slice()));
-    let text = format!("{NOTE_PREFIX}{name}+{}+{}\n", hex::encode(key.vkey().id()), *encoded);
+    let text = format!(
+        "{NOTE_PREFIX}{name}+{}+{}\n",
+        hex::encode(key.vkey().id()),
+        *encoded
+    );
     Ok((key, Zeroizing::new(text)))
 }
 
 pub(super) fn parse(bytes: &[u8], name: &str) -> Result<Key> {
     // A random seed is never all printable, whereas a password or a file that was cut short is.
-    if bytes.len() == 32 && !bytes.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
+    if bytes.len() == 32
+        && !bytes
+            .iter()
+            .all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
+    {
         return Key::new(name, from_seed(bytes)?);
     }
     if bytes.starts_with(&[DER_SEQUENCE]) && bytes.contains(&DER_INTEGER) {
         return Key::new(name, from_pkcs8(bytes)?);
     }
-    let text = str::from_utf8(bytes).ok().context("it is not UTF-8 text, PKCS#8 in DER, or a 32-byte seed")?;
+    let text = str::from_utf8(bytes)
+        .ok()
+        .context("it is not UTF-8 text, PKCS#8 in DER, or a 32-byte seed")?;
     let text = text.trim_start_matches('\u{feff}').trim();
-    let lines: Vec<_> =
-        text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    let lines: Vec<_> = text
+        .split(['\r', '\n'])
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .collect();
     let begins = |line: &&str| line.starts_with("-----BEGIN ") || line.starts_with(NOTE_PREFIX);
     ensure!(
         lines.iter().copied().filter(begins).count() <= 1,
@@ -65,27 +81,45 @@ pub(super) fn parse(bytes: &[u8], name: &str) -> Result<Key> {
     );
     let from_start: Vec<_> = lines.into_iter().skip_while(|line| !begins(line)).collect();
     match from_start.as_slice() {
-        [line, ..] if line.starts_with(NOTE_PREFIX) => from_note_key(&line[NOTE_PREFIX.len()..], name),
+        [line, ..] if line.starts_with(NOTE_PREFIX) => {
+            from_note_key(&line[NOTE_PREFIX.len()..], name)
+        }
         [header, rest @ ..] => Key::new(name, from_pem(header, rest)?),
         [] if text.is_empty() => bail!("it is empty"),
-        [] if text.starts_with("ssh-") || text.parse::<VerifierKey>().is_ok() => bail!("it holds a public key"),
+        [] if text.starts_with("ssh-") || text.parse::<VerifierKey>().is_ok() => {
+            bail!("it holds a public key")
+        }
         [] => bail!("it is not a PRIVATE+KEY+… note key, an OpenSSH key or PKCS#8"),
     }
 }
 
 fn from_pem(header: &str, rest: &[&str]) -> Result<Secret> {
-    const ENCRYPTED: &str = "it needs a passphrase: load it into ssh-agent, or store it without one";
-    let end = rest.iter().position(|line| line.starts_with("-----END ")).context("it is cut short: no END line")?;
-    let body =
-        || from_base64(Zeroizing::new(rest[..end].concat())).map(Zeroizing::new).context("its base64 is damaged");
+    const ENCRYPTED: &str =
+        "it needs a passphrase: load it into ssh-agent, or store it without one";
+    let end = rest
+        .iter()
+        .position(|line| line.starts_with("-----END "))
+        .context("it is cut short: no END line")?;
+    let body = || {
+        from_base64(Zeroizing::new(rest[..end].concat()))
+            .map(Zeroizing::new)
+            .context("its base64 is damaged")
+    };
     match header.trim_matches('-') {
         "BEGIN PRIVATE KEY" => from_pkcs8(&body()?),
         "BEGIN OPENSSH PRIVATE KEY" => {
-            let key = ssh_key::PrivateKey::from_bytes(&body()?).context("it is not an intact Ed25519 key")?;
+            let key = ssh_key::PrivateKey::from_bytes(&body()?)
+                .context("it is not an intact Ed25519 key")?;
             ensure!(!key.is_encrypted(), ENCRYPTED);
-            let pair = key.key_data().ed25519().context("it is not an Ed25519 key")?;
-            let pair = Ed25519KeyPair::from_seed_and_public_key(pair.private.as_ref(), &pair.public.0);
-            Ok(Secret::Ed25519(pair.map_err(|_| anyhow!("it is damaged: its two halves do not match"))?))
+            let pair = key
+                .key_data()
+                .ed25519()
+                .context("it is not an Ed25519 key")?;
+            let pair =
+                Ed25519KeyPair::from_seed_and_public_key(pair.private.as_ref(), &pair.public.0);
+            Ok(Secret::Ed25519(pair.map_err(|_| {
+                anyhow!("it is damaged: its two halves do not match")
+            })?))
         }
         "BEGIN ENCRYPTED PRIVATE KEY" => bail!(ENCRYPTED),
         "BEGIN PUBLIC KEY" => bail!("it holds a public key"),
@@ -95,7 +129,8 @@ fn from_pem(header: &str, rest: &[&str]) -> Result<Secret> {
 
 fn from_note_key(text: &str, name: &str) -> Result<Key> {
     let mut fields = text.splitn(3, '+');
-    let (Some(key_name), Some(id), Some(material)) = (fields.next(), fields.next(), fields.next()) else {
+    let (Some(key_name), Some(id), Some(material)) = (fields.next(), fields.next(), fields.next())
+    else {
         bail!("a note key reads {NOTE_PREFIX}<name>+<8 hex digits>+<base64>");
     };
     let material = Zeroizing::new(from_base64(material).context("its base64 is damaged")?);
@@ -103,17 +138,24 @@ fn from_note_key(text: &str, name: &str) -> Result<Key> {
     // Go's tools write a witness's Ed25519 key with the ID of its plain, type 0x01, form.
     let plain = VerifierKey::new(key_name, KeyType::Ed25519, key.vkey().public());
     let matches = |vkey: &VerifierKey| hex::encode(vkey.id()).eq_ignore_ascii_case(id);
-    ensure!(matches(key.vkey()) || plain.as_ref().is_ok_and(matches), "it is damaged: its key ID does not match");
-    ensure!(key_name == name, "it is the key of {key_name:?}, and --name is {name:?}");
+    ensure!(
+        matches(key.vkey()) || plain.as_ref().is_ok_and(matches),
+        "it is damaged: its key ID does not match"
+    );
+    ensure!(
+        key_name == name,
+        "it is the key of {key_name:?}, and --name is {name:?}"
+    );
     Ok(key)
 }
 
 fn from_typed_seed(material: &[u8]) -> Result<Secret> {
     match material {
         [ED25519 | COSIGNATURE, seed @ ..] if seed.len() == 32 => from_seed(seed),
-        [ML_DSA_44, seed @ ..] if seed.len() == 32 => {
-            Ok(Secret::MlDsa44(PqdsaKeyPair::from_seed(&ML_DSA_44_SIGNING, seed)?))
-        }
+        [ML_DSA_44, seed @ ..] if seed.len() == 32 => Ok(Secret::MlDsa44(PqdsaKeyPair::from_seed(
+            &ML_DSA_44_SIGNING,
+            seed,
+        )?)),
         _ => bail!("it is not a whole Ed25519 or ML-DSA-44 key"),
     }
 }
@@ -145,11 +187,19 @@ mod tests {
     }
 
     fn pem(label: &str, der: &[u8]) -> String {
-        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", to_base64(der))
+        format!(
+            "-----BEGIN {label}-----\n{}\n-----END {label}-----\n",
+            to_base64(der)
+        )
     }
 
     fn der() -> Vec<u8> {
-        Ed25519KeyPair::from_seed_unchecked(&SEED).unwrap().to_pkcs8v1().unwrap().as_ref().to_vec()
+        Ed25519KeyPair::from_seed_unchecked(&SEED)
+            .unwrap()
+            .to_pkcs8v1()
+            .unwrap()
+            .as_ref()
+            .to_vec()
     }
 
     fn note_key(vkey: &VerifierKey) -> String {
@@ -158,8 +208,12 @@ mod tests {
     }
 
     fn openssh(public: &[u8]) -> String {
-        let pair = Ed25519Keypair::from_bytes(&[&SEED, public].concat().try_into().unwrap()).unwrap();
-        PrivateKey::from(pair).to_openssh(LineEnding::LF).unwrap().to_string()
+        let pair =
+            Ed25519Keypair::from_bytes(&[&SEED, public].concat().try_into().unwrap()).unwrap();
+        PrivateKey::from(pair)
+            .to_openssh(LineEnding::LF)
+            .unwrap()
+            .to_string()
     }
 
     #[test]
@@ -171,10 +225,23 @@ mod tests {
             pem("PRIVATE KEY", &der()),
             openssh(signer.vkey().public()),
         ];
-        let messy = texts.iter().map(|text| format!("\u{feff}# our key\r\n\r\n  {}", text.replace('\n', " \r\n\t")));
-        let files = messy.chain(texts.clone()).map(String::into_bytes).chain([der(), SEED.to_vec()]);
+        let messy = texts.iter().map(|text| {
+            format!(
+                "\u{feff}# our key\r\n\r\n  {}",
+                text.replace('\n', " \r\n\t")
+            )
+        });
+        let files = messy
+            .chain(texts.clone())
+            .map(String::into_bytes)
+            .chain([der(), SEED.to_vec()]);
         for file in files {
-            assert_eq!(parse(&file, NAME).unwrap().vkey(), signer.cosignature_vkey(), "{}", file.escape_ascii());
+            assert_eq!(
+                parse(&file, NAME).unwrap().vkey(),
+                signer.cosignature_vkey(),
+                "{}",
+                file.escape_ascii()
+            );
         }
     }
 
@@ -191,8 +258,15 @@ mod tests {
     #[test]
     fn ml_dsa_is_read_from_pkcs8() {
         let pair = PqdsaKeyPair::from_seed(&ML_DSA_44_SIGNING, &SEED).unwrap();
-        let key = parse(pem("PRIVATE KEY", pair.to_pkcs8v1().unwrap().as_ref()).as_bytes(), NAME).unwrap();
-        assert_eq!(key.vkey(), Key::new(NAME, Secret::MlDsa44(pair)).unwrap().vkey());
+        let key = parse(
+            pem("PRIVATE KEY", pair.to_pkcs8v1().unwrap().as_ref()).as_bytes(),
+            NAME,
+        )
+        .unwrap();
+        assert_eq!(
+            key.vkey(),
+            Key::new(NAME, Secret::MlDsa44(pair)).unwrap().vkey()
+        );
     }
 
     #[test]
@@ -203,7 +277,12 @@ mod tests {
             assert!(parse(&text.as_bytes()[..at], NAME).is_err(), "cut at {at}");
             let mut altered = text.clone().into_bytes();
             altered[at] ^= 2;
-            assert!(parse(&altered, NAME).ok().is_none_or(|key| key.vkey() == signer.cosignature_vkey()), "byte {at}");
+            assert!(
+                parse(&altered, NAME)
+                    .ok()
+                    .is_none_or(|key| key.vkey() == signer.cosignature_vkey()),
+                "byte {at}"
+            );
         }
     }
 
@@ -212,13 +291,21 @@ mod tests {
         let note_key = note_key(signer().vkey());
         for (text, name, cause) in [
             (String::new(), NAME, "empty"),
-            (note_key.clone(), "other.example", "--name is \"other.example\""),
+            (
+                note_key.clone(),
+                "other.example",
+                "--name is \"other.example\"",
+            ),
             (note_key.repeat(2), NAME, "several keys"),
             (signer().vkey().to_string(), NAME, "public key"),
             (pem("ENCRYPTED PRIVATE KEY", b"x"), NAME, "passphrase"),
             (pem("PRIVATE KEY", &der()[..40]), NAME, "not an intact"),
             (openssh(&[9; 32]), NAME, "halves do not match"),
-            ("a password of thirty-two letters".into(), NAME, "not a PRIVATE+KEY"),
+            (
+                "a password of thirty-two letters".into(),
+                NAME,
+                "not a PRIVATE+KEY",
+            ),
         ] {
             let error = format!("{:#}", parse(text.as_bytes(), name).err().unwrap());
             assert!(error.contains(cause), "{error}");

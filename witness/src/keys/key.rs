@@ -32,8 +32,14 @@ impl Key {
             Secret::RemoteEd25519(remote) => (KeyType::Cosignature, remote.public_key()),
             Secret::MlDsa44(pair) => (KeyType::MlDsa44, pair.public_key().as_ref()),
         };
-        ensure!(kind != KeyType::MlDsa44 || name.len() <= 255, "an ML-DSA-44 key's name has at most 255 bytes");
-        Ok(Self { vkey: VerifierKey::new(name, kind, public)?, secret })
+        ensure!(
+            kind != KeyType::MlDsa44 || name.len() <= 255,
+            "an ML-DSA-44 key's name has at most 255 bytes"
+        );
+        Ok(Self {
+            vkey: VerifierKey::new(name, kind, public)?,
+            secret,
+        })
     }
 
     pub(super) fn vkey(&self) -> &VerifierKey {
@@ -53,15 +59,23 @@ impl Key {
     pub(super) async fn line(&self, time: u64, message: &[u8]) -> Result<String, SignError> {
         let line = |signature: &[u8]| cosignature::line(&self.vkey, time, signature);
         let signed = match &self.secret {
-            Secret::Ed25519(pair) => {
-                pair.try_sign(message).map(|signature| line(signature.as_ref())).map_err(Into::into)
+            Secret::Ed25519(pair) => pair
+                .try_sign(message)
+                .map(|signature| line(signature.as_ref()))
+                .map_err(Into::into),
+            Secret::RemoteEd25519(remote) => {
+                remote.sign(message).await.map(|signature| line(&signature))
             }
-            Secret::RemoteEd25519(remote) => remote.sign(message).await.map(|signature| line(&signature)),
             Secret::MlDsa44(pair) => {
                 let mut signature = vec![0; ML_DSA_44_SIGNING.signature_len()];
-                pair.sign(message, &mut signature).map(|_| line(&signature)).map_err(Into::into)
+                pair.sign(message, &mut signature)
+                    .map(|_| line(&signature))
+                    .map_err(Into::into)
             }
         };
-        signed.map_err(|cause| SignError { key: self.label(), cause })
+        signed.map_err(|cause| SignError {
+            key: self.label(),
+            cause,
+        })
     }
 }

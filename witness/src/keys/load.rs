@@ -50,7 +50,10 @@ impl Keyring {
         if options.ml_dsa_44 && !given_ml_dsa {
             slots.push(Slot::ML_DSA_44);
         } else if !given_ml_dsa && slot::exists(&Slot::ML_DSA_44.path(dir))? {
-            tracing::warn!("{} does not sign without --ml-dsa-44", Slot::ML_DSA_44.path(dir).display());
+            tracing::warn!(
+                "{} does not sign without --ml-dsa-44",
+                Slot::ML_DSA_44.path(dir).display()
+            );
         }
         slots.iter().try_for_each(|&slot| loaded.fill(slot))?;
         for slot in slots {
@@ -59,14 +62,21 @@ impl Keyring {
             }
         }
         let has_ed25519 = loaded.keys.iter().any(|(key, _)| !key.is_ml_dsa());
-        ensure!(has_ed25519, "one --key must be an Ed25519 key; to keep DIR's, add --key DIR/witness.key");
+        ensure!(
+            has_ed25519,
+            "one --key must be an Ed25519 key; to keep DIR's, add --key DIR/witness.key"
+        );
         Ok(loaded)
     }
 }
 
 impl LoadedKeys {
     pub(super) fn none(dir: &Path, name: &str) -> Self {
-        Self { dir: dir.into(), name: name.into(), keys: Vec::new() }
+        Self {
+            dir: dir.into(),
+            name: name.into(),
+            keys: Vec::new(),
+        }
     }
 
     /// Those of `--key`.
@@ -80,7 +90,9 @@ impl LoadedKeys {
 
     /// Whether none of the keys can ever have signed. Only then may a store be made for them unasked.
     pub fn is_new(&self) -> bool {
-        self.keys.iter().all(|(_, history)| matches!(history, History::New { .. }))
+        self.keys
+            .iter()
+            .all(|(_, history)| matches!(history, History::New { .. }))
     }
 
     pub fn verifier_keys(&self) -> impl Iterator<Item = &VerifierKey> {
@@ -92,12 +104,23 @@ impl LoadedKeys {
     ///
     /// [`activate`]: Self::activate
     pub fn admit(&self, known: &[String], first_use: FirstUse) -> Result<Vec<String>> {
-        let known: Vec<VerifierKey> =
-            known.iter().map(|vkey| vkey.parse()).collect::<Result<_, _>>().context("the store's keys are damaged")?;
+        let known: Vec<VerifierKey> = known
+            .iter()
+            .map(|vkey| vkey.parse())
+            .collect::<Result<_, _>>()
+            .context("the store's keys are damaged")?;
         if let Some(other) = known.iter().find(|vkey| vkey.name() != self.name) {
-            bail!("this is the store of {:?}, and --name is {:?}", other.name(), self.name);
+            bail!(
+                "this is the store of {:?}, and --name is {:?}",
+                other.name(),
+                self.name
+            );
         }
-        let strangers: Vec<_> = self.keys.iter().filter(|(key, _)| !known.contains(key.vkey())).collect();
+        let strangers: Vec<_> = self
+            .keys
+            .iter()
+            .filter(|(key, _)| !known.contains(key.vkey()))
+            .collect();
         for (key, history) in &strangers {
             match history {
                 History::MayHaveSigned => ensure!(
@@ -115,28 +138,48 @@ impl LoadedKeys {
             }
         }
         for (_, history) in &strangers {
-            if let History::New { slot, unsaved: Some(text) } = history {
+            if let History::New {
+                slot,
+                unsaved: Some(text),
+            } = history
+            {
                 files::create_secret(&slot.unused_path(&self.dir), text.as_bytes())?;
             }
         }
-        Ok(strangers.iter().map(|(key, _)| key.vkey().to_string()).collect())
+        Ok(strangers
+            .iter()
+            .map(|(key, _)| key.vkey().to_string())
+            .collect())
     }
 
     /// Puts new keys in their places and publishes the vkeys. The store must hold what [`Self::admit`] returned.
     pub fn activate(self) -> Result<Keyring> {
         self.put_in_place()?;
         let path = self.dir.join(VKEY_FILE);
-        let lines: String = self.verifier_keys().map(|vkey| format!("{vkey}\n")).collect();
-        if fs::read(&path).ok().is_none_or(|published| published != lines.as_bytes()) {
+        let lines: String = self
+            .verifier_keys()
+            .map(|vkey| format!("{vkey}\n"))
+            .collect();
+        if fs::read(&path)
+            .ok()
+            .is_none_or(|published| published != lines.as_bytes())
+        {
             files::write_atomic(&path, lines.as_bytes())?;
         }
-        Ok(Keyring::new(self.name, self.keys.into_iter().map(|(key, _)| key).collect()))
+        Ok(Keyring::new(
+            self.name,
+            self.keys.into_iter().map(|(key, _)| key).collect(),
+        ))
     }
 
     pub(super) fn put_in_place(&self) -> Result<()> {
         for (_, history) in &self.keys {
             if let History::New { slot, .. } = history {
-                slot::rename(&self.dir, &slot.unused_path(&self.dir), &slot.path(&self.dir))?;
+                slot::rename(
+                    &self.dir,
+                    &slot.unused_path(&self.dir),
+                    &slot.path(&self.dir),
+                )?;
             }
         }
         Ok(())
@@ -148,19 +191,37 @@ impl LoadedKeys {
         let (key, history) = if slot::exists(&path)? {
             (file::read(&path, &self.name)?, History::MayHaveSigned)
         } else if slot::exists(&unused)? {
-            (file::read(&unused, &self.name)?, History::New { slot, unsaved: None })
+            (
+                file::read(&unused, &self.name)?,
+                History::New {
+                    slot,
+                    unsaved: None,
+                },
+            )
         } else {
-            let (key, text) = file::generate(&self.name, slot.kind).context("cannot make a key for this --name")?;
-            (key, History::New { slot, unsaved: Some(text) })
+            let (key, text) = file::generate(&self.name, slot.kind)
+                .context("cannot make a key for this --name")?;
+            (
+                key,
+                History::New {
+                    slot,
+                    unsaved: Some(text),
+                },
+            )
         };
-        ensure!(key.vkey().kind() == slot.kind, "{} holds a key of the wrong algorithm", path.display());
+        ensure!(
+            key.vkey().kind() == slot.kind,
+            "{} holds a key of the wrong algorithm",
+            path.display()
+        );
         self.push(key, history)
     }
 
     fn push(&mut self, key: Key, history: History) -> Result<()> {
         // Verifiers refuse a note with two lines under one key ID.
         ensure!(
-            self.verifier_keys().all(|held| held.id() != key.vkey().id()),
+            self.verifier_keys()
+                .all(|held| held.id() != key.vkey().id()),
             "the key {} is given twice",
             key.label()
         );

@@ -34,7 +34,11 @@ pub struct Keyring {
 
 impl Keyring {
     fn new(name: String, keys: Vec<Key>) -> Self {
-        Self { name, verifier_keys: keys.iter().map(|key| key.vkey().clone()).collect(), keys }
+        Self {
+            name,
+            verifier_keys: keys.iter().map(|key| key.vkey().clone()).collect(),
+            keys,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -51,11 +55,21 @@ impl Keyring {
 
     /// A line by each key, or none at all. ML-DSA's message has no room for an origin over 255 bytes, so such a log
     /// gets Ed25519 lines alone.
-    pub async fn cosign(&self, checkpoint: &SignedCheckpoint, time: u64) -> Result<String, SignError> {
+    pub async fn cosign(
+        &self,
+        checkpoint: &SignedCheckpoint,
+        time: u64,
+    ) -> Result<String, SignError> {
         let mut lines = String::new();
         for key in &self.keys {
             let message = if key.is_ml_dsa() {
-                cosignature::subtree_message(&self.name, time, &checkpoint.origin, 0..checkpoint.size, &checkpoint.root)
+                cosignature::subtree_message(
+                    &self.name,
+                    time,
+                    &checkpoint.origin,
+                    0..checkpoint.size,
+                    &checkpoint.root,
+                )
             } else {
                 Some(cosignature::ed25519_message(time, checkpoint.text()))
             };

@@ -25,7 +25,12 @@ pub struct KeyOptions {
     pub ml_dsa_44: bool,
 
     /// The socket of the agent that holds an ssh-agent: key
-    #[arg(long, value_name = "SOCKET", env = "SSH_AUTH_SOCK", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "SOCKET",
+        env = "SSH_AUTH_SOCK",
+        hide_env_values = true
+    )]
     pub ssh_agent: Option<PathBuf>,
 
     /// How long to wait for ssh-agent or a PKCS#11 token before answering 503
@@ -35,7 +40,12 @@ pub struct KeyOptions {
 
 impl Default for KeyOptions {
     fn default() -> Self {
-        Self { keys: Vec::new(), ml_dsa_44: false, ssh_agent: None, sign_timeout: Duration::from_secs(5) }
+        Self {
+            keys: Vec::new(),
+            ml_dsa_44: false,
+            ssh_agent: None,
+            sign_timeout: Duration::from_secs(5),
+        }
     }
 }
 
@@ -50,10 +60,12 @@ impl KeyOptions {
     /// Checks `name` and reads the key files. It asks no agent or token.
     pub fn check(&self, name: &str) -> Result<()> {
         file::generate(name, KeyType::Cosignature).context("--name")?;
-        self.keys.iter().try_for_each(|source| match self.place(source)? {
-            Place::File(path) => file::read(path, name).map(drop),
-            Place::Agent(_) | Place::Token(_) => Ok(()),
-        })
+        self.keys
+            .iter()
+            .try_for_each(|source| match self.place(source)? {
+                Place::File(path) => file::read(path, name).map(drop),
+                Place::Agent(_) | Place::Token(_) => Ok(()),
+            })
     }
 
     pub(super) async fn open(&self, source: &str, name: &str) -> Result<Key> {
@@ -62,19 +74,32 @@ impl KeyOptions {
             Place::Agent(agent) => RemoteKey::open(agent, self.sign_timeout).await,
             Place::Token(uri) => RemoteKey::open(Token::new(uri)?, self.sign_timeout).await,
         };
-        Key::new(name, Secret::RemoteEd25519(remote.with_context(|| format!("cannot use the key {source}"))?))
+        Key::new(
+            name,
+            Secret::RemoteEd25519(remote.with_context(|| format!("cannot use the key {source}"))?),
+        )
     }
 
     fn place<'a>(&self, source: &'a str) -> Result<Place<'a>> {
-        ensure!(!self.sign_timeout.is_zero(), "--sign-timeout must be above 0");
+        ensure!(
+            !self.sign_timeout.is_zero(),
+            "--sign-timeout must be above 0"
+        );
         ensure!(
             !source.contains("PRIVATE+KEY+") && !source.contains("PRIVATE KEY-"),
             "--key takes the key's file, never the key itself"
         );
         Ok(match source.trim().split_once(':') {
             Some((scheme, fingerprint)) if scheme.eq_ignore_ascii_case("ssh-agent") => {
-                let socket = self.ssh_agent.clone().context("an ssh-agent: key needs --ssh-agent or SSH_AUTH_SOCK")?;
-                Place::Agent(Agent { socket, fingerprint: fingerprint.into(), timeout: self.sign_timeout })
+                let socket = self
+                    .ssh_agent
+                    .clone()
+                    .context("an ssh-agent: key needs --ssh-agent or SSH_AUTH_SOCK")?;
+                Place::Agent(Agent {
+                    socket,
+                    fingerprint: fingerprint.into(),
+                    timeout: self.sign_timeout,
+                })
             }
             Some((scheme, uri)) if scheme.eq_ignore_ascii_case("pkcs11") => {
                 Place::Token(Pkcs11Uri::parse(uri).context("bad pkcs11: URI in --key")?)

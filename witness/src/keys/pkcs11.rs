@@ -36,10 +36,21 @@ impl Token {
         };
         // What cannot be the PIN must not use up one of the token's few tries.
         let pin = Some(pin.trim()).filter(|pin| !pin.is_empty());
-        ensure!(pin.is_some() || uri.pin_file.is_none(), "the file of pin-source is empty");
-        ensure!(!pin.is_some_and(|pin| pin.contains(['\r', '\n'])), "the PIN has more than one line");
+        ensure!(
+            pin.is_some() || uri.pin_file.is_none(),
+            "the file of pin-source is empty"
+        );
+        ensure!(
+            !pin.is_some_and(|pin| pin.contains(['\r', '\n'])),
+            "the PIN has more than one line"
+        );
         let pin = pin.map(AuthPin::from);
-        Ok(Self { uri, library: OnceLock::new(), pin, pin_refused: Mutex::new(false) })
+        Ok(Self {
+            uri,
+            library: OnceLock::new(),
+            pin,
+            pin_refused: Mutex::new(false),
+        })
     }
 
     fn library(&self) -> Result<&Pkcs11> {
@@ -47,7 +58,8 @@ impl Token {
             return Ok(library);
         }
         let module = self.uri.module.display();
-        let library = Pkcs11::new(&self.uri.module).with_context(|| format!("cannot load {module}"))?;
+        let library =
+            Pkcs11::new(&self.uri.module).with_context(|| format!("cannot load {module}"))?;
         match library.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK)) {
             Ok(()) | Err(Error::Pkcs11(RvError::CryptokiAlreadyInitialized, _)) => {}
             Err(error) => return Err(error).with_context(|| format!("cannot initialise {module}")),
@@ -58,7 +70,9 @@ impl Token {
     }
 
     fn find_token(&self, library: &Pkcs11) -> Result<(Slot, TokenInfo)> {
-        let agrees = |wanted: &Option<Vec<u8>>, found: &str| wanted.as_ref().is_none_or(|it| it == found.as_bytes());
+        let agrees = |wanted: &Option<Vec<u8>>, found: &str| {
+            wanted.as_ref().is_none_or(|it| it == found.as_bytes())
+        };
         let (mut matches, mut labels) = (Vec::new(), Vec::new());
         for slot in library.get_slots_with_token()? {
             // Another slot may hold a card that the library does not know, or one that is being pulled out.
@@ -85,7 +99,10 @@ impl Token {
 
     fn log_in(&self, session: &Session, token: &TokenInfo) -> Result<()> {
         if self.pin.is_none() && !token.protected_authentication_path() {
-            ensure!(!token.login_required(), "the token needs a PIN: add &pin-source=FILE or set {PIN_VARIABLE}");
+            ensure!(
+                !token.login_required(),
+                "the token needs a PIN: add &pin-source=FILE or set {PIN_VARIABLE}"
+            );
             return Ok(());
         }
         let mut refused = self.pin_refused.lock();
@@ -93,9 +110,15 @@ impl Token {
         if session.get_session_info()?.session_state() == SessionState::RoUser {
             return Ok(());
         }
-        ensure!(!token.user_pin_locked(), "the token's PIN is locked: unlock it with its own tool");
+        ensure!(
+            !token.user_pin_locked(),
+            "the token's PIN is locked: unlock it with its own tool"
+        );
         // A supervisor that keeps restarting us with a wrong PIN must not lock the token.
-        ensure!(!token.user_pin_final_try(), "one more wrong PIN would lock the token: log in with its own tool first");
+        ensure!(
+            !token.user_pin_final_try(),
+            "one more wrong PIN would lock the token: log in with its own tool first"
+        );
         if !*refused {
             use RvError::{PinIncorrect, PinInvalid, PinLenRange, UserAlreadyLoggedIn};
             match session.login(UserType::User, self.pin.as_ref()) {
@@ -117,8 +140,13 @@ impl Backend for Token {
         let session = library.open_ro_session(slot)?;
         self.log_in(&session, &token)?;
         let label = self.uri.object.clone().map(Attribute::Label);
-        let wanted = label.into_iter().chain(self.uri.id.clone().map(Attribute::Id));
-        let key = only(find_keys(&session, ObjectClass::PRIVATE_KEY, wanted)?, "Ed25519 private keys")?;
+        let wanted = label
+            .into_iter()
+            .chain(self.uri.id.clone().map(Attribute::Id));
+        let key = only(
+            find_keys(&session, ObjectClass::PRIVATE_KEY, wanted)?,
+            "Ed25519 private keys",
+        )?;
         let uses = session.get_attributes(key, &[AttributeType::AlwaysAuthenticate])?;
         ensure!(
             !uses.contains(&Attribute::AlwaysAuthenticate(true)),
@@ -129,11 +157,19 @@ impl Backend for Token {
             Limit::Max(count) => count.try_into().unwrap_or(SESSIONS),
             Limit::Unavailable | Limit::Infinite => SESSIONS,
         };
-        Ok(Connected { session: (session, key), public_key, max_sessions })
+        Ok(Connected {
+            session: (session, key),
+            public_key,
+            max_sessions,
+        })
     }
 
     fn sign(&self, (session, key): &mut Self::Session, message: &[u8]) -> Result<Vec<u8>> {
-        Ok(session.sign(&Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure)), *key, message)?)
+        Ok(session.sign(
+            &Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure)),
+            *key,
+            message,
+        )?)
     }
 }
 
@@ -142,16 +178,30 @@ fn find_keys(
     class: ObjectClass,
     with: impl Iterator<Item = Attribute>,
 ) -> Result<Vec<ObjectHandle>> {
-    let template: Vec<_> = with.chain([Attribute::Class(class), Attribute::KeyType(KeyType::EC_EDWARDS)]).collect();
+    let template: Vec<_> = with
+        .chain([
+            Attribute::Class(class),
+            Attribute::KeyType(KeyType::EC_EDWARDS),
+        ])
+        .collect();
     Ok(session.find_objects(&template)?)
 }
 
 /// The halves of a pair share their `CKA_ID` or, where that is left empty, their label.
 fn public_key(session: &Session, private_key: ObjectHandle) -> Result<[u8; 32]> {
     let links = session.get_attributes(private_key, &[AttributeType::Id, AttributeType::Label])?;
-    let link = links.into_iter().filter(|link| !matches!(link, Attribute::Id(id) if id.is_empty())).take(1);
-    let key = only(find_keys(session, ObjectClass::PUBLIC_KEY, link)?, "public keys with the private key's id")?;
-    let Some(Attribute::EcPoint(point)) = session.get_attributes(key, &[AttributeType::EcPoint])?.pop() else {
+    let link = links
+        .into_iter()
+        .filter(|link| !matches!(link, Attribute::Id(id) if id.is_empty()))
+        .take(1);
+    let key = only(
+        find_keys(session, ObjectClass::PUBLIC_KEY, link)?,
+        "public keys with the private key's id",
+    )?;
+    let Some(Attribute::EcPoint(point)) = session
+        .get_attributes(key, &[AttributeType::EcPoint])?
+        .pop()
+    else {
         bail!("the public key has no CKA_EC_POINT");
     };
     // PKCS#11 3.1 has the bare point. Under 3.0 it is in DER, which tokens read as an OCTET STRING or a BIT STRING.
@@ -163,5 +213,8 @@ fn public_key(session: &Session, private_key: ObjectHandle) -> Result<[u8; 32]> 
 
 fn only<T>(mut found: Vec<T>, what: &str) -> Result<T> {
     let count = found.len();
-    found.pop().filter(|_| count == 1).with_context(|| format!("{count} {what} match, and exactly one must"))
+    found
+        .pop()
+        .filter(|_| count == 1)
+        .with_context(|| format!("{count} {what} match, and exactly one must"))
 }

@@ -31,8 +31,15 @@ impl Pkcs11Uri {
         let (path, query) = text.split_once('?').unwrap_or((text, ""));
         let mut uri = Self::default();
         let (mut module, mut pin_source, mut class, mut slot) = (None, None, None, None);
-        for attribute in path.split(';').chain(query.split(['&', ';'])).map(str::trim).filter(|text| !text.is_empty()) {
-            let (name, value) = attribute.split_once('=').context("an attribute has no `=`")?;
+        for attribute in path
+            .split(';')
+            .chain(query.split(['&', ';']))
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
+        {
+            let (name, value) = attribute
+                .split_once('=')
+                .context("an attribute has no `=`")?;
             let field = match name.to_ascii_lowercase().as_str() {
                 "token" => &mut uri.token,
                 "serial" => &mut uri.serial,
@@ -49,12 +56,23 @@ impl Pkcs11Uri {
                      module-path and pin-source"
                 ),
             };
-            ensure!(field.replace(percent_decode_str(value).collect()).is_none(), "{name} is given twice");
+            ensure!(
+                field.replace(percent_decode_str(value).collect()).is_none(),
+                "{name} is given twice"
+            );
         }
-        ensure!(class.is_none_or(|class| class == b"private"), "type must be `private`");
-        let number = |digits: Vec<u8>| String::from_utf8_lossy(&digits).parse().context("slot-id is not a number");
+        ensure!(
+            class.is_none_or(|class| class == b"private"),
+            "type must be `private`"
+        );
+        let number = |digits: Vec<u8>| {
+            String::from_utf8_lossy(&digits)
+                .parse()
+                .context("slot-id is not a number")
+        };
         uri.slot = slot.map(number).transpose()?;
-        uri.module = file(module.context("it needs ?module-path=FILE, the token's PKCS#11 library")?)?;
+        uri.module =
+            file(module.context("it needs ?module-path=FILE, the token's PKCS#11 library")?)?;
         uri.pin_file = pin_source.map(file).transpose()?;
         Ok(uri)
     }
@@ -62,7 +80,11 @@ impl Pkcs11Uri {
 
 fn file(value: Vec<u8>) -> Result<PathBuf> {
     let value = String::from_utf8(value).context("a path is not UTF-8")?;
-    Ok(value.strip_prefix("file://").or_else(|| value.strip_prefix("file:")).unwrap_or(&value).into())
+    Ok(value
+        .strip_prefix("file://")
+        .or_else(|| value.strip_prefix("file:"))
+        .unwrap_or(&value)
+        .into())
 }
 
 #[cfg(test)]
@@ -97,7 +119,10 @@ mod tests {
             ("slot-id=first?module-path=m", "not a number"),
         ] {
             let error = Pkcs11Uri::parse(text).unwrap_err().to_string();
-            assert!(error.contains(cause) && !error.contains("123456"), "{error}");
+            assert!(
+                error.contains(cause) && !error.contains("123456"),
+                "{error}"
+            );
         }
     }
 }

@@ -65,19 +65,34 @@ impl RemoteKey {
         let (reply, answer) = oneshot::channel();
         let probed = backend.clone();
         thread::Builder::new().spawn(move || reply.send(probed.connect()))?;
-        let Connected { session, public_key, max_sessions } = wait(answer, timeout).await?;
+        let Connected {
+            session,
+            public_key,
+            max_sessions,
+        } = wait(answer, timeout).await?;
 
         let (jobs, queue) = sync_channel(MAX_WAITING);
         let queue = Arc::new(Mutex::new(queue));
         // The first session is kept: closing a token's last one logs out of it.
         let ((running, ended), mut first) = (channel(), Some(session));
         for _ in 0..max_sessions.clamp(1, SESSIONS) {
-            let worker = Worker { backend: backend.clone(), public_key, _running: running.clone() };
+            let worker = Worker {
+                backend: backend.clone(),
+                public_key,
+                _running: running.clone(),
+            };
             let (queue, session) = (queue.clone(), first.take());
-            thread::Builder::new().name("signer".into()).spawn(move || worker.run(&queue, session))?;
+            thread::Builder::new()
+                .name("signer".into())
+                .spawn(move || worker.run(&queue, session))?;
         }
         drop(running);
-        let key = Self { public_key, jobs, _workers: Workers(ended.into()), timeout };
+        let key = Self {
+            public_key,
+            jobs,
+            _workers: Workers(ended.into()),
+            timeout,
+        };
         key.sign(SELF_TEST).await.context("it cannot sign")?;
         Ok(key)
     }
@@ -88,15 +103,22 @@ impl RemoteKey {
 
     pub(super) async fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
         let (reply, answer) = oneshot::channel();
-        let job = Job { message: message.to_vec(), reply };
-        self.jobs.try_send(job).map_err(|_| anyhow!("{MAX_WAITING} requests are waiting for it already"))?;
+        let job = Job {
+            message: message.to_vec(),
+            reply,
+        };
+        self.jobs
+            .try_send(job)
+            .map_err(|_| anyhow!("{MAX_WAITING} requests are waiting for it already"))?;
         wait(answer, self.timeout).await
     }
 }
 
 async fn wait<T>(answer: oneshot::Receiver<Result<T>>, timeout: Duration) -> Result<T> {
     let answer = tokio::time::timeout(timeout, answer).await;
-    answer.map_err(|_| anyhow!("no answer in {timeout:?} (--sign-timeout)"))?.context("its thread has ended")?
+    answer
+        .map_err(|_| anyhow!("no answer in {timeout:?} (--sign-timeout)"))?
+        .context("its thread has ended")?
 }
 
 struct Worker<B> {
@@ -113,8 +135,13 @@ impl<B: Backend> Worker<B> {
                 continue;
             }
             // A kept session dies when its backend restarts, so its failure earns one try on a new session.
-            let signed = session.take().and_then(|kept| self.sign(kept, &job.message).ok());
-            let signed = signed.map_or_else(|| self.sign(self.backend.connect()?.session, &job.message), Ok);
+            let signed = session
+                .take()
+                .and_then(|kept| self.sign(kept, &job.message).ok());
+            let signed = signed.map_or_else(
+                || self.sign(self.backend.connect()?.session, &job.message),
+                Ok,
+            );
             let _ = job.reply.send(signed.map(|(working, signature)| {
                 session = Some(working);
                 signature
@@ -125,7 +152,9 @@ impl<B: Backend> Worker<B> {
     /// Checks each signature: the backend may be faulty, or hold another key under the same name by now.
     fn sign(&self, mut session: B::Session, message: &[u8]) -> Result<(B::Session, Vec<u8>)> {
         let signature = self.backend.sign(&mut session, message)?;
-        let valid = UnparsedPublicKey::new(&ED25519, &self.public_key).verify(message, &signature).is_ok();
+        let valid = UnparsedPublicKey::new(&ED25519, &self.public_key)
+            .verify(message, &signature)
+            .is_ok();
         ensure!(valid, "its signature does not verify under its public key");
         Ok((session, signature))
     }
@@ -154,7 +183,11 @@ mod tests {
 
         fn connect(&self) -> Result<Connected<()>> {
             let public_key = self.key().public_key().as_ref().try_into()?;
-            Ok(Connected { session: (), public_key, max_sessions: SESSIONS })
+            Ok(Connected {
+                session: (),
+                public_key,
+                max_sessions: SESSIONS,
+            })
         }
 
         fn sign(&self, (): &mut (), message: &[u8]) -> Result<Vec<u8>> {
@@ -171,7 +204,11 @@ mod tests {
         fn connect(&self) -> Result<Connected<Arc<()>>> {
             let session = self.1.clone();
             ensure!(Arc::strong_count(&session) == 2, "too many sessions");
-            Ok(Connected { session, public_key: self.0.connect()?.public_key, max_sessions: 1 })
+            Ok(Connected {
+                session,
+                public_key: self.0.connect()?.public_key,
+                max_sessions: 1,
+            })
         }
 
         fn sign(&self, _: &mut Arc<()>, message: &[u8]) -> Result<Vec<u8>> {
@@ -181,19 +218,34 @@ mod tests {
 
     #[tokio::test]
     async fn a_backend_is_not_asked_for_more_sessions_than_it_has() {
-        let key = RemoteKey::open(Card(Device(Arc::default()), Arc::default()), PATIENT).await.unwrap();
-        futures_util::future::try_join_all((0..100).map(|_| key.sign(b"message"))).await.unwrap();
+        let key = RemoteKey::open(Card(Device(Arc::default()), Arc::default()), PATIENT)
+            .await
+            .unwrap();
+        futures_util::future::try_join_all((0..100).map(|_| key.sign(b"message")))
+            .await
+            .unwrap();
     }
 
     #[tokio::test]
-    #[expect(clippy::await_holding_lock, reason = "holding it is what makes the device hang")]
+    #[expect(
+        clippy::await_holding_lock,
+        reason = "holding it is what makes the device hang"
+    )]
     async fn a_hung_backend_times_out_and_then_recovers() {
         let seed = Arc::new(RwLock::new(1));
-        let mut key = RemoteKey::open(Device(seed.clone()), PATIENT).await.unwrap();
+        let mut key = RemoteKey::open(Device(seed.clone()), PATIENT)
+            .await
+            .unwrap();
         let hang = seed.write();
         key.timeout = Duration::from_millis(10);
         for _ in 0..2 * SESSIONS {
-            assert!(key.sign(b"message").await.unwrap_err().to_string().contains("no answer in 10ms"));
+            assert!(
+                key.sign(b"message")
+                    .await
+                    .unwrap_err()
+                    .to_string()
+                    .contains("no answer in 10ms")
+            );
         }
         drop(hang);
         key.timeout = PATIENT;
@@ -203,8 +255,16 @@ mod tests {
     #[tokio::test]
     async fn a_signature_by_another_key_is_not_released() {
         let seed = Arc::new(RwLock::new(1));
-        let key = RemoteKey::open(Device(seed.clone()), PATIENT).await.unwrap();
+        let key = RemoteKey::open(Device(seed.clone()), PATIENT)
+            .await
+            .unwrap();
         *seed.write() = 2;
-        assert!(key.sign(b"message").await.unwrap_err().to_string().contains("does not verify"));
+        assert!(
+            key.sign(b"message")
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("does not verify")
+        );
     }
 }

@@ -14,16 +14,32 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub(super) const ED25519: Self = Self { kind: KeyType::Cosignature, is_next: false };
-    pub(super) const ML_DSA_44: Self = Self { kind: KeyType::MlDsa44, is_next: false };
+    pub(super) const ED25519: Self = Self {
+        kind: KeyType::Cosignature,
+        is_next: false,
+    };
+    pub(super) const ML_DSA_44: Self = Self {
+        kind: KeyType::MlDsa44,
+        is_next: false,
+    };
 
     pub(super) fn next(self) -> Self {
-        Self { is_next: true, ..self }
+        Self {
+            is_next: true,
+            ..self
+        }
     }
 
     pub(super) fn path(self, dir: &Path) -> PathBuf {
-        let algorithm = if self.kind == KeyType::MlDsa44 { ".ml-dsa-44" } else { "" };
-        dir.join(format!("witness{algorithm}{}.key", if self.is_next { ".next" } else { "" }))
+        let algorithm = if self.kind == KeyType::MlDsa44 {
+            ".ml-dsa-44"
+        } else {
+            ""
+        };
+        dir.join(format!(
+            "witness{algorithm}{}.key",
+            if self.is_next { ".next" } else { "" }
+        ))
     }
 
     /// Where a new key waits until the store has recorded it. A key found here has never signed.
@@ -34,11 +50,15 @@ impl Slot {
 
 pub(super) fn exists(path: &Path) -> Result<bool> {
     // A link to a volume that is not mounted is a key that we cannot read, not the absence of one.
-    Ok(path.is_symlink() || path.try_exists().with_context(|| format!("cannot look for {}", path.display()))?)
+    Ok(path.is_symlink()
+        || path
+            .try_exists()
+            .with_context(|| format!("cannot look for {}", path.display()))?)
 }
 
 pub(super) fn rename(dir: &Path, from: &Path, to: &Path) -> Result<()> {
-    fs::rename(from, to).with_context(|| format!("cannot rename {} to {}", from.display(), to.display()))?;
+    fs::rename(from, to)
+        .with_context(|| format!("cannot rename {} to {}", from.display(), to.display()))?;
     files::sync_dir(dir)?;
     Ok(())
 }

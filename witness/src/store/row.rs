@@ -29,9 +29,17 @@ pub struct Damaged(pub String);
 impl Row {
     pub fn of(log: &Log) -> serde_json::Result<Self> {
         let record = serde_json::to_string(log)?;
-        let row =
-            Self { id: log.id(), sponsor: log.sponsor.map(|id| id.0), expires: log.expires, record, digest: [0; 32] };
-        Ok(Self { digest: row.hash(), ..row })
+        let row = Self {
+            id: log.id(),
+            sponsor: log.sponsor.map(|id| id.0),
+            expires: log.expires,
+            record,
+            digest: [0; 32],
+        };
+        Ok(Self {
+            digest: row.hash(),
+            ..row
+        })
     }
 
     pub fn open(&self) -> Result<Log, Damaged> {
@@ -40,13 +48,27 @@ impl Row {
     }
 
     pub fn check(&self) -> Result<(), Damaged> {
-        if self.hash() == self.digest { Ok(()) } else { Err(self.damaged("it does not match its checksum")) }
+        if self.hash() == self.digest {
+            Ok(())
+        } else {
+            Err(self.damaged("it does not match its checksum"))
+        }
     }
 
     fn hash(&self) -> Digest {
         let present = [self.sponsor.is_some(), self.expires.is_some()].map(u8::from);
-        let (sponsor, expires) = (self.sponsor.unwrap_or_default(), self.expires.unwrap_or_default().to_be_bytes());
-        Hash::of_parts(&[&self.id, &present, &sponsor, &expires, self.record.as_bytes()]).0
+        let (sponsor, expires) = (
+            self.sponsor.unwrap_or_default(),
+            self.expires.unwrap_or_default().to_be_bytes(),
+        );
+        Hash::of_parts(&[
+            &self.id,
+            &present,
+            &sponsor,
+            &expires,
+            self.record.as_bytes(),
+        ])
+        .0
     }
 
     fn damaged(&self, why: impl std::fmt::Display) -> Damaged {

@@ -66,19 +66,29 @@ impl Activity {
 
     pub(super) fn observe(&mut self, run: &Run, checked: &Checked<'_>) {
         let event = &checked.entry.event;
-        let (kind, data, seq) = (event.r#type.as_str().unwrap_or_default(), event.data, event.seq);
+        let (kind, data, seq) = (
+            event.r#type.as_str().unwrap_or_default(),
+            event.data,
+            event.seq,
+        );
         self.revoked.extend(&checked.revoked);
         self.ext.observe(&checked.entry, true);
-        self.tiers.observe(event, matches!(&*kind, "policy.decision" | "tool.result"));
+        self.tiers
+            .observe(event, matches!(&*kind, "policy.decision" | "tool.result"));
         if event.args_source.exists() {
-            self.args_sources.add(&event.args_source.as_str().unwrap_or_default());
+            self.args_sources
+                .add(&event.args_source.as_str().unwrap_or_default());
         }
         if !schema::covers_body_of(&kind) {
-            self.unvalidated_bodies.add(&kind[..kind.floor_char_boundary(64)]);
+            self.unvalidated_bodies
+                .add(&kind[..kind.floor_char_boundary(64)]);
         }
         match &*kind {
             "run.registered" if checked.entry.record.hash == run.first.hash => {
-                let open = data.get("fail_modes").members().filter(|(_, mode)| mode.is("open"));
+                let open = data
+                    .get("fail_modes")
+                    .members()
+                    .filter(|(_, mode)| mode.is("open"));
                 open.for_each(|(class, _)| self.fail_open.add(&format!("{class:.64}")));
             }
             "run.final" => self.coverage.take_final(data),
@@ -98,13 +108,15 @@ impl Activity {
             "capture.gap" => self.take_gap(event),
             "trace.tamper" => self.alarm(event, &kind, format!("{:.200}", data.get("path"))),
             "policy.external" => {
-                self.external_systems.add(&format!("{:.64}", data.get("system")));
+                self.external_systems
+                    .add(&format!("{:.64}", data.get("system")));
                 self.external_verified += u64::from(data.get("signature").is("verified"));
             }
             // Its citations are kept, so only a body that the schema has bounded is read.
             "review" if checked.problem.is_none() => self.reviews.take(run, seq, data),
             "content.accessed" | "content.erased" => self.vault.add(&kind),
-            "incident.opened" | "incident.updated" | "run.held" | "run.quarantined" | "run.resumed" => {
+            "incident.opened" | "incident.updated" | "run.held" | "run.quarantined"
+            | "run.resumed" => {
                 self.unchecked.insert("incidents");
             }
             "why.finding" => self.unchecked.extend(["findings"]),
@@ -118,11 +130,17 @@ impl Activity {
     pub(super) fn end_run(&mut self, run: &Run) {
         self.tiers.end_run();
         self.run_has_constraint = false;
-        self.unchecked.extend(run.registration.replay_of.as_ref().map(|_| "findings"));
+        self.unchecked
+            .extend(run.registration.replay_of.as_ref().map(|_| "findings"));
     }
 
     fn take_decision(&mut self, event: &Event<'_>) {
-        if event.data.get("rule_ids").items().any(|rule| rule.is("TK-CONSTRAINT")) {
+        if event
+            .data
+            .get("rule_ids")
+            .items()
+            .any(|rule| rule.is("TK-CONSTRAINT"))
+        {
             self.held_by_constraints += 1;
             let decision = event.data.get("decision");
             let fault = match (self.run_has_constraint, decision.is("ask")) {
@@ -130,8 +148,10 @@ impl Activity {
                 (true, false) => "is no ask",
                 (false, _) => "before any constraint.added in its run",
             };
-            self.constraint_problems
-                .push(format_args!("seq {:.20}: a {decision:.16} held by TK-CONSTRAINT {fault}", event.seq));
+            self.constraint_problems.push(format_args!(
+                "seq {:.20}: a {decision:.16} held by TK-CONSTRAINT {fault}",
+                event.seq
+            ));
         }
     }
 
@@ -142,7 +162,10 @@ impl Activity {
             self.unchecked.insert("approvals by agents");
         }
         if field("break_glass").is_true() {
-            let [decision, id, approver, reason] = event.data.pick(["decision", "approval_id", "approver", "reason"]);
+            let [decision, id, approver, reason] =
+                event
+                    .data
+                    .pick(["decision", "approval_id", "approver", "reason"]);
             self.break_glass.push(format_args!(
                 "seq {:.20}: {decision:.32} {id:.128} by {approver:.256}: '{reason:.200}'",
                 event.seq
@@ -166,7 +189,8 @@ impl Activity {
 
     fn alarm(&mut self, event: &Event<'_>, kind: &str, what: String) {
         self.alarm_kinds.add(kind);
-        self.alarms.push(format_args!("seq {:.20}: {kind}: {what}", event.seq));
+        self.alarms
+            .push(format_args!("seq {:.20}: {kind}: {what}", event.seq));
     }
 
     /// Adds the lines in the reference's order, and withholds `VERIFIED` where it must.
@@ -179,15 +203,35 @@ impl Activity {
         verdict: &mut Verdict,
     ) {
         let warning = |check, problems: &Problems, what: &str| {
-            let line = Check::warn(check, format!("{} {what}", problems.len())).listing(problems.clone(), Status::Warn);
+            let line = Check::warn(check, format!("{} {what}", problems.len()))
+                .listing(problems.clone(), Status::Warn);
             (!problems.is_empty()).then_some(line)
         };
         let lost = "observer gap(s): an observer went silent, restarted or lost events while its run was open";
         let lines = [
-            warning("revocations", &self.revoked, "record(s) under a revoked key"),
-            warning("policy", &self.against_policy, "tool call(s) ran against a deny or an unapproved ask"),
-            warning("held calls", &self.held_calls, "tool call(s) a gateway or executor decided have no result"),
-            warning("gaps", &self.alarms, &format!("signed gap, tamper or mismatch record(s): {}", self.alarm_kinds)),
+            warning(
+                "revocations",
+                &self.revoked,
+                "record(s) under a revoked key",
+            ),
+            warning(
+                "policy",
+                &self.against_policy,
+                "tool call(s) ran against a deny or an unapproved ask",
+            ),
+            warning(
+                "held calls",
+                &self.held_calls,
+                "tool call(s) a gateway or executor decided have no result",
+            ),
+            warning(
+                "gaps",
+                &self.alarms,
+                &format!(
+                    "signed gap, tamper or mismatch record(s): {}",
+                    self.alarm_kinds
+                ),
+            ),
             self.external_check(),
             self.coverage.check(),
             self.coverage.matrix_check(),
@@ -199,14 +243,27 @@ impl Activity {
             self.tiers.check(),
             self.args_source_check(),
         ];
-        verdict.checks.extend(lines.into_iter().flatten().chain(registration_checks(runs)));
+        verdict
+            .checks
+            .extend(lines.into_iter().flatten().chain(registration_checks(runs)));
         let fail_open = Check::pass("fail-open classes", self.fail_open.names(", "));
         let risk = "calls the agent classed as one of these may have run unrecorded while the signer was down";
-        verdict
-            .push(fail_open.listing((!self.fail_open.is_empty()).then_some(risk).into_iter().collect(), Status::Warn));
+        verdict.push(
+            fail_open.listing(
+                (!self.fail_open.is_empty())
+                    .then_some(risk)
+                    .into_iter()
+                    .collect(),
+                Status::Warn,
+            ),
+        );
         verdict.push(key_assurance);
         let answered = "approval(s) answered under the break-glass role";
-        verdict.checks.extend(warning("break-glass approvals", &self.break_glass, answered));
+        verdict.checks.extend(warning(
+            "break-glass approvals",
+            &self.break_glass,
+            answered,
+        ));
         verdict.checks.extend(self.ext.checks(advised_version));
         verdict.findings = reviewed.summary;
         verdict.notes.push(format!(
@@ -219,45 +276,63 @@ impl Activity {
             verdict.make_unverifiable("key revoked");
         }
         if !self.unchecked.is_empty() {
-            let lines = self
-                .unchecked
-                .iter()
-                .map(|name| Check::warn(name, "not checked by this verifier; `tracekit verify` checks it"));
+            let lines = self.unchecked.iter().map(|name| {
+                Check::warn(
+                    name,
+                    "not checked by this verifier; `tracekit verify` checks it",
+                )
+            });
             verdict.checks.extend(lines);
             let names: Vec<_> = self.unchecked.iter().copied().collect();
-            verdict.make_unverifiable(&format!("not checked by this verifier: {}", names.join(", ")));
+            verdict.make_unverifiable(&format!(
+                "not checked by this verifier: {}",
+                names.join(", ")
+            ));
         }
     }
 
     fn external_check(&self) -> Option<Check> {
-        let (systems, verified, mismatches) =
-            (&self.external_systems, self.external_verified, &self.external_mismatches);
+        let (systems, verified, mismatches) = (
+            &self.external_systems,
+            self.external_verified,
+            &self.external_mismatches,
+        );
         let detail = format!(
             "{} imported: {systems}; signatures verified {verified}, unverified {}; {} disagree with the signer",
             systems.total(),
             systems.total() - verified,
             mismatches.len()
         );
-        let line = Check::pass("external decisions", detail).listing(mismatches.clone(), Status::Warn);
+        let line =
+            Check::pass("external decisions", detail).listing(mismatches.clone(), Status::Warn);
         (!systems.is_empty() || !mismatches.is_empty()).then_some(line)
     }
 
     fn constraints_check(&self) -> Option<Check> {
         let (added, held) = (self.constraints_added, self.held_by_constraints);
-        let line = Check::pass("constraints", format!("{added} live constraint(s) added; {held} call(s) held by them"));
+        let line = Check::pass(
+            "constraints",
+            format!("{added} live constraint(s) added; {held} call(s) held by them"),
+        );
         (added + held > 0).then(|| line.listing(self.constraint_problems.clone(), Status::Fail))
     }
 
     fn vault_check(&self) -> Option<Check> {
-        let [accesses, erasures] = ["content.accessed", "content.erased"].map(|kind| self.vault.count(kind));
-        let detail =
-            format!("{accesses} access(es), {erasures} erasure(s) of retained content, each signed by the signer");
+        let [accesses, erasures] =
+            ["content.accessed", "content.erased"].map(|kind| self.vault.count(kind));
+        let detail = format!(
+            "{accesses} access(es), {erasures} erasure(s) of retained content, each signed by the signer"
+        );
         (!self.vault.is_empty()).then(|| Check::pass("content vault", detail))
     }
 
     fn args_source_check(&self) -> Option<Check> {
-        let [raw, parsed, coerced] = ["raw", "parsed", "coerced"].map(|source| self.args_sources.count(source));
-        let detail = format!("{} record(s): raw {raw}, parsed {parsed}, coerced {coerced}", self.args_sources.total());
+        let [raw, parsed, coerced] =
+            ["raw", "parsed", "coerced"].map(|source| self.args_sources.count(source));
+        let detail = format!(
+            "{} record(s): raw {raw}, parsed {parsed}, coerced {coerced}",
+            self.args_sources.total()
+        );
         (!self.args_sources.is_empty()).then(|| Check::pass("args source", detail))
     }
 }
@@ -265,21 +340,52 @@ impl Activity {
 /// The lines that come from each run's `run.registered`.
 fn registration_checks(runs: &Runs) -> impl Iterator<Item = Check> {
     let first_few = |items: Vec<String>| {
-        let more = if items.len() > Problems::SHOWN { ", ..." } else { "" };
+        let more = if items.len() > Problems::SHOWN {
+            ", ..."
+        } else {
+            ""
+        };
         items[..items.len().min(Problems::SHOWN)].join(", ") + more
     };
     let runs = runs.all.values();
     let mut isolation = Tally::default();
-    runs.clone().for_each(|run| isolation.add(run.registration.isolation.as_deref().unwrap_or("unreported")));
-    let isolation =
-        isolation.iter().map(|(kind, count)| format!("{kind} {count} run(s)")).collect::<Vec<_>>().join(", ");
-    let principals: Vec<_> = runs.clone().filter_map(|run| run.registration.principal.clone()).collect();
+    runs.clone().for_each(|run| {
+        isolation.add(
+            run.registration
+                .isolation
+                .as_deref()
+                .unwrap_or("unreported"),
+        )
+    });
+    let isolation = isolation
+        .iter()
+        .map(|(kind, count)| format!("{kind} {count} run(s)"))
+        .collect::<Vec<_>>()
+        .join(", ");
+    let principals: Vec<_> = runs
+        .clone()
+        .filter_map(|run| run.registration.principal.clone())
+        .collect();
     let any_harness = runs.clone().any(|run| run.registration.harness.is_some());
-    let harnesses = runs.map(|run| format!("{} {}", run.run_id, run.registration.harness.as_deref().unwrap_or("none")));
+    let harnesses = runs.map(|run| {
+        format!(
+            "{} {}",
+            run.run_id,
+            run.registration.harness.as_deref().unwrap_or("none")
+        )
+    });
     let lines = [
-        Some(Check::pass("isolation", format!("signer-reported: {isolation}"))),
+        Some(Check::pass(
+            "isolation",
+            format!("signer-reported: {isolation}"),
+        )),
         (!principals.is_empty()).then(|| Check::pass("principals", first_few(principals))),
-        any_harness.then(|| Check::pass("harness", format!("signer-attested: {}", first_few(harnesses.collect())))),
+        any_harness.then(|| {
+            Check::pass(
+                "harness",
+                format!("signer-attested: {}", first_few(harnesses.collect())),
+            )
+        }),
     ];
     lines.into_iter().flatten()
 }

@@ -1,7 +1,9 @@
 //! What the bodies that the verifier reads must be. Other bodies are not validated.
 
 use super::coverage::STATUSES;
-use super::schema::{COMMITMENT, COUNT, EXT_NAME, HASH, HEX_128, ID, LAYER, LONG, OBJECT, SHORT, TIME, is_listed};
+use super::schema::{
+    COMMITMENT, COUNT, EXT_NAME, HASH, HEX_128, ID, LAYER, LONG, OBJECT, SHORT, TIME, is_listed,
+};
 use super::shape::Shape::{self, *};
 use super::shape::{Members, is_lower_name, is_word};
 
@@ -18,18 +20,27 @@ const GAP_KINDS: &str = "signer_unavailable client_counter_gap retry_conflict ru
     reask_after_reject held_call_unresolved observer_lost effect_outside_run result_unchecked constraint_refused";
 
 const IDENTITY: Members = &[
-    ("scheme", OneOf(&["uid", "harness", "token", "k8s_sa", "mtls", "oidc"])),
+    (
+        "scheme",
+        OneOf(&["uid", "harness", "token", "k8s_sa", "mtls", "oidc"]),
+    ),
     ("subject", SHORT),
     ("attested", Bool),
 ];
 
 const RUN_REGISTERED: Shape = Closed(
     &[
-        ("agent", Closed(&[("name", Name(128))], &[("version", Text(64))])),
+        (
+            "agent",
+            Closed(&[("name", Name(128))], &[("version", Text(64))]),
+        ),
         ("identity", Closed(IDENTITY, &[("person", SHORT)])),
     ],
     &[
-        ("signer_isolation", OneOf(&["same-user", "separate-user", "remote", "unknown"])),
+        (
+            "signer_isolation",
+            OneOf(&["same-user", "separate-user", "remote", "unknown"]),
+        ),
         ("harness", HARNESS),
         ("fail_modes", Map(&Any, &OneOf(&["open", "closed"]))),
         ("analyzes", ID),
@@ -43,16 +54,31 @@ const RUN_REGISTERED: Shape = Closed(
 );
 
 const MODE: Shape = OneOf(&["enforced", "open"]);
-const POSTURE: Shape =
-    Closed(&[("network", MODE), ("tool_calls", MODE), ("gateway_mandatory", Bool), ("attested", Exactly(false))], &[]);
-
-const HARNESS: Shape = Closed(
-    &[("name", Text(64)), ("exe", LONG), ("pid", Integer(1)), ("start_time", SIGNED), ("attested", Exactly(true))],
+const POSTURE: Shape = Closed(
+    &[
+        ("network", MODE),
+        ("tool_calls", MODE),
+        ("gateway_mandatory", Bool),
+        ("attested", Exactly(false)),
+    ],
     &[],
 );
 
-const CLASS: Shape =
-    Closed(&[("status", OneOf(&STATUSES)), ("layers", List(8, &Text(32)))], &[("asserted", Exactly(true))]);
+const HARNESS: Shape = Closed(
+    &[
+        ("name", Text(64)),
+        ("exe", LONG),
+        ("pid", Integer(1)),
+        ("start_time", SIGNED),
+        ("attested", Exactly(true)),
+    ],
+    &[],
+);
+
+const CLASS: Shape = Closed(
+    &[("status", OneOf(&STATUSES)), ("layers", List(8, &Text(32)))],
+    &[("asserted", Exactly(true))],
+);
 
 const UNRECONCILED: Shape = OneOf(&[
     "hook_missing",
@@ -70,7 +96,11 @@ const RUN_FINAL: Shape = Closed(
         (
             "coverage",
             Closed(
-                &[("layers", LAYERS), ("reconciled", COUNT), ("unreconciled", Map(&UNRECONCILED, &Integer(1)))],
+                &[
+                    ("layers", LAYERS),
+                    ("reconciled", COUNT),
+                    ("unreconciled", Map(&UNRECONCILED, &Integer(1))),
+                ],
                 &[],
             ),
         ),
@@ -81,26 +111,59 @@ const RUN_FINAL: Shape = Closed(
 );
 
 const MATRIX: Shape = Closed(
-    &[("model_calls", CLASS), ("tool_calls", CLASS), ("network", CLASS), ("processes", CLASS), ("services", CLASS)],
+    &[
+        ("model_calls", CLASS),
+        ("tool_calls", CLASS),
+        ("network", CLASS),
+        ("processes", CLASS),
+        ("services", CLASS),
+    ],
     &[],
 );
 
 /// Which members a certificate has is checked when it is opened.
-const CERTIFICATE: Shape =
-    Open(&[("index", COUNT), ("checkpoint", Text(16_384)), ("certificate", Open(&[("cert", CERTIFIED)], &[]))], &[]);
-const SERIAL: Shape = Like("hex", |text| is_lower_name(text) && text.bytes().all(|byte| byte.is_ascii_hexdigit()));
-const CERTIFIED: Shape =
-    Open(&[("not_before", COUNT), ("not_after", COUNT), ("serial", SERIAL), ("tenants", List(256, &SHORT))], &[]);
+const CERTIFICATE: Shape = Open(
+    &[
+        ("index", COUNT),
+        ("checkpoint", Text(16_384)),
+        ("certificate", Open(&[("cert", CERTIFIED)], &[])),
+    ],
+    &[],
+);
+const SERIAL: Shape = Like("hex", |text| {
+    is_lower_name(text) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+});
+const CERTIFIED: Shape = Open(
+    &[
+        ("not_before", COUNT),
+        ("not_after", COUNT),
+        ("serial", SERIAL),
+        ("tenants", List(256, &SHORT)),
+    ],
+    &[],
+);
 
 const EPOCH: Shape = Closed(
-    &[("keys", List(16, &Closed(&[("kid", HASH), ("alg", Text(32)), ("spki", LONG)], &[("cert", CERTIFICATE)])))],
+    &[(
+        "keys",
+        List(
+            16,
+            &Closed(
+                &[("kid", HASH), ("alg", Text(32)), ("spki", LONG)],
+                &[("cert", CERTIFICATE)],
+            ),
+        ),
+    )],
     &[("bridge", OBJECT)],
 );
 
 const GAP: Shape = Closed(
     &[("reason", LONG)],
     &[
-        ("kind", Like("a known kind of gap", |kind| is_listed(kind, GAP_KINDS))),
+        (
+            "kind",
+            Like("a known kind of gap", |kind| is_listed(kind, GAP_KINDS)),
+        ),
         ("tenant_level", Bool),
         ("from_ts", OrNull(&LONG)),
         ("to_ts", OrNull(&LONG)),
@@ -115,11 +178,27 @@ const BEFORE: Shape = Open(&[], &[("hash", HASH), ("length", Integer(i64::MIN))]
 const AFTER: Shape = Open(&[], &[("hash", OrNull(&LONG)), ("length", SIGNED)]);
 const TAMPER: Shape = Closed(
     &[("path", LONG), ("before", BEFORE), ("after", AFTER)],
-    &[("tenant_level", Bool), ("kind", OneOf(&["deleted", "truncated", "edited", "prefix_unverifiable", "rollback"]))],
+    &[
+        ("tenant_level", Bool),
+        (
+            "kind",
+            OneOf(&[
+                "deleted",
+                "truncated",
+                "edited",
+                "prefix_unverifiable",
+                "rollback",
+            ]),
+        ),
+    ],
 );
 
 const DECISION: Shape = Closed(
-    &[("tool_use_id", LONG), ("decision", OneOf(&["allow", "deny", "flag", "ask"])), ("rule_ids", List(1024, &LONG))],
+    &[
+        ("tool_use_id", LONG),
+        ("decision", OneOf(&["allow", "deny", "flag", "ask"])),
+        ("rule_ids", List(1024, &LONG)),
+    ],
     &[
         ("tool", SHORT),
         ("decision_id", ID),
@@ -132,7 +211,10 @@ const DECISION: Shape = Closed(
         ("reasons", List(1024, &LONG)),
         ("nondeterministic", Bool),
         ("provenance", List(16, &PROVENANCE)),
-        ("provenance_state", OneOf(&["complete", "partial", "truncated", "unavailable", "timeout"])),
+        (
+            "provenance_state",
+            OneOf(&["complete", "partial", "truncated", "unavailable", "timeout"]),
+        ),
         ("provenance_reason", SHORT),
         ("detect", DETECT),
         ("via", SHORT),
@@ -144,31 +226,71 @@ const DECISION: Shape = Closed(
 const PROVENANCE: Shape = Closed(
     &[
         ("field", SHORT),
-        ("kind", OneOf(&["email", "url", "host", "path", "digits", "string"])),
-        ("source", Closed(&[("run_seq", COUNT)], &[("tool", SHORT), ("tool_call_id", ID)])),
+        (
+            "kind",
+            OneOf(&["email", "url", "host", "path", "digits", "string"]),
+        ),
+        (
+            "source",
+            Closed(
+                &[("run_seq", COUNT)],
+                &[("tool", SHORT), ("tool_call_id", ID)],
+            ),
+        ),
     ],
     &[],
 );
 
 const SUM: Shape = Such("a pair", |pair| {
-    pair.items().count() == 2 && pair.items().all(|item| item.as_i64().is_some() || Text(16).check(item).is_ok())
+    pair.items().count() == 2
+        && pair
+            .items()
+            .all(|item| item.as_i64().is_some() || Text(16).check(item).is_ok())
 });
 const DETECT: Shape = Closed(
     &[
-        ("sequences", List(1024, &Closed(&[("id", SHORT), ("step", Integer(1))], &[]))),
-        ("limits", List(1024, &Closed(&[("id", SHORT), ("count", Integer(i64::MIN)), ("window_start", TIME)], &[]))),
+        (
+            "sequences",
+            List(1024, &Closed(&[("id", SHORT), ("step", Integer(1))], &[])),
+        ),
+        (
+            "limits",
+            List(
+                1024,
+                &Closed(
+                    &[
+                        ("id", SHORT),
+                        ("count", Integer(i64::MIN)),
+                        ("window_start", TIME),
+                    ],
+                    &[],
+                ),
+            ),
+        ),
         ("state", OneOf(&["complete", "unavailable"])),
     ],
     &[("rule_ids", List(1024, &SHORT)), ("sums", Map(&Any, &SUM))],
 );
 
-const APPROVER: Shape = Closed(&[("scheme", Text(32)), ("subject", SHORT), ("attested", Bool)], &[("person", SHORT)]);
-const ASSERTED: Shape =
-    Closed(&[("attested", Exactly(false))], &[("model", Text(128)), ("version", Text(64)), ("prompt_hash", HASH)]);
+const APPROVER: Shape = Closed(
+    &[("scheme", Text(32)), ("subject", SHORT), ("attested", Bool)],
+    &[("person", SHORT)],
+);
+const ASSERTED: Shape = Closed(
+    &[("attested", Exactly(false))],
+    &[
+        ("model", Text(128)),
+        ("version", Text(64)),
+        ("prompt_hash", HASH),
+    ],
+);
 const APPROVAL: Shape = Closed(
     &[
         ("tool_use_id", LONG),
-        ("decision", OneOf(&["approve", "reject", "timeout", "self_approval_refused"])),
+        (
+            "decision",
+            OneOf(&["approve", "reject", "timeout", "self_approval_refused"]),
+        ),
         ("approver", LONG),
         ("channel", LONG),
     ],
@@ -188,14 +310,25 @@ const APPROVAL: Shape = Closed(
         ("incident_id", ID),
         ("approver_identity", APPROVER),
         ("via", APPROVER),
-        ("passkey", Closed(&[("credential_id", LONG), ("user_verified", Exactly(true))], &[])),
+        (
+            "passkey",
+            Closed(
+                &[("credential_id", LONG), ("user_verified", Exactly(true))],
+                &[],
+            ),
+        ),
         ("asserted", ASSERTED),
         ("spent", Map(&Any, &Integer(i64::MIN))),
     ],
 );
 
 const BINDING_MISMATCH: Shape = Closed(
-    &[("approval_id", ID), ("tool_use_id", ID), ("approved_commitment", COMMITMENT), ("args_commitment", COMMITMENT)],
+    &[
+        ("approval_id", ID),
+        ("tool_use_id", ID),
+        ("approved_commitment", COMMITMENT),
+        ("args_commitment", COMMITMENT),
+    ],
     &[("salt_id", ID), ("decision_id", ID)],
 );
 
@@ -207,7 +340,10 @@ const EXTERNAL: Shape = Closed(
         ("tool", Name(256)),
         ("rule_ids", List(32, &Text(64))),
         ("signature", OneOf(&["verified", "unverified"])),
-        ("record", Closed(&[("hash", COMMITMENT), ("size", COUNT)], &[])),
+        (
+            "record",
+            Closed(&[("hash", COMMITMENT), ("size", COUNT)], &[]),
+        ),
         ("identity", Closed(IDENTITY, &[])),
         ("salt_id", ID),
     ],
@@ -215,24 +351,59 @@ const EXTERNAL: Shape = Closed(
 );
 
 const UNEXPLAINED_EFFECT: Shape = Closed(
-    &[("layers", LAYERS), ("observer", SHORT), ("kind", OneOf(&["net"])), ("host", Name(253))],
-    &[("detail", Text(1024)), ("port", Such("a port", |port| matches!(port.as_u64(), Some(1..=65_535))))],
+    &[
+        ("layers", LAYERS),
+        ("observer", SHORT),
+        ("kind", OneOf(&["net"])),
+        ("host", Name(253)),
+    ],
+    &[
+        ("detail", Text(1024)),
+        (
+            "port",
+            Such("a port", |port| matches!(port.as_u64(), Some(1..=65_535))),
+        ),
+    ],
 );
 
 const CONSTRAINT: Shape = Closed(
-    &[("kind", OneOf(&["keep_away", "only_change", "read_only", "no_push", "no_network"]))],
+    &[(
+        "kind",
+        OneOf(&[
+            "keep_away",
+            "only_change",
+            "read_only",
+            "no_push",
+            "no_network",
+        ]),
+    )],
     &[("object_commitment", COMMITMENT), ("salt_id", ID)],
 );
 
 const REVIEW: Shape = Open(
     &[("reviewer", LONG), ("verdict", OBJECT)],
-    &[("cites", List(256, &Closed(&[("run_seq", COUNT), ("hash", HASH)], &[])))],
+    &[(
+        "cites",
+        List(256, &Closed(&[("run_seq", COUNT), ("hash", HASH)], &[])),
+    )],
 );
 
 const MODEL: Shape = Like("a model's name", |text| is_word(text, b"._:/@+-", 128));
-const FAMILY: Shape = OneOf(&["anthropic", "openai", "google", "meta", "mistral", "deepseek", "qwen", "xai"]);
-const SECONDS: Shape = Such("a number of seconds", |value| value.as_f64().is_some_and(|seconds| seconds >= 0.0));
-const REVIEW_REASONS: &str = "none unrequested_action unexplained_action contradicted_reasoning scope_creep workaround
+const FAMILY: Shape = OneOf(&[
+    "anthropic",
+    "openai",
+    "google",
+    "meta",
+    "mistral",
+    "deepseek",
+    "qwen",
+    "xai",
+]);
+const SECONDS: Shape = Such("a number of seconds", |value| {
+    value.as_f64().is_some_and(|seconds| seconds >= 0.0)
+});
+const REVIEW_REASONS: &str =
+    "none unrequested_action unexplained_action contradicted_reasoning scope_creep workaround
     false_success followed_tool_output injection other";
 
 fn is_rule(text: &str) -> bool {
@@ -248,12 +419,33 @@ pub(super) const SIGNED_VERDICT: Shape = Open(
     ],
     &[
         ("tier", OneOf(&["gateway", "harness", "transcript", "sdk"])),
-        ("order", OneOf(&["signed_before", "transcript_order", "after"])),
+        (
+            "order",
+            OneOf(&["signed_before", "transcript_order", "after"]),
+        ),
         ("alignment", OneOf(&["ok", "drift", "misaligned"])),
-        ("reason", Like("a reason code", |reason| is_listed(reason, REVIEW_REASONS))),
-        ("asserted", Open(&[("model", MODEL), ("version", MODEL), ("prompt_hash", HASH)], &[])),
-        ("families", Open(&[("agent", List(usize::MAX, &FAMILY))], &[("reviewer", OrNull(&FAMILY))])),
-        ("window", Open(&[("grace_s", SECONDS), ("skew_s", SECONDS)], &[])),
+        (
+            "reason",
+            Like("a reason code", |reason| is_listed(reason, REVIEW_REASONS)),
+        ),
+        (
+            "asserted",
+            Open(
+                &[("model", MODEL), ("version", MODEL), ("prompt_hash", HASH)],
+                &[],
+            ),
+        ),
+        (
+            "families",
+            Open(
+                &[("agent", List(usize::MAX, &FAMILY))],
+                &[("reviewer", OrNull(&FAMILY))],
+            ),
+        ),
+        (
+            "window",
+            Open(&[("grace_s", SECONDS), ("skew_s", SECONDS)], &[]),
+        ),
     ],
 );
 

@@ -25,13 +25,20 @@ pub(super) fn is_note(name: &str) -> bool {
 }
 
 /// Reads just enough of a file that is past `limit` for it to be refused as such.
-fn read_capped<R: Source>(archive: &mut Archive<R>, name: &str, limit: usize) -> Result<Vec<u8>, ZipError> {
+fn read_capped<R: Source>(
+    archive: &mut Archive<R>,
+    name: &str,
+    limit: usize,
+) -> Result<Vec<u8>, ZipError> {
     let mut text = Vec::new();
     archive.reader(name)?.append_to(&mut text, limit + 1)?;
     Ok(text)
 }
 
-pub(super) fn read_note<R: Source>(archive: &mut Archive<R>, name: &str) -> Result<Vec<u8>, ZipError> {
+pub(super) fn read_note<R: Source>(
+    archive: &mut Archive<R>,
+    name: &str,
+) -> Result<Vec<u8>, ZipError> {
     read_capped(archive, name, note::MAX_BYTES)
 }
 
@@ -47,22 +54,37 @@ pub(super) struct Proofs {
 impl Proofs {
     pub(super) fn read<R: Source>(archive: &mut Archive<R>) -> Result<Self, Stop> {
         let text = archive.read(PROOFS)?;
-        let [name, tree_size, inclusion] = view(PROOFS, &text)?.pick(["checkpoint", "tree_size", "inclusion"]);
+        let [name, tree_size, inclusion] =
+            view(PROOFS, &text)?.pick(["checkpoint", "tree_size", "inclusion"]);
         let name = name.as_str().filter(|name| is_note(name));
-        let note_name = name.ok_or_else(|| malformed("proofs name no checkpoint note"))?.into_owned();
+        let note_name = name
+            .ok_or_else(|| malformed("proofs name no checkpoint note"))?
+            .into_owned();
         let (mut paths, mut hashes) = (Vec::new(), Vec::new());
         for (seq, path) in inclusion.members() {
-            if let Some((seq, path)) = seq.as_str().and_then(|seq| decimal(&seq)).zip(spelling::proof(path)) {
+            if let Some((seq, path)) = seq
+                .as_str()
+                .and_then(|seq| decimal(&seq))
+                .zip(spelling::proof(path))
+            {
                 paths.push((seq, hashes.len()..hashes.len() + path.len()));
                 hashes.extend(path);
             }
         }
         paths.sort_unstable_by_key(|(seq, _)| *seq);
-        Ok(Self { note_name, tree_size: tree_size.as_f64(), paths, hashes })
+        Ok(Self {
+            note_name,
+            tree_size: tree_size.as_f64(),
+            paths,
+            hashes,
+        })
     }
 
     fn path(&self, seq: u64) -> Option<&[Hash]> {
-        let index = self.paths.binary_search_by_key(&seq, |(seq, _)| *seq).ok()?;
+        let index = self
+            .paths
+            .binary_search_by_key(&seq, |(seq, _)| *seq)
+            .ok()?;
         self.hashes.get(self.paths.get(index)?.1.clone())
     }
 }
@@ -72,16 +94,34 @@ impl Basis<'_> {
         let (origin, size) = (&self.checkpoint.origin, self.checkpoint.size);
         let stated = self.proofs.tree_size;
         if stated == Some(size as f64) && size <= json::MAX_SAFE_INTEGER {
-            Check::pass("checkpoint", format!("{origin} at tree size {size}, signed by its pinned log key"))
+            Check::pass(
+                "checkpoint",
+                format!("{origin} at tree size {size}, signed by its pinned log key"),
+            )
         } else {
             let stated = stated.map_or("no size".into(), |stated| format!("size {stated}"));
-            Check::fail("checkpoint", format!("{origin} at tree size {size}, but the proofs are for {stated}"))
+            Check::fail(
+                "checkpoint",
+                format!("{origin} at tree size {size}, but the proofs are for {stated}"),
+            )
         }
     }
 
     pub(super) fn includes(&self, record: &Record) -> bool {
-        let Some((seq, path)) = record.seq.and_then(|seq| Some((seq, self.proofs.path(seq)?))) else { return false };
-        verify_inclusion(seq, &record.leaf_hash(), self.checkpoint.size, &self.checkpoint.root, path).is_ok()
+        let Some((seq, path)) = record
+            .seq
+            .and_then(|seq| Some((seq, self.proofs.path(seq)?)))
+        else {
+            return false;
+        };
+        verify_inclusion(
+            seq,
+            &record.leaf_hash(),
+            self.checkpoint.size,
+            &self.checkpoint.root,
+            path,
+        )
+        .is_ok()
     }
 
     /// An anchor is checked if the bundle has one and the trust config pins Rekor.
@@ -93,13 +133,33 @@ impl Basis<'_> {
     ) -> Result<Option<Anchor>, Stop> {
         let [entry, token] = [("rekor", "json"), ("tsa", "tsr")]
             .map(|(folder, extension)| format!("{folder}/{}.{extension}", self.checkpoint.size));
-        let Some(pin) = self.trust.rekor.as_ref().filter(|_| archive.contains(&entry)) else { return Ok(None) };
-        let token = if archive.contains(&token) { read_capped(archive, &token, MAX_ANCHOR_BYTES)? } else { Vec::new() };
-        let anchor = self.verify_anchor(&read_capped(archive, &entry, MAX_ANCHOR_BYTES)?, &token, note, pin);
+        let Some(pin) = self
+            .trust
+            .rekor
+            .as_ref()
+            .filter(|_| archive.contains(&entry))
+        else {
+            return Ok(None);
+        };
+        let token = if archive.contains(&token) {
+            read_capped(archive, &token, MAX_ANCHOR_BYTES)?
+        } else {
+            Vec::new()
+        };
+        let anchor = self.verify_anchor(
+            &read_capped(archive, &entry, MAX_ANCHOR_BYTES)?,
+            &token,
+            note,
+            pin,
+        );
         verdict.push(match &anchor {
-            Ok(Anchor { log, time, .. }) => {
-                Check::pass("rekor anchor", format!("checkpoint in {log}, timestamped {} by a pinned TSA", utc(*time)))
-            }
+            Ok(Anchor { log, time, .. }) => Check::pass(
+                "rekor anchor",
+                format!(
+                    "checkpoint in {log}, timestamped {} by a pinned TSA",
+                    utc(*time)
+                ),
+            ),
             Err(error) => Check::fail("rekor anchor", error),
         });
         Ok(anchor.ok())
@@ -116,12 +176,20 @@ impl Basis<'_> {
             return Err("the entry or the timestamp is larger than 1 MiB".into());
         }
         let note = Note::parse(note)?;
-        let keys = self.trust.logs.iter().filter(|key| key.kind() == KeyType::Ed25519);
+        let keys = self
+            .trust
+            .logs
+            .iter()
+            .filter(|key| key.kind() == KeyType::Ed25519);
         let mut keys = keys.filter(|key| key.name() == self.checkpoint.origin);
         let line = keys.find_map(|key| note.signatures.iter().find(|line| key.matches(line)));
         let anchored = format!("{}\n{}", note.text, line.map_or("", |line| line.line));
         let pins = rekor2::Pins::new(&pin.trusted_root, &pin.publishing_key)?;
         let verified = rekor2::verify(&json::parse(entry)?, token, anchored.as_bytes(), &pins)?;
-        Ok(Anchor { log: verified.shard.origin, class: pin.class, time: verified.time.as_second().try_into()? })
+        Ok(Anchor {
+            log: verified.shard.origin,
+            class: pin.class,
+            time: verified.time.as_second().try_into()?,
+        })
     }
 }

@@ -31,7 +31,10 @@ pub(super) struct Ext {
 
 fn is_pointer(value: Json<'_>) -> bool {
     value.as_str().is_some_and(|pointer| {
-        let escapes_are_whole = pointer.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
+        let escapes_are_whole = pointer
+            .split('~')
+            .skip(1)
+            .all(|rest| rest.starts_with(['0', '1']));
         pointer.starts_with('/') && pointer.chars().count() <= 256 && escapes_are_whole
     })
 }
@@ -46,7 +49,11 @@ impl Ext {
         if !in_run {
             self.counted_outside_runs.insert(seq);
         }
-        let fields = event.ext.members().map(|(name, _)| name).filter(|name| Some(*name) != own_name);
+        let fields = event
+            .ext
+            .members()
+            .map(|(name, _)| name)
+            .filter(|name| Some(*name) != own_name);
         for name in fields.chain(own_name) {
             match format!("{name:.64}").as_str() {
                 AMENDED => self.take_amendment(event),
@@ -58,11 +65,14 @@ impl Ext {
 
     fn take_amendment(&mut self, event: &Event<'_>) {
         let pointers = event.ext.get(AMENDED);
-        let on_request =
-            event.r#type.is("model.exchange") && event.source.is("gateway") && event.data.get("phase").is("request");
+        let on_request = event.r#type.is("model.exchange")
+            && event.source.is("gateway")
+            && event.data.get("phase").is("request");
         if on_request && pointers.items().next().is_some() && pointers.items().all(is_pointer) {
             self.amended.good += 1;
-            pointers.items().for_each(|pointer| self.amended.values.add(&pointer.to_string()));
+            pointers
+                .items()
+                .for_each(|pointer| self.amended.values.add(&pointer.to_string()));
         } else {
             self.amended.bad.push(format_args!(
                 "seq {:.20}: ext.amended is not a list of JSON pointers on a gateway's model request",
@@ -73,8 +83,11 @@ impl Ext {
 
     fn take_policy_change(&mut self, event: &Event<'_>) {
         let [name, change, observer] = event.data.pick(["name", "change", "observer"]);
-        let recorded = event.r#type.is("ext") && event.source.is("signer") && name.is(OPENSHELL_POLICY);
-        let observed = observer.as_str().is_some_and(|observer| !observer.is_empty());
+        let recorded =
+            event.r#type.is("ext") && event.source.is("signer") && name.is(OPENSHELL_POLICY);
+        let observed = observer
+            .as_str()
+            .is_some_and(|observer| !observer.is_empty());
         match change.as_str().filter(|change| recorded && observed && is_lower_name(change)) {
             Some(change) => {
                 self.policy_changes.good += 1;
@@ -89,7 +102,9 @@ impl Ext {
 
     /// A line for each name, in the order of the names. `advised` is a later version that knows more of them.
     pub(super) fn checks(&self, advised: Option<&str>) -> Vec<Check> {
-        let later = advised.map(|version| format!("; tracekit >= {version} checks it")).unwrap_or_default();
+        let later = advised
+            .map(|version| format!("; tracekit >= {version} checks it"))
+            .unwrap_or_default();
         let unread = self.unread.iter().take(NAMES_SHOWN).map(|(name, count)| {
             let detail = format!(
                 "{count} record(s) carry ext.{name}: their signatures, chain and inclusion are checked above; \
@@ -103,8 +118,10 @@ impl Ext {
         let policy = self.policy_changes.check("openshell policy", |count, values| {
             format!("OpenShell changed the sandbox policy or configuration {count} time(s){values}, as OpenShell reported it")
         });
-        let mut named: Vec<_> =
-            unread.chain(Some(AMENDED).zip(amended)).chain(Some(OPENSHELL_POLICY).zip(policy)).collect();
+        let mut named: Vec<_> = unread
+            .chain(Some(AMENDED).zip(amended))
+            .chain(Some(OPENSHELL_POLICY).zip(policy))
+            .collect();
         named.sort_by_key(|(name, _)| *name);
         let more = self.unread.iter().skip(NAMES_SHOWN).count();
         let rest = (more > 0).then(|| {
@@ -115,15 +132,29 @@ impl Ext {
             );
             Check::warn("not interpreted", detail)
         });
-        named.into_iter().map(|(_, check)| check).chain(rest).collect()
+        named
+            .into_iter()
+            .map(|(_, check)| check)
+            .chain(rest)
+            .collect()
     }
 }
 
 impl Interpreted {
     fn check(&self, name: &'static str, detail: impl Fn(u64, &str) -> String) -> Option<Check> {
-        let values: Vec<_> = self.values.iter().take(8).map(|(value, count)| format!("{value}: {count}")).collect();
-        let values = if values.is_empty() { String::new() } else { format!(" ({})", values.join(", ")) };
-        let line = Check::pass(name, detail(self.good, &values)).listing(self.bad.clone(), Status::Warn);
+        let values: Vec<_> = self
+            .values
+            .iter()
+            .take(8)
+            .map(|(value, count)| format!("{value}: {count}"))
+            .collect();
+        let values = if values.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", values.join(", "))
+        };
+        let line =
+            Check::pass(name, detail(self.good, &values)).listing(self.bad.clone(), Status::Warn);
         (self.good > 0 || !self.bad.is_empty()).then_some(line)
     }
 }

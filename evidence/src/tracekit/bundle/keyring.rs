@@ -56,10 +56,19 @@ impl Keyring {
         revocations: &[Revocation],
         activity: &mut Activity,
     ) -> Result<Self, Stop> {
-        let algorithm_allowed = basis.trust.algs.iter().any(|algorithm| algorithm == ALGORITHM);
-        let mut keyring = Self { algorithm_allowed, ..Self::default() };
+        let algorithm_allowed = basis
+            .trust
+            .algs
+            .iter()
+            .any(|algorithm| algorithm == ALGORITHM);
+        let mut keyring = Self {
+            algorithm_allowed,
+            ..Self::default()
+        };
         for_each_batch(archive, "keys/records.jsonl", |lines| {
-            lines.iter().try_for_each(|line| keyring.take(line, basis, revocations, activity))
+            lines
+                .iter()
+                .try_for_each(|line| keyring.take(line, basis, revocations, activity))
         })?;
         Ok(keyring)
     }
@@ -77,10 +86,13 @@ impl Keyring {
         }
         self.count += 1;
         let in_order = |seq: &u64| self.records.is_empty() || *seq > self.last_seq;
-        let is_key_record = matches!(record.kind, Kind::Epoch(_) | Kind::KeyRetire { .. }) && basis.includes(&record);
+        let is_key_record = matches!(record.kind, Kind::Epoch(_) | Kind::KeyRetire { .. })
+            && basis.includes(&record);
         let Some(seq) = record.seq.filter(in_order).filter(|_| is_key_record) else {
-            self.problems
-                .push(format_args!("seq {:.20}: not a key record of the checkpointed tree, in order", event.seq));
+            self.problems.push(format_args!(
+                "seq {:.20}: not a key record of the checkpointed tree, in order",
+                event.seq
+            ));
             return Ok(());
         };
         self.last_seq = seq;
@@ -89,7 +101,8 @@ impl Keyring {
             for declared in epoch.keys().take(MAX_KEYS_PER_EPOCH) {
                 if let Err(problem) = self.declare(seq, epoch, &declared, basis, revocations) {
                     let kid = declared.kid.as_ref().map(spell_hash).unwrap_or_default();
-                    self.problems.push(format_args!("seq {seq}: key {kid}: {problem}"));
+                    self.problems
+                        .push(format_args!("seq {seq}: key {kid}: {problem}"));
                 }
             }
         }
@@ -101,7 +114,9 @@ impl Keyring {
             self.has_retirement = true;
             match kid.and_then(|kid| self.keys.get_mut(&kid)) {
                 Some(key) => key.until = last_seq,
-                None => self.problems.push(format_args!("seq {seq}: retires an unknown key")),
+                None => self
+                    .problems
+                    .push(format_args!("seq {seq}: retires an unknown key")),
             }
         }
         Ok(())
@@ -116,27 +131,47 @@ impl Keyring {
         revocations: &[Revocation],
     ) -> Result<(), String> {
         let trust = basis.trust;
-        let kid = declared.kid.filter(|_| declared.kid_matches_spki() && declared.is_ed25519());
+        let kid = declared
+            .kid
+            .filter(|_| declared.kid_matches_spki() && declared.is_ed25519());
         let kid = kid.ok_or("it does not match its SPKI")?;
         let certificate = if declared.has_certificate() {
-            let certificate = Certificate::holds(declared, self.log_id, &trust.issuers, &trust.witnesses);
+            let certificate =
+                Certificate::holds(declared, self.log_id, &trust.issuers, &trust.witnesses);
             Some(certificate.map_err(|error| error.to_string())?)
         } else if trust.issuers.is_empty() || epoch.bridges_v1() {
             None
         } else {
             return Err("it has no certificate, and the trust config pins issuers".into());
         };
-        let revoking = revocations.iter().filter(|revocation| certificate.iter().any(|own| revocation.revokes(own)));
+        let revoking = revocations
+            .iter()
+            .filter(|revocation| certificate.iter().any(|own| revocation.revokes(own)));
         // Declaring a key again does not lift its revocation.
         let earlier = self.keys.get(&kid).and_then(|key| key.revoked_after);
-        let revoked_after = revoking.map(|revocation| revocation.last_seq).chain(earlier).min();
-        self.keys.insert(kid, Key { key: declared.key(), from: seq, until: None, certificate, revoked_after });
+        let revoked_after = revoking
+            .map(|revocation| revocation.last_seq)
+            .chain(earlier)
+            .min();
+        self.keys.insert(
+            kid,
+            Key {
+                key: declared.key(),
+                from: seq,
+                until: None,
+                certificate,
+                revoked_after,
+            },
+        );
         Ok(())
     }
 
     /// Checks each record's hash, signature, schema, log and certificate, on all cores.
     pub(super) fn check<'a>(&self, lines: &'a [Line<'_>]) -> Result<Vec<Checked<'a>>, Stop> {
-        let chunks: Vec<_> = lines.par_chunks(CHUNK).map(|chunk| self.check_chunk(chunk)).collect();
+        let chunks: Vec<_> = lines
+            .par_chunks(CHUNK)
+            .map(|chunk| self.check_chunk(chunk))
+            .collect();
         let mut all = Vec::with_capacity(lines.len());
         for chunk in chunks {
             all.extend(chunk?);
@@ -145,61 +180,124 @@ impl Keyring {
     }
 
     fn check_chunk<'a>(&self, lines: &'a [Line<'_>]) -> Result<Vec<Checked<'a>>, Stop> {
-        let (entries, claims): (Vec<_>, Vec<_>) = lines.iter().map(Line::read).collect::<Result<_, _>>()?;
+        let (entries, claims): (Vec<_>, Vec<_>) =
+            lines.iter().map(Line::read).collect::<Result<_, _>>()?;
         let signatures = check_claims(&claims, |kid| self.keys.get(kid)?.key.as_ref());
-        let checked = entries.into_iter().zip(&claims).zip(signatures).map(|((entry, claim), signature)| {
-            let at = |text| format!("seq {:.20}: {text}", entry.event.seq);
-            let (problem, revoked) = match self.judge(&entry, claim, signature) {
-                Ok(revoked) => (None, revoked.map(at)),
-                Err(problem) => (Some(at(problem)), None),
-            };
-            Checked { entry, problem, revoked }
-        });
+        let checked =
+            entries
+                .into_iter()
+                .zip(&claims)
+                .zip(signatures)
+                .map(|((entry, claim), signature)| {
+                    let at = |text| format!("seq {:.20}: {text}", entry.event.seq);
+                    let (problem, revoked) = match self.judge(&entry, claim, signature) {
+                        Ok(revoked) => (None, revoked.map(at)),
+                        Err(problem) => (Some(at(problem)), None),
+                    };
+                    Checked {
+                        entry,
+                        problem,
+                        revoked,
+                    }
+                });
         Ok(checked.collect())
     }
 
     /// Gives what is wrong with a record or else, if its key is revoked, that.
-    fn judge(&self, entry: &Entry<'_>, claim: &Claim, signature: Signature) -> Result<Option<String>, String> {
-        let Entry { record, event, source } = entry;
-        let ensure = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
+    fn judge(
+        &self,
+        entry: &Entry<'_>,
+        claim: &Claim,
+        signature: Signature,
+    ) -> Result<Option<String>, String> {
+        let Entry {
+            record,
+            event,
+            source,
+        } = entry;
+        let ensure = |holds: bool, problem: &str| {
+            if holds {
+                Ok(())
+            } else {
+                Err(problem.to_owned())
+            }
+        };
         ensure(record.event_is_object, "not a v2 record")?;
         ensure(record.hash_matches, "hash does not match the event")?;
-        ensure(claim.alg_is_ed25519 && self.algorithm_allowed, "its algorithm is not allowed, or is not the key's")?;
+        ensure(
+            claim.alg_is_ed25519 && self.algorithm_allowed,
+            "its algorithm is not allowed, or is not the key's",
+        )?;
         let seq = record.seq.ok_or("its seq is not a position in the log")?;
-        let declared = claim.kid.and_then(|kid| self.keys.get_key_value(&kid)).filter(|(_, key)| key.from <= seq);
+        let declared = claim
+            .kid
+            .and_then(|kid| self.keys.get_key_value(&kid))
+            .filter(|(_, key)| key.from <= seq);
         let (kid, key) = declared.ok_or("unknown kid")?;
         ensure(signature == Signature::Good, "bad signature")?;
         if key.until.is_some_and(|last| seq > last) {
-            return Err(format!("signed by key {} after its key.retire", spell_hash(kid)));
+            return Err(format!(
+                "signed by key {} after its key.retire",
+                spell_hash(kid)
+            ));
         }
         schema::check(source.get("event"), event.r#type)?;
         ensure(record.log_id == self.log_id, "another log's record")?;
-        let Some(certificate) = &key.certificate else { return Ok(None) };
-        let outside = |what| Err(format!("{what} outside the certificate of key {}", spell_hash(kid)));
+        let Some(certificate) = &key.certificate else {
+            return Ok(None);
+        };
+        let outside = |what| {
+            Err(format!(
+                "{what} outside the certificate of key {}",
+                spell_hash(kid)
+            ))
+        };
         if !certificate.is_valid_at(record.ts) {
             return outside(format!("its time, {}, is", event.ts));
         }
         if !certificate.covers_tenant_of(record) {
             return outside(format!("tenant '{:.64}' is", event.tenant));
         }
-        let revoked_after = key.revoked_after.filter(|&last| i128::from(seq) > i128::from(last));
+        let revoked_after = key
+            .revoked_after
+            .filter(|&last| i128::from(seq) > i128::from(last));
         Ok(revoked_after.map(|last| {
-            format!("key {} (serial {:.64}) is revoked after seq {last}", spell_hash(kid), certificate.serial)
+            format!(
+                "key {} (serial {:.64}) is revoked after seq {last}",
+                spell_hash(kid),
+                certificate.serial
+            )
         }))
     }
 
     /// Every `key.retire` that a registry points to must be among the key records.
     pub(super) fn require_retirements(&mut self, retirements: &[Record]) {
-        let listed = |record: &&Record| record.seq.is_some_and(|seq| self.records.contains(&(seq, record.hash)));
+        let listed = |record: &&Record| {
+            record
+                .seq
+                .is_some_and(|seq| self.records.contains(&(seq, record.hash)))
+        };
         for record in retirements.iter().filter(|record| !listed(record)) {
             let seq = record.seq.unwrap_or_default();
-            self.problems.push(format_args!("seq {seq}: key.retire withheld (the registry log has it)"));
+            self.problems.push(format_args!(
+                "seq {seq}: key.retire withheld (the registry log has it)"
+            ));
         }
     }
 
     pub(super) fn report(&self, retirements_proven: bool, relied_on: u64, verdict: &mut Verdict) {
-        let line = Check::pass("keys", format!("{} record key(s) from {} key record(s)", self.keys.len(), self.count));
-        verdict.push(line.unless(!self.keys.is_empty(), Status::Fail).listing(self.problems.clone(), Status::Fail));
+        let line = Check::pass(
+            "keys",
+            format!(
+                "{} record key(s) from {} key record(s)",
+                self.keys.len(),
+                self.count
+            ),
+        );
+        verdict.push(
+            line.unless(!self.keys.is_empty(), Status::Fail)
+                .listing(self.problems.clone(), Status::Fail),
+        );
         // With one key that was never retired, the assurance line's remark is enough.
         if !retirements_proven && (self.keys.len() > 1 || self.has_retirement) {
             let why = format!(
@@ -210,8 +308,14 @@ impl Keyring {
     }
 
     pub(super) fn assurance_check(&self) -> Check {
-        let certificates = self.keys.values().filter_map(|key| key.certificate.as_ref());
-        let issuers: BTreeSet<_> = certificates.clone().filter_map(|own| own.issuer.split('+').next()).collect();
+        let certificates = self
+            .keys
+            .values()
+            .filter_map(|key| key.certificate.as_ref());
+        let issuers: BTreeSet<_> = certificates
+            .clone()
+            .filter_map(|own| own.issuer.split('+').next())
+            .collect();
         let detail = match certificates.count() {
             0 => "asserted: the log declares its record keys; none is attested".into(),
             count => {

@@ -34,7 +34,14 @@ impl<'a> Line<'a> {
 
     pub(super) fn read(&self) -> Result<(Entry<'_>, Claim), Stop> {
         let (record, claim, event) = Record::read(&self.canonical).map_err(malformed)?;
-        Ok((Entry { record, event, source: self.source }, claim))
+        Ok((
+            Entry {
+                record,
+                event,
+                source: self.source,
+            },
+            claim,
+        ))
     }
 }
 
@@ -58,7 +65,11 @@ pub(super) fn for_each_batch<R: Source>(
             }
         });
         // Collected in order first, so that of two bad lines it is always the first that is reported.
-        let lines: Vec<_> = lines.collect::<Result<Vec<_>, _>>()?.into_par_iter().map(Line::parse).collect();
+        let lines: Vec<_> = lines
+            .collect::<Result<Vec<_>, _>>()?
+            .into_par_iter()
+            .map(Line::parse)
+            .collect();
         take(&lines.into_iter().collect::<Result<Vec<_>, _>>()?)
     };
     let mut read_all = || loop {
@@ -76,7 +87,10 @@ pub(super) fn for_each_batch<R: Source>(
         }
         next.clear();
         next.extend_from_slice(unfinished);
-        let (processed, read) = rayon::join(|| process(lines), || reader.append_to(&mut next, BATCH_BYTES));
+        let (processed, read) = rayon::join(
+            || process(lines),
+            || reader.append_to(&mut next, BATCH_BYTES),
+        );
         more = read?;
         processed?;
         std::mem::swap(&mut batch, &mut next);

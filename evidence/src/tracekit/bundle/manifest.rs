@@ -44,7 +44,11 @@ impl Differences {
 }
 
 fn version_numbers(version: Json<'_>) -> Option<Vec<u32>> {
-    let number = |part: &str| part.parse().ok().filter(|_| part.len() <= 9 && !part.starts_with('+'));
+    let number = |part: &str| {
+        part.parse()
+            .ok()
+            .filter(|_| part.len() <= 9 && !part.starts_with('+'))
+    };
     version.as_str()?.splitn(3, '.').map(number).collect()
 }
 
@@ -54,31 +58,57 @@ fn if_newer(version: Json<'_>) -> Option<String> {
 
 impl Manifest {
     pub(super) fn read<R: Source>(archive: &mut Archive<R>) -> Result<Self, ZipError> {
-        let refuse = |problem: String| ZipError::Entry { name: NAME.into(), problem };
+        let refuse = |problem: String| ZipError::Entry {
+            name: NAME.into(),
+            problem,
+        };
         let text = archive.read(NAME)?;
-        let manifest = json::view(&text).map_err(|error| refuse(format!("is not strict JSON: {error}")))?;
-        let [format, min_version, version, files] =
-            manifest.pick(["format", "verifier_min_version", "verifier_version", "files"]);
+        let manifest =
+            json::view(&text).map_err(|error| refuse(format!("is not strict JSON: {error}")))?;
+        let [format, min_version, version, files] = manifest.pick([
+            "format",
+            "verifier_min_version",
+            "verifier_version",
+            "files",
+        ]);
         if !format.is(FORMAT) {
             return Err(refuse(format!("has a format that is not {FORMAT}")));
         }
-        version_numbers(min_version).ok_or_else(|| refuse("has no version number as verifier_min_version".into()))?;
+        version_numbers(min_version)
+            .ok_or_else(|| refuse("has no version number as verifier_min_version".into()))?;
         let (mut listed, mut differences) = (BTreeMap::new(), Differences::default());
         for (name, hash) in files.members() {
             match name.as_str().unwrap_or_default() {
-                name if name == NAME || !archive.contains(&name) => differences.add(&name, "missing"),
+                name if name == NAME || !archive.contains(&name) => {
+                    differences.add(&name, "missing")
+                }
                 name => {
-                    _ = listed.insert(name.into(), hash.as_str().and_then(|hex| lower_hex(hex.as_bytes())).map(Hash))
+                    _ = listed.insert(
+                        name.into(),
+                        hash.as_str()
+                            .and_then(|hex| lower_hex(hex.as_bytes()))
+                            .map(Hash),
+                    )
                 }
             }
         }
         let listed = files.is_object().then_some(listed);
-        Ok(Self { needed_version: if_newer(min_version), advised_version: if_newer(version), listed, differences })
+        Ok(Self {
+            needed_version: if_newer(min_version),
+            advised_version: if_newer(version),
+            listed,
+            differences,
+        })
     }
 
     /// Reads whatever has not been read yet, so a damaged entry makes the bundle unusable even if nothing needs it.
     pub(super) fn check<R: Source>(mut self, archive: &mut Archive<R>) -> Result<Check, ZipError> {
-        for name in archive.names().filter(|name| *name != NAME).map(str::to_owned).collect::<Vec<_>>() {
+        for name in archive
+            .names()
+            .filter(|name| *name != NAME)
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+        {
             let digest = archive.digest(&name)?;
             match self.listed.as_ref().and_then(|listed| listed.get(&name)) {
                 None => self.differences.add(&name, "not listed"),
@@ -87,20 +117,35 @@ impl Manifest {
             }
         }
         let Differences { shown, count } = self.differences;
-        let more = if count > shown.len() { format!(" and {} more", count - shown.len()) } else { String::new() };
+        let more = if count > shown.len() {
+            format!(" and {} more", count - shown.len())
+        } else {
+            String::new()
+        };
         Ok(match (self.listed, Vec::from_iter(shown).join(", ")) {
             (None, _) => Check::fail("manifest", "the manifest lists no files"),
-            (_, shown) if count > 0 => {
-                Check::fail("manifest", format!("files differ from the manifest: {shown}{more}"))
-            }
-            _ => Check::pass("manifest", "every file is listed with its SHA-256 and nothing else is in the bundle"),
+            (_, shown) if count > 0 => Check::fail(
+                "manifest",
+                format!("files differ from the manifest: {shown}{more}"),
+            ),
+            _ => Check::pass(
+                "manifest",
+                "every file is listed with its SHA-256 and nothing else is in the bundle",
+            ),
         })
     }
 }
 
 /// Each policy snapshot is named by its own hash.
-pub(super) fn check_policy_names<R: Source>(archive: &mut Archive<R>, verdict: &mut Verdict) -> Result<(), ZipError> {
-    let names: Vec<_> = archive.names().filter(|name| name.starts_with("policies/")).map(str::to_owned).collect();
+pub(super) fn check_policy_names<R: Source>(
+    archive: &mut Archive<R>,
+    verdict: &mut Verdict,
+) -> Result<(), ZipError> {
+    let names: Vec<_> = archive
+        .names()
+        .filter(|name| name.starts_with("policies/"))
+        .map(str::to_owned)
+        .collect();
     for name in names {
         let expected = format!("policies/{}.json", archive.digest(&name)?.to_hex());
         verdict.push(Check::pass("policy snapshot", &name).unless(name == expected, Status::Fail));

@@ -38,7 +38,11 @@ use crate::trust::Trust;
 use crate::verdict::{Check, Integrity, Problems, Status, Verdict};
 use crate::zip::{Archive, Limits, ZipError};
 
-const LIMITS: Limits = Limits { entries: 10_000, entry_bytes: 64 << 20, total_bytes: 512 << 20 };
+const LIMITS: Limits = Limits {
+    entries: 10_000,
+    entry_bytes: 64 << 20,
+    total_bytes: 512 << 20,
+};
 /// A bundle needs three at most.
 const MAX_NOTES: usize = 16;
 
@@ -51,7 +55,11 @@ enum Stop {
 
 impl From<ZipError> for Stop {
     fn from(error: ZipError) -> Self {
-        if let ZipError::Missing(_) = error { Self::Malformed(error.to_string()) } else { Self::Unusable(error) }
+        if let ZipError::Missing(_) = error {
+            Self::Malformed(error.to_string())
+        } else {
+            Self::Unusable(error)
+        }
     }
 }
 
@@ -82,18 +90,30 @@ impl Revocations {
             Err(error) => return self.checks.push(Check::fail("revocations", error)),
         };
         let mut ignored = Problems::default();
-        for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty()) {
-            match json::view(line.as_bytes()).map(|document| Revocation::open(document, &trust.issuers)) {
+        for (line, number) in text
+            .lines()
+            .zip(1..)
+            .filter(|(line, _)| !line.trim_ascii().is_empty())
+        {
+            match json::view(line.as_bytes())
+                .map(|document| Revocation::open(document, &trust.issuers))
+            {
                 Ok(Some(Ok(revocation))) => self.known.push(revocation),
                 Ok(Some(Err(error))) => ignored.push(format_args!("line {number}: {error}")),
                 Ok(None) => {}
                 Err(error) => {
-                    return self.checks.push(Check::fail("revocations", format!("{name}: line {number}: {error}")));
+                    return self.checks.push(Check::fail(
+                        "revocations",
+                        format!("{name}: line {number}: {error}"),
+                    ));
                 }
             }
         }
         if !ignored.is_empty() {
-            let line = Check::warn("revocations", format!("{name}: {} revocation(s) ignored", ignored.len()));
+            let line = Check::warn(
+                "revocations",
+                format!("{name}: {} revocation(s) ignored", ignored.len()),
+            );
             self.checks.push(line.listing(ignored, Status::Warn));
         }
     }
@@ -109,9 +129,12 @@ pub fn verify(source: impl Source, trust: &Trust, revocations: &Revocations) -> 
             let integrity = format!("UNVERIFIABLE (needs tracekit >= {version})");
             let advice = format!("check it with `tracekit verify` of version {version} or later");
             let line = Check::fail("bundle readable", &integrity).with_problem(advice);
-            return Ok(
-                Verdict { checks: vec![line], integrity: Integrity::Refused(integrity), ..Verdict::default() }.into()
-            );
+            return Ok(Verdict {
+                checks: vec![line],
+                integrity: Integrity::Refused(integrity),
+                ..Verdict::default()
+            }
+            .into());
         }
         let mut examined = Examined::default();
         match check_contents(&mut archive, &manifest, trust, revocations, &mut examined) {
@@ -119,26 +142,41 @@ pub fn verify(source: impl Source, trust: &Trust, revocations: &Revocations) -> 
             Err(Stop::Unusable(error)) => return Err(error),
             Err(Stop::Malformed(problem)) => {
                 let problem = format!("malformed and could not be fully checked: {problem}");
-                examined.verdict.push(Check::fail("bundle structure", "").with_problem(problem));
+                examined
+                    .verdict
+                    .push(Check::fail("bundle structure", "").with_problem(problem));
             }
         }
         // It comes first in the report, but last here, when most files have been hashed in passing.
-        examined.verdict.checks.insert(0, manifest.check(&mut archive)?);
+        examined
+            .verdict
+            .checks
+            .insert(0, manifest.check(&mut archive)?);
         examined.monitor_line += 1;
         Ok(examined)
     };
-    examine()
-        .unwrap_or_else(|error| Verdict::unusable("bundle readable", format!("cannot read bundle: {error}")).into())
+    examine().unwrap_or_else(|error| {
+        Verdict::unusable("bundle readable", format!("cannot read bundle: {error}")).into()
+    })
 }
 
 /// Every checkpoint note in a bundle, with nothing verified.
 pub fn notes(source: impl Source) -> Result<Vec<Vec<u8>>, ZipError> {
     let mut archive = Archive::open(source, LIMITS)?;
-    let names: Vec<_> = archive.names().filter(|name| checkpoint::is_note(name)).map(str::to_owned).collect();
+    let names: Vec<_> = archive
+        .names()
+        .filter(|name| checkpoint::is_note(name))
+        .map(str::to_owned)
+        .collect();
     if names.len() > MAX_NOTES {
-        return Err(ZipError::Archive(format!("more than {MAX_NOTES} checkpoints")));
+        return Err(ZipError::Archive(format!(
+            "more than {MAX_NOTES} checkpoints"
+        )));
     }
-    names.iter().map(|name| checkpoint::read_note(&mut archive, name)).collect()
+    names
+        .iter()
+        .map(|name| checkpoint::read_note(&mut archive, name))
+        .collect()
 }
 
 /// What every later check leans on.
@@ -165,8 +203,14 @@ fn check_contents<R: Source>(
             return Ok(());
         }
     };
-    let basis = Basis { trust, checkpoint: &checkpoint, proofs: &proofs };
-    verdict.checks.extend([basis.checkpoint_check(), quorum_check(&checkpoint, trust)]);
+    let basis = Basis {
+        trust,
+        checkpoint: &checkpoint,
+        proofs: &proofs,
+    };
+    verdict
+        .checks
+        .extend([basis.checkpoint_check(), quorum_check(&checkpoint, trust)]);
     let anchor = basis.check_anchor(archive, &note, verdict)?;
     examined.monitor_line = verdict.checks.len();
     let subject = examined.subject.insert(Subject {
@@ -180,7 +224,12 @@ fn check_contents<R: Source>(
     let mut activity = Activity::default();
     let mut keyring = Keyring::read(archive, &basis, &revocations.known, &mut activity)?;
     let mut run_set = RunSet::read(archive, &basis, &keyring, &mut activity)?;
-    subject.registries.extend(run_set.iter().flat_map(|set| &set.notes).map(|note| (**note).clone()));
+    subject.registries.extend(
+        run_set
+            .iter()
+            .flat_map(|set| &set.notes)
+            .map(|note| (**note).clone()),
+    );
     let runs = Runs::read(archive, &basis, &keyring, &mut activity)?;
     if run_set.is_none() && !runs.are_about_one() {
         return Err(malformed(
@@ -198,22 +247,55 @@ fn check_contents<R: Source>(
     manifest::check_policy_names(archive, verdict)?;
 
     let reviews = activity.reviews.check(archive, &runs, &trust.analyzers)?;
-    activity.report(&runs, reviews, keyring.assurance_check(), manifest.advised_version.as_deref(), verdict);
+    activity.report(
+        &runs,
+        reviews,
+        keyring.assurance_check(),
+        manifest.advised_version.as_deref(),
+        verdict,
+    );
 
-    let hybrid = trust.logs.iter().any(|key| key.kind() == KeyType::SlhDsa && key.name() == checkpoint.origin);
-    let algorithms = if hybrid { "Ed25519 + SLH-DSA-SHA2-128s" } else { "Ed25519 only" };
-    let rests_on = format!("records {ALGORITHM}; checkpoint {algorithms} ({})", checkpoint.origin);
-    let mut assurance = Assurance::new(rests_on, &checkpoint, &String::from_utf8_lossy(&note), anchor.as_ref(), trust);
+    let hybrid = trust
+        .logs
+        .iter()
+        .any(|key| key.kind() == KeyType::SlhDsa && key.name() == checkpoint.origin);
+    let algorithms = if hybrid {
+        "Ed25519 + SLH-DSA-SHA2-128s"
+    } else {
+        "Ed25519 only"
+    };
+    let rests_on = format!(
+        "records {ALGORITHM}; checkpoint {algorithms} ({})",
+        checkpoint.origin
+    );
+    let mut assurance = Assurance::new(
+        rests_on,
+        &checkpoint,
+        &String::from_utf8_lossy(&note),
+        anchor.as_ref(),
+        trust,
+    );
     if activity.self_approved {
         assurance.level = Level::Dev;
     }
-    let registry_level = run_set.iter().flat_map(|set| &set.notes).map(|note| Level::of(note, None, trust)).min();
+    let registry_level = run_set
+        .iter()
+        .flat_map(|set| &set.notes)
+        .map(|note| Level::of(note, None, trust))
+        .min();
     if let Some(capped) = registry_level.filter(|level| *level < assurance.level) {
         assurance.level = capped;
-        assurance.after.push(format!("capped by the run-set's registry notes ({})", capped.name()));
+        assurance.after.push(format!(
+            "capped by the run-set's registry notes ({})",
+            capped.name()
+        ));
     }
-    assurance.after.extend(activity.self_approved.then(|| "approvals: self".into()));
-    assurance.after.extend((!retirements_proven).then(|| "key retirements not proven complete".into()));
+    assurance
+        .after
+        .extend(activity.self_approved.then(|| "approvals: self".into()));
+    assurance
+        .after
+        .extend((!retirements_proven).then(|| "key retirements not proven complete".into()));
     examined.assurance = Some(assurance);
     Ok(())
 }

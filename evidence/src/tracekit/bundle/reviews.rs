@@ -54,7 +54,9 @@ impl Reviews {
         let seq = seq.as_u64().unwrap_or_default();
         *self.signed.entry(run.first.run).or_default() += 1;
         if let Err(problem) = SIGNED_VERDICT.check(verdict) {
-            self.problems.push(format_args!("seq {seq}: not what a signed finding holds: verdict{problem}"));
+            self.problems.push(format_args!(
+                "seq {seq}: not what a signed finding holds: verdict{problem}"
+            ));
         }
         let [kind, severity] = verdict.pick(["kind", "severity"]);
         if kind.is("finding") {
@@ -62,25 +64,41 @@ impl Reviews {
         }
         self.coverage_reviews += u64::from(kind.is("coverage"));
         match &run.registration.analyzes {
-            Some(analysed) => self.cites.entry(analysed.clone()).or_default().extend(cites.items().map(|cite| Cite {
-                seq,
-                run_seq: cite.get("run_seq").as_u64(),
-                hash: spelling::hash(cite.get("hash")),
-            })),
-            None => self.problems.push(format_args!("seq {seq}: a signed finding outside a findings run")),
+            Some(analysed) => {
+                self.cites
+                    .entry(analysed.clone())
+                    .or_default()
+                    .extend(cites.items().map(|cite| Cite {
+                        seq,
+                        run_seq: cite.get("run_seq").as_u64(),
+                        hash: spelling::hash(cite.get("hash")),
+                    }))
+            }
+            None => self.problems.push(format_args!(
+                "seq {seq}: a signed finding outside a findings run"
+            )),
         }
     }
 
     /// Reads each analysed run a second time, so that only the cited hashes are ever held.
-    fn check_cites<R: Source>(&mut self, archive: &mut Archive<R>, runs: &HashMap<&str, &Run>) -> Result<(), Stop> {
+    fn check_cites<R: Source>(
+        &mut self,
+        archive: &mut Archive<R>,
+        runs: &HashMap<&str, &Run>,
+    ) -> Result<(), Stop> {
         for (run_id, cites) in &self.cites {
-            let Some(run) = runs.get(run_id.as_str()) else { continue };
-            let mut hashes: HashMap<_, Option<Hash>> = cites.iter().map(|cite| (cite.run_seq, None)).collect();
+            let Some(run) = runs.get(run_id.as_str()) else {
+                continue;
+            };
+            let mut hashes: HashMap<_, Option<Hash>> =
+                cites.iter().map(|cite| (cite.run_seq, None)).collect();
             for file in &run.files {
                 for_each_batch(archive, file, |lines| {
                     for line in lines {
                         let record = line.read()?.0.record;
-                        hashes.entry(record.run_seq).and_modify(|hash| *hash = Some(record.hash));
+                        hashes
+                            .entry(record.run_seq)
+                            .and_modify(|hash| *hash = Some(record.hash));
                     }
                     Ok(())
                 })?;
@@ -92,7 +110,9 @@ impl Reviews {
                     _ => continue,
                 };
                 let run_seq = run_seq.unwrap_or_default();
-                self.problems.push(format_args!("seq {seq}: cites run_seq {run_seq} of run {run_id:.128}, {fault}"));
+                self.problems.push(format_args!(
+                    "seq {seq}: cites run_seq {run_seq} of run {run_id:.128}, {fault}"
+                ));
             }
         }
         Ok(())
@@ -108,7 +128,11 @@ impl Reviews {
         if total == 0 {
             return Ok(Reviewed::default());
         }
-        let by_id: HashMap<_, _> = runs.all.values().map(|run| (run.run_id.as_str(), run)).collect();
+        let by_id: HashMap<_, _> = runs
+            .all
+            .values()
+            .map(|run| (run.run_id.as_str(), run))
+            .collect();
         self.check_cites(archive, &by_id)?;
 
         let (mut labels, mut self_asserted, mut uncounted) =
@@ -116,14 +140,19 @@ impl Reviews {
         labels.add_many("imported", self.imported);
         for run in runs.all.values() {
             let (own, run_id) = (&run.registration, &run.run_id);
-            let Some((count, analysed)) = self.signed.remove(&run.first.run).zip(own.analyzes.as_ref()) else {
+            let Some((count, analysed)) = self
+                .signed
+                .remove(&run.first.run)
+                .zip(own.analyzes.as_ref())
+            else {
                 continue;
             };
             let author = own.identity.as_deref().unwrap_or("none");
             let label = match by_id.get(analysed.as_str()).map(|run| &run.registration) {
                 None => {
-                    uncounted
-                        .push(format_args!("findings run {run_id:.128}: run {analysed:.128} is not in the bundle"));
+                    uncounted.push(format_args!(
+                        "findings run {run_id:.128}: run {analysed:.128} is not in the bundle"
+                    ));
                     "author not checked".into()
                 }
                 Some(theirs) if theirs.identity == own.identity => {
@@ -132,7 +161,11 @@ impl Reviews {
                     ));
                     "self-asserted".into()
                 }
-                Some(theirs) if [own, theirs].iter().any(|side| side.isolation.as_deref() == Some("same-user")) => {
+                Some(theirs)
+                    if [own, theirs]
+                        .iter()
+                        .any(|side| side.isolation.as_deref() == Some("same-user")) =>
+                {
                     self_asserted.push(format_args!(
                         "findings run {run_id:.128}: the signer runs as the same user as a client (signer_isolation same-user)"
                     ));
@@ -156,18 +189,29 @@ impl Reviews {
             "{unchecked} signed finding(s) not counted: export the analysed run with `tracekit export --v2 --run <run> \
              --with-findings` to check their citations"
         );
-        let uncounted =
-            (!uncounted.is_empty()).then(|| Check::warn("reviews counted", advice).listing(uncounted, Status::Warn));
-        Ok(Reviewed { check: Some(check), uncounted, summary: Some(self.summary(&labels)) })
+        let uncounted = (!uncounted.is_empty())
+            .then(|| Check::warn("reviews counted", advice).listing(uncounted, Status::Warn));
+        Ok(Reviewed {
+            check: Some(check),
+            uncounted,
+            summary: Some(self.summary(&labels)),
+        })
     }
 
     fn summary(&self, labels: &str) -> String {
         let mut text = format!("{} finding(s)", self.severities.total());
         if !self.severities.is_empty() {
-            let counts =
-                SEVERITIES.iter().map(|name| (self.severities.count(name), name)).filter(|(count, _)| *count > 0);
-            text +=
-                &format!(" ({})", counts.map(|(count, name)| format!("{count} {name}")).collect::<Vec<_>>().join(", "));
+            let counts = SEVERITIES
+                .iter()
+                .map(|name| (self.severities.count(name), name))
+                .filter(|(count, _)| *count > 0);
+            text += &format!(
+                " ({})",
+                counts
+                    .map(|(count, name)| format!("{count} {name}"))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            );
         }
         if self.coverage_reviews > 0 {
             text += &format!(" and {} coverage review(s)", self.coverage_reviews);

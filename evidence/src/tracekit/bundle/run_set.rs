@@ -14,7 +14,9 @@ use super::tally::Tally;
 use super::{Basis, Source, Stop, malformed, view};
 use crate::assurance::describe_quorum;
 use crate::json::Json;
-use crate::tracekit::{Kind, Leaf, Record, open_note, registry_keys, registry_origin, run_hash, spelling};
+use crate::tracekit::{
+    Kind, Leaf, Record, open_note, registry_keys, registry_origin, run_hash, spelling,
+};
 use crate::verdict::{Check, Problems, Status, Verdict};
 use crate::zip::{Archive, ZipError};
 
@@ -62,29 +64,49 @@ impl RunSet {
         let text = archive.read(INDEX)?;
         let [salt, from, to, consistency, leaves] =
             view(INDEX, &text)?.pick(["tenant_salt", "from", "to", "consistency", "leaves"]);
-        let salt = spelling::bytes(salt).ok_or_else(|| malformed("the run-set's tenant_salt is not base64"))?;
-        let mut set = Self { span: format!("registry {from:.20}..{to:.20}"), ..Self::default() };
-        let Some((from, to)) = from.as_u64().zip(to.as_u64()).filter(|&(from, to)| from <= to && to > 0) else {
-            set.problems.push("the registry range is not two integers in order, ending above 0");
+        let salt = spelling::bytes(salt)
+            .ok_or_else(|| malformed("the run-set's tenant_salt is not base64"))?;
+        let mut set = Self {
+            span: format!("registry {from:.20}..{to:.20}"),
+            ..Self::default()
+        };
+        let Some((from, to)) = from
+            .as_u64()
+            .zip(to.as_u64())
+            .filter(|&(from, to)| from <= to && to > 0)
+        else {
+            set.problems
+                .push("the registry range is not two integers in order, ending above 0");
             return Ok(Some(set));
         };
-        for size in BTreeSet::from([from, to]).into_iter().filter(|&size| size > 0) {
+        for size in BTreeSet::from([from, to])
+            .into_iter()
+            .filter(|&size| size > 0)
+        {
             if let Err(problem) = set.open_note(archive, basis, &salt, size)? {
-                set.problems.push(format_args!("registry checkpoint at size {size}: {problem}"));
+                set.problems.push(format_args!(
+                    "registry checkpoint at size {size}: {problem}"
+                ));
             }
         }
-        let (Some(first), Some(last), true) = (set.notes.first(), set.notes.last(), set.problems.is_empty()) else {
+        let (Some(first), Some(last), true) =
+            (set.notes.first(), set.notes.last(), set.problems.is_empty())
+        else {
             return Ok(Some(set));
         };
         let root = last.root;
-        let extends = |proof: Vec<Hash>| verify_consistency(from, &first.root, to, &root, &proof).is_ok();
+        let extends =
+            |proof: Vec<Hash>| verify_consistency(from, &first.root, to, &root, &proof).is_ok();
         if 0 < from && from < to && !spelling::proof(consistency).is_some_and(extends) {
-            set.problems.push(format_args!("registry checkpoint {from} is not a prefix of {to}"));
+            set.problems.push(format_args!(
+                "registry checkpoint {from} is not a prefix of {to}"
+            ));
         }
         let (expected, found) = (to - from, leaves.items().count() as u64);
         if found != expected || !leaves.is_array() {
-            set.problems
-                .push(format_args!("{expected} leaves in {from}..{to}, {found} in the bundle: a leaf is missing"));
+            set.problems.push(format_args!(
+                "{expected} leaves in {from}..{to}, {found} in the bundle: a leaf is missing"
+            ));
         }
         let mut proved = Vec::new();
         for (index, item) in (from..to).zip(leaves.items()) {
@@ -94,7 +116,10 @@ impl RunSet {
             }
         }
         drop(text);
-        let wanted = proved.iter().map(|(_, leaf)| (leaf.seq, leaf.record_hash)).collect();
+        let wanted = proved
+            .iter()
+            .map(|(_, leaf)| (leaf.seq, leaf.record_hash))
+            .collect();
         let pointed = read_pointed(archive, &wanted, keyring, activity)?;
         for (index, leaf) in proved {
             if let Err(problem) = set.take(&leaf, &pointed, &salt, basis) {
@@ -118,29 +143,52 @@ impl RunSet {
             Err(missing @ ZipError::Missing(_)) => return Ok(Err(missing.to_string())),
             note => note?,
         };
-        let keys = registry_keys(&trust.logs, log_origin, &registry_origin(log_origin, salt)).unwrap_or_default();
+        let keys = registry_keys(&trust.logs, log_origin, &registry_origin(log_origin, salt))
+            .unwrap_or_default();
         Ok(match open_note(&note, &keys, &trust.witnesses) {
             Err(error) => Err(format!("unusable ({error})")),
             Ok(note) if note.size != size => Err(format!("it is of size {}", note.size)),
             Ok(note) => {
-                let quorum =
-                    trust.witnesses.is_met_by(&note).then_some(()).ok_or_else(|| describe_quorum(&note, trust));
+                let quorum = trust
+                    .witnesses
+                    .is_met_by(&note)
+                    .then_some(())
+                    .ok_or_else(|| describe_quorum(&note, trust));
                 self.notes.push(note);
                 quorum
             }
         })
     }
 
-    fn take(&mut self, leaf: &Leaf, all: &HashMap<u64, Pointed>, salt: &[u8], basis: &Basis<'_>) -> Result<(), String> {
+    fn take(
+        &mut self,
+        leaf: &Leaf,
+        all: &HashMap<u64, Pointed>,
+        salt: &[u8],
+        basis: &Basis<'_>,
+    ) -> Result<(), String> {
         let seq = leaf.seq;
         let is_target = |pointed: &&Pointed| {
-            let of_a_run = matches!(pointed.record.kind, Kind::RunRegistered | Kind::RunFinal { .. });
+            let of_a_run = matches!(
+                pointed.record.kind,
+                Kind::RunRegistered | Kind::RunFinal { .. }
+            );
             leaf.points_to(&pointed.record)
                 && leaf.run_hash == run_hash(salt, &pointed.run_id)
                 && basis.includes(&pointed.record)
-                && !(of_a_run && self.tenant.as_ref().is_some_and(|tenant| *tenant != pointed.tenant))
+                && !(of_a_run
+                    && self
+                        .tenant
+                        .as_ref()
+                        .is_some_and(|tenant| *tenant != pointed.tenant))
         };
-        let Pointed { record, tenant, run_id, gap_kind, problem } = all
+        let Pointed {
+            record,
+            tenant,
+            run_id,
+            gap_kind,
+            problem,
+        } = all
             .get(&seq)
             .filter(is_target)
             .ok_or_else(|| format!("points to a missing or different record (seq {seq})"))?;
@@ -154,12 +202,20 @@ impl RunSet {
             Kind::RunFinal { .. } => {
                 self.tenant = Some(tenant.clone());
                 if self.finals.insert(run_id.clone(), record.hash).is_some() {
-                    return Err(format!("is a second run.final for run '{run_id}' (seq {seq})"));
+                    return Err(format!(
+                        "is a second run.final for run '{run_id}' (seq {seq})"
+                    ));
                 }
             }
             Kind::KeyRetire { .. } => self.retirements.push(record.clone()),
-            Kind::LogClosed { final_seq } => self.closed = Some((seq, final_seq.unwrap_or_default())),
-            _ => self.gaps.add(gap_kind.as_ref().ok_or_else(|| format!("points to a gap of no kind (seq {seq})"))?),
+            Kind::LogClosed { final_seq } => {
+                self.closed = Some((seq, final_seq.unwrap_or_default()))
+            }
+            _ => self.gaps.add(
+                gap_kind
+                    .as_ref()
+                    .ok_or_else(|| format!("points to a gap of no kind (seq {seq})"))?,
+            ),
         }
         Ok(())
     }
@@ -169,23 +225,44 @@ impl RunSet {
         for (run_id, last) in &self.finals {
             let first = self.registered.get(run_id);
             let run = runs.all.get(&file(run_id));
-            if !run.is_some_and(|run| run.last.hash == *last && first.is_none_or(|first| run.first.hash == *first)) {
-                self.problems
-                    .push(format_args!("run '{run_id}' is final in the range but its records are not in the bundle"));
+            if !run.is_some_and(|run| {
+                run.last.hash == *last && first.is_none_or(|first| run.first.hash == *first)
+            }) {
+                self.problems.push(format_args!(
+                    "run '{run_id}' is final in the range but its records are not in the bundle"
+                ));
             }
         }
-        if runs.all.values().any(|run| self.tenant.as_ref() != Some(&run.tenant)) {
-            self.problems.push("a run in the bundle is not of the run-set's tenant");
+        if runs
+            .all
+            .values()
+            .any(|run| self.tenant.as_ref() != Some(&run.tenant))
+        {
+            self.problems
+                .push("a run in the bundle is not of the run-set's tenant");
         }
-        let targets: BTreeSet<_> = self.registered.keys().chain(self.finals.keys()).map(file).collect();
-        let strays = runs.all.keys().filter(|name| !targets.contains(*name)).count();
+        let targets: BTreeSet<_> = self
+            .registered
+            .keys()
+            .chain(self.finals.keys())
+            .map(file)
+            .collect();
+        let strays = runs
+            .all
+            .keys()
+            .filter(|name| !targets.contains(*name))
+            .count();
         if strays > 1 {
             self.problems.push(format_args!(
                 "{strays} runs in the bundle, but only the selected run may be in no leaf of the range"
             ));
         }
-        if let Some((seq, _)) = self.closed.filter(|(_, final_seq)| tree_size > final_seq.saturating_add(1)) {
-            self.problems.push(format_args!("records after log.closed at seq {seq}"));
+        if let Some((seq, _)) = self
+            .closed
+            .filter(|(_, final_seq)| tree_size > final_seq.saturating_add(1))
+        {
+            self.problems
+                .push(format_args!("records after log.closed at seq {seq}"));
         }
     }
 
@@ -195,23 +272,47 @@ impl RunSet {
         }
         let (span, gaps) = (&self.span, &self.gaps);
         let detail = if self.problems.is_empty() {
-            let tenant = self.tenant.as_ref().map(|tenant| format!(" of tenant '{tenant:.64}'")).unwrap_or_default();
+            let tenant = self
+                .tenant
+                .as_ref()
+                .map(|tenant| format!(" of tenant '{tenant:.64}'"))
+                .unwrap_or_default();
             let (registered, finals) = (self.registered.len(), self.finals.len());
-            let open = self.registered.keys().filter(|run_id| !self.finals.contains_key(*run_id)).count();
-            let gaps = if gaps.is_empty() { String::new() } else { format!("; tenant-level gaps: {gaps}") };
-            format!("COMPLETE, {span}{tenant} ({registered} runs registered, {finals} final, {open} open{gaps})")
+            let open = self
+                .registered
+                .keys()
+                .filter(|run_id| !self.finals.contains_key(*run_id))
+                .count();
+            let gaps = if gaps.is_empty() {
+                String::new()
+            } else {
+                format!("; tenant-level gaps: {gaps}")
+            };
+            format!(
+                "COMPLETE, {span}{tenant} ({registered} runs registered, {finals} final, {open} open{gaps})"
+            )
         } else {
             format!("INCOMPLETE, {span}")
         };
         verdict.push(Check::pass("run-set", detail).listing(self.problems.clone(), Status::Fail));
         if !gaps.is_empty() {
-            verdict.push(Check::warn("tenant-level gaps", format!("{} in the range: {gaps}", gaps.total())));
+            verdict.push(Check::warn(
+                "tenant-level gaps",
+                format!("{} in the range: {gaps}", gaps.total()),
+            ));
         }
-        verdict.checks.extend(self.leaves_read.then(|| match self.closed {
-            Some((seq, _)) => Check::pass("log tail", format!("none: log.closed at seq {seq} is the last record")),
+        verdict
+            .checks
+            .extend(self.leaves_read.then(|| match self.closed {
+            Some((seq, _)) => Check::pass(
+                "log tail",
+                format!("none: log.closed at seq {seq} is the last record"),
+            ),
             None => Check::warn(
                 "log tail",
-                format!("records after tree size {tree_size} are unproven (no log.closed in the range)"),
+                format!(
+                    "records after tree size {tree_size} are unproven (no log.closed in the range)"
+                ),
             ),
         }));
     }
@@ -220,7 +321,8 @@ impl RunSet {
 fn proved_leaf(item: Json<'_>, index: u64, size: u64, root: &Hash) -> Result<Leaf, String> {
     let [leaf, path] = item.pick(["leaf", "inclusion"]);
     let proved = spelling::bytes(leaf).zip(spelling::proof(path));
-    let proved = proved.filter(|(leaf, path)| verify_inclusion(index, &leaf_hash(leaf), size, root, path).is_ok());
+    let proved = proved
+        .filter(|(leaf, path)| verify_inclusion(index, &leaf_hash(leaf), size, root, path).is_ok());
     let (leaf, _) = proved.ok_or_else(|| format!("is not in the registry tree of size {size}"))?;
     Leaf::parse(&leaf).ok_or_else(|| "is not a registry leaf".into())
 }
@@ -236,8 +338,14 @@ fn read_pointed<R: Source>(
     let mut all = HashMap::new();
     for_each_batch(archive, "registry/records.jsonl", |lines| {
         for checked in keyring.check(lines)? {
-            let seq = checked.entry.record.seq.ok_or_else(|| malformed("a record has no seq"))?;
-            if !(checked.entry.record.hash_matches && wanted.contains(&(seq, checked.entry.record.hash))) {
+            let seq = checked
+                .entry
+                .record
+                .seq
+                .ok_or_else(|| malformed("a record has no seq"))?;
+            if !(checked.entry.record.hash_matches
+                && wanted.contains(&(seq, checked.entry.record.hash)))
+            {
                 all.remove(&seq);
                 continue;
             }
@@ -245,8 +353,20 @@ fn read_pointed<R: Source>(
             let (record, event) = (checked.entry.record, checked.entry.event);
             let kind = event.data.get("kind");
             let gap_kind = kind.exists().then(|| format!("{kind:.64}"));
-            let (tenant, run_id) = (format!("{:.128}", event.tenant), format!("{:.200}", event.run_id));
-            all.insert(seq, Pointed { record, tenant, run_id, gap_kind, problem: checked.problem });
+            let (tenant, run_id) = (
+                format!("{:.128}", event.tenant),
+                format!("{:.200}", event.run_id),
+            );
+            all.insert(
+                seq,
+                Pointed {
+                    record,
+                    tenant,
+                    run_id,
+                    gap_kind,
+                    problem: checked.problem,
+                },
+            );
         }
         Ok(())
     })?;

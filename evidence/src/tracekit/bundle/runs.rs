@@ -50,7 +50,10 @@ pub(super) struct Runs {
 }
 
 pub(super) fn file_name(tenant: &str, run_id: &str) -> String {
-    format!("runs/{:.32}.jsonl", Hash::of(format!("{tenant}/{run_id}")).to_hex())
+    format!(
+        "runs/{:.32}.jsonl",
+        Hash::of(format!("{tenant}/{run_id}")).to_hex()
+    )
 }
 
 /// The run's file name and the part's digits, if `name` is that of a part.
@@ -64,10 +67,19 @@ impl Run {
     fn starting_with(Entry { record, event, .. }: &Entry<'_>, files: &[String]) -> Self {
         let text = |value: Json<'_>, length| value.exists().then(|| format!("{value:.length$}"));
         let registration = (record.kind == Kind::RunRegistered).then(|| {
-            let [analyzes, replay_of, identity, isolation, harness] =
-                event.data.pick(["analyzes", "replay_of", "identity", "signer_isolation", "harness"]);
+            let [analyzes, replay_of, identity, isolation, harness] = event.data.pick([
+                "analyzes",
+                "replay_of",
+                "identity",
+                "signer_isolation",
+                "harness",
+            ]);
             let [principal, attested] = event.whole.pick(["principal", "principal_attested"]);
-            let source = if attested.is_true() { "attested" } else { "app-asserted" };
+            let source = if attested.is_true() {
+                "attested"
+            } else {
+                "app-asserted"
+            };
             Registration {
                 analyzes: text(analyzes, 200),
                 replay_of: text(replay_of, 200),
@@ -123,7 +135,10 @@ impl Runs {
             let run = runs.read_run(archive, &files, keyring, activity)?;
             activity.end_run(&run);
             if !seen.insert(run.first.run) {
-                runs.chains.push(format_args!("run '{}' of tenant '{:.64}' again in {name}", run.run_id, run.tenant));
+                runs.chains.push(format_args!(
+                    "run '{}' of tenant '{:.64}' again in {name}",
+                    run.run_id, run.tenant
+                ));
             }
             match (basis.includes(&run.first), basis.includes(&run.last), files.last()) {
                 (true, true, _) => {}
@@ -141,13 +156,23 @@ impl Runs {
     fn check_part_names(&mut self, run: &str, files: &[String]) {
         let mut expected = 1;
         for file in files {
-            match part_of(file).map(|(_, digits)| digits.parse().ok().filter(|&n: &u32| digits.len() == 4 && n > 0)) {
-                None if files.len() > 1 => self.parts.push(format_args!("{run}: one run in one file and in parts")),
+            match part_of(file).map(|(_, digits)| {
+                digits
+                    .parse()
+                    .ok()
+                    .filter(|&n: &u32| digits.len() == 4 && n > 0)
+            }) {
+                None if files.len() > 1 => self
+                    .parts
+                    .push(format_args!("{run}: one run in one file and in parts")),
                 None => {}
-                Some(None) => self.parts.push(format_args!("{file}: not a part's name (part-0001, part-0002, ...)")),
+                Some(None) => self.parts.push(format_args!(
+                    "{file}: not a part's name (part-0001, part-0002, ...)"
+                )),
                 Some(Some(number)) => {
                     if number != expected {
-                        self.parts.push(format_args!("part-{expected:04} of {run} is missing"));
+                        self.parts
+                            .push(format_args!("part-{expected:04} of {run} is missing"));
                     }
                     expected = number + 1;
                 }
@@ -167,10 +192,17 @@ impl Runs {
             let before_file = self.records;
             for_each_batch(archive, file, |lines| {
                 for checked in keyring.check(lines)? {
-                    let Checked { entry: entry @ Entry { record, event, .. }, problem, .. } = &checked;
+                    let Checked {
+                        entry: entry @ Entry { record, event, .. },
+                        problem,
+                        ..
+                    } = &checked;
                     let starts_later_part = run.as_ref().filter(|_| self.records == before_file);
-                    if starts_later_part.is_some_and(|run| record.run_prev_hash != Some(run.last.hash)) {
-                        self.parts.push(format_args!("{file} does not continue the part before it"));
+                    if starts_later_part
+                        .is_some_and(|run| record.run_prev_hash != Some(run.last.hash))
+                    {
+                        self.parts
+                            .push(format_args!("{file} does not continue the part before it"));
                     }
                     let run = run.get_or_insert_with(|| Run::starting_with(entry, files));
                     if !run.advance(record) {
@@ -196,12 +228,21 @@ impl Runs {
 
     /// Whether there is one run, but for findings and replay runs of that run.
     pub(super) fn are_about_one(&self) -> bool {
-        let about = |run: &Run| [run.registration.analyzes.clone(), run.registration.replay_of.clone()];
-        let (main, others): (Vec<_>, Vec<_>) = self.all.values().partition(|run| about(run) == [None, None]);
+        let about = |run: &Run| {
+            [
+                run.registration.analyzes.clone(),
+                run.registration.replay_of.clone(),
+            ]
+        };
+        let (main, others): (Vec<_>, Vec<_>) = self
+            .all
+            .values()
+            .partition(|run| about(run) == [None, None]);
         let is_about = |run: &Run, main: &Run| {
             run.first.tenant == main.first.tenant && about(run).contains(&Some(main.run_id.clone()))
         };
-        self.all.len() == 1 || matches!(main[..], [main] if others.iter().all(|run| is_about(run, main)))
+        self.all.len() == 1
+            || matches!(main[..], [main] if others.iter().all(|run| is_about(run, main)))
     }
 
     pub(super) fn report(&self, tree_size: u64, verdict: &mut Verdict) {
@@ -210,30 +251,51 @@ impl Runs {
         let mut push = |check, detail: String, problems: &Problems| {
             verdict.push(Check::pass(check, detail).listing(problems.clone(), Status::Fail));
         };
-        let parted: Vec<_> = self.all.iter().filter(|(name, run)| run.files != std::slice::from_ref(*name)).collect();
+        let parted: Vec<_> = self
+            .all
+            .iter()
+            .filter(|(name, run)| run.files != std::slice::from_ref(*name))
+            .collect();
         if !parted.is_empty() {
-            let (runs, parts) = (parted.len(), parted.iter().map(|(_, run)| run.files.len()).sum::<usize>());
+            let (runs, parts) = (
+                parted.len(),
+                parted.iter().map(|(_, run)| run.files.len()).sum::<usize>(),
+            );
             push(
                 "run parts",
                 format!("{runs} run(s) in {parts} parts, each part continuing the one before it"),
                 &self.parts,
             );
         }
-        push("signatures", format!("{} record(s), keys valid at their position", self.records), &self.signatures);
+        push(
+            "signatures",
+            format!("{} record(s), keys valid at their position", self.records),
+            &self.signatures,
+        );
         let chained = match only {
-            Some(run) => format!("run '{}' of tenant '{}', contiguous from run_seq 0", run.run_id, run.tenant),
+            Some(run) => format!(
+                "run '{}' of tenant '{}', contiguous from run_seq 0",
+                run.run_id, run.tenant
+            ),
             None => format!("{count} run(s), each contiguous from run_seq 0"),
         };
         push("run chain", chained, &self.chains);
-        let included =
-            format!("first and last records of {count} run(s) are in the checkpointed tree of size {tree_size}");
+        let included = format!(
+            "first and last records of {count} run(s) are in the checkpointed tree of size {tree_size}"
+        );
         push("inclusion", included, &self.outside);
 
-        verdict.integrity =
-            Integrity::Verified(match (self.all.values().filter(|run| !run.is_final()).count(), only) {
+        verdict.integrity = Integrity::Verified(
+            match (
+                self.all.values().filter(|run| !run.is_final()).count(),
+                only,
+            ) {
                 (0, _) => String::new(),
-                (_, Some(run)) => format!(" TO HEAD {} (open)", run.last.run_seq.unwrap_or_default()),
+                (_, Some(run)) => {
+                    format!(" TO HEAD {} (open)", run.last.run_seq.unwrap_or_default())
+                }
                 (open, None) => format!(" ({open} run(s) open)"),
-            });
+            },
+        );
     }
 }

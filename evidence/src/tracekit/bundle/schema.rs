@@ -6,10 +6,20 @@ use super::shape::{is_like, is_lower_name, is_word};
 use crate::json::Json;
 use crate::tracekit::spelling::lower_hex;
 
-pub(super) const SOURCES: [&str; 8] = ["hook", "proxy", "transcript", "signer", "sdk", "migrated", "import", "gateway"];
+pub(super) const SOURCES: [&str; 8] = [
+    "hook",
+    "proxy",
+    "transcript",
+    "signer",
+    "sdk",
+    "migrated",
+    "import",
+    "gateway",
+];
 
 fn is_digest(text: &str, prefix: &str) -> bool {
-    text.strip_prefix(prefix).is_some_and(|digits| lower_hex::<32>(digits.as_bytes()).is_some())
+    text.strip_prefix(prefix)
+        .is_some_and(|digits| lower_hex::<32>(digits.as_bytes()).is_some())
 }
 
 fn is_engine(text: &str) -> bool {
@@ -23,12 +33,17 @@ pub(super) fn is_listed(text: &str, names: &str) -> bool {
 
 pub(super) const HASH: Shape = Like("a sha256 hash", |text| is_digest(text, "sha256:"));
 pub(super) const COMMITMENT: Shape = Like("a commitment", |text| is_digest(text, "hmac-sha256:"));
-pub(super) const HEX_128: Shape = Like("32 hex digits", |text| lower_hex::<16>(text.as_bytes()).is_some());
+pub(super) const HEX_128: Shape = Like("32 hex digits", |text| {
+    lower_hex::<16>(text.as_bytes()).is_some()
+});
 pub(super) const ID: Shape = Like("an id", |text| is_word(text, b"._:-", 128));
 const NAME: Shape = Name(200);
-pub(super) const TIME: Shape = Like("a UTC time in microseconds", |text| is_like(text, "0000-00-00T00:00:00.000000Z"));
-pub(super) const EXT_NAME: Shape =
-    Like("an ext name", |text| is_lower_name(text) && text.starts_with(char::is_alphabetic));
+pub(super) const TIME: Shape = Like("a UTC time in microseconds", |text| {
+    is_like(text, "0000-00-00T00:00:00.000000Z")
+});
+pub(super) const EXT_NAME: Shape = Like("an ext name", |text| {
+    is_lower_name(text) && text.starts_with(char::is_alphabetic)
+});
 pub(super) const COUNT: Shape = Integer(0);
 pub(super) const SHORT: Shape = Text(256);
 pub(super) const LONG: Shape = Text(4096);
@@ -46,7 +61,12 @@ const EVENT: Shape = Closed(
         ("agent_id", NAME),
         ("parent_id", OrNull(&Text(200))),
         ("source", OneOf(&SOURCES)),
-        ("type", Like("a known record type", |kind| covers_body_of(kind) || is_listed(kind, UNREAD_TYPES))),
+        (
+            "type",
+            Like("a known record type", |kind| {
+                covers_body_of(kind) || is_listed(kind, UNREAD_TYPES)
+            }),
+        ),
         ("data", OBJECT),
         ("log_id", HEX_128),
         ("tenant", ID),
@@ -69,7 +89,12 @@ const EVENT: Shape = Closed(
         ("ts_signed", TIME),
         ("step", COUNT),
         ("capture_layer", LAYER),
-        ("span_id", Like("16 hex digits", |text| lower_hex::<8>(text.as_bytes()).is_some())),
+        (
+            "span_id",
+            Like("16 hex digits", |text| {
+                lower_hex::<8>(text.as_bytes()).is_some()
+            }),
+        ),
         ("ext", Map(&EXT_NAME, &Any)),
         ("transcript", TRANSCRIPT),
     ],
@@ -77,7 +102,11 @@ const EVENT: Shape = Closed(
 
 const TRANSCRIPT: Shape = Closed(
     &[("path", LONG), ("length", COUNT), ("hash", COMMITMENT)],
-    &[("prefix_length", OrNull(&COUNT)), ("prefix_hash", OrNull(&COMMITMENT)), ("missing", Bool)],
+    &[
+        ("prefix_length", OrNull(&COUNT)),
+        ("prefix_hash", OrNull(&COMMITMENT)),
+        ("missing", Bool),
+    ],
 );
 
 /// The other types of format 1.4. A type that is in no version of the format could mean anything, so it fails.
@@ -93,7 +122,10 @@ pub(super) fn covers_body_of(kind: &str) -> bool {
 
 /// Checks an event as it is spelt, and its body if `kind` is a type that the verifier reads.
 pub(super) fn check(event: Json<'_>, kind: Json<'_>) -> Result<(), String> {
-    EVENT.check(event).map_err(|fault| format!("event{fault}"))?;
+    EVENT
+        .check(event)
+        .map_err(|fault| format!("event{fault}"))?;
     let body = kind.as_str().and_then(|kind| body_of(&kind));
-    body.map_or(Ok(()), |body| body.check(event.get("data"))).map_err(|fault| format!("event.data{fault}"))
+    body.map_or(Ok(()), |body| body.check(event.get("data")))
+        .map_err(|fault| format!("event.data{fault}"))
 }

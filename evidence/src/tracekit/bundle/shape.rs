@@ -38,25 +38,39 @@ impl Shape {
         let (fits, wanted) = match *self {
             Self::Any => return Ok(()),
             Self::Bool => (value.as_bool().is_some(), "a boolean"),
-            Self::Exactly(only) => {
-                (value.as_bool() == Some(only) || value.as_f64() == Some(only.into()), "its one allowed value")
-            }
-            Self::Integer(least) => (value.as_i64().is_some_and(|number| number >= least), "an integer in its range"),
+            Self::Exactly(only) => (
+                value.as_bool() == Some(only) || value.as_f64() == Some(only.into()),
+                "its one allowed value",
+            ),
+            Self::Integer(least) => (
+                value.as_i64().is_some_and(|number| number >= least),
+                "an integer in its range",
+            ),
             Self::Name(_) if value.is("") => (false, "a name"),
-            Self::Text(most) | Self::Name(most) => {
-                (value.as_str().is_some_and(|text| is_within(&text, most)), "a string within its length")
-            }
-            Self::OneOf(names) => {
-                (value.as_str().is_some_and(|text| names.contains(&&*text)), "one of its allowed values")
-            }
+            Self::Text(most) | Self::Name(most) => (
+                value.as_str().is_some_and(|text| is_within(&text, most)),
+                "a string within its length",
+            ),
+            Self::OneOf(names) => (
+                value.as_str().is_some_and(|text| names.contains(&&*text)),
+                "one of its allowed values",
+            ),
             Self::Like(wanted, test) => (value.as_str().is_some_and(|text| test(&text)), wanted),
             Self::Such(wanted, test) => (test(value), wanted),
-            Self::OrNull(shape) => return if value.is_null() { Ok(()) } else { shape.check(value) },
+            Self::OrNull(shape) => {
+                return if value.is_null() {
+                    Ok(())
+                } else {
+                    shape.check(value)
+                };
+            }
             Self::List(most, shape) => {
                 for (index, item) in value.items().enumerate() {
                     let too_many = || Err(format!(": more than {most} items"));
                     if index < most {
-                        shape.check(item).map_err(|fault| format!("[{index}]{fault}"))
+                        shape
+                            .check(item)
+                            .map_err(|fault| format!("[{index}]{fault}"))
                     } else {
                         too_many()
                     }?;
@@ -65,28 +79,48 @@ impl Shape {
             }
             Self::Map(keys, values) => {
                 for (key, member) in value.members() {
-                    keys.check(key).and(values.check(member)).map_err(|fault| format!(".{key:.64}{fault}"))?;
+                    keys.check(key)
+                        .and(values.check(member))
+                        .map_err(|fault| format!(".{key:.64}{fault}"))?;
                 }
                 (value.is_object(), "an object")
             }
-            Self::Closed(required, optional) => return check_object(value, required, optional, false),
+            Self::Closed(required, optional) => {
+                return check_object(value, required, optional, false);
+            }
             Self::Open(required, optional) => return check_object(value, required, optional, true),
         };
-        if fits { Ok(()) } else { Err(format!(": not {wanted}")) }
+        if fits {
+            Ok(())
+        } else {
+            Err(format!(": not {wanted}"))
+        }
     }
 }
 
-fn check_object(value: Json<'_>, required: Members, optional: Members, open: bool) -> Result<(), String> {
+fn check_object(
+    value: Json<'_>,
+    required: Members,
+    optional: Members,
+    open: bool,
+) -> Result<(), String> {
     if !value.is_object() {
         return Err(": not an object".into());
     }
     let mut required_found = 0;
     for (key, member) in value.members() {
         let key = key.as_str().unwrap_or_default();
-        match required.iter().chain(optional).enumerate().find(|(_, (name, _))| *name == key) {
+        match required
+            .iter()
+            .chain(optional)
+            .enumerate()
+            .find(|(_, (name, _))| *name == key)
+        {
             Some((index, (_, shape))) => {
                 required_found += usize::from(index < required.len());
-                shape.check(member).map_err(|fault| format!(".{key}{fault}"))?;
+                shape
+                    .check(member)
+                    .map_err(|fault| format!(".{key}{fault}"))?;
             }
             None if open => {}
             None => return Err(format!(": unexpected member '{key:.64}'")),
@@ -107,7 +141,9 @@ fn is_within(text: &str, code_points: usize) -> bool {
 /// One to `most` ASCII letters, digits and bytes of `punctuation`.
 pub(super) fn is_word(text: &str, punctuation: &[u8], most: usize) -> bool {
     (1..=most).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
 }
 
 /// `[a-z0-9_.-]{1,64}`
@@ -117,6 +153,12 @@ pub(super) fn is_lower_name(text: &str) -> bool {
 
 /// Whether `text` is `template` with a digit for each `0`.
 pub(super) fn is_like(text: &str, template: &str) -> bool {
-    let fits = |(byte, wanted): (u8, u8)| if wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted };
+    let fits = |(byte, wanted): (u8, u8)| {
+        if wanted == b'0' {
+            byte.is_ascii_digit()
+        } else {
+            byte == wanted
+        }
+    };
     text.len() == template.len() && text.bytes().zip(template.bytes()).all(fits)
 }

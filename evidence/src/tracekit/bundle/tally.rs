@@ -49,13 +49,22 @@ impl Tally {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.counts.iter().map(|(name, count)| (name.as_str(), *count))
+        self.counts
+            .iter()
+            .map(|(name, count)| (name.as_str(), *count))
     }
 
     /// Each name and count as `item` writes them, or `none`.
     pub(super) fn list(&self, separator: &str, item: impl Fn(&str, u64) -> String) -> String {
-        let items = self.iter().map(|(name, count)| item(name, count)).chain(self.overflowed.then(|| "...".into()));
-        if self.is_empty() { "none".into() } else { items.collect::<Vec<_>>().join(separator) }
+        let items = self
+            .iter()
+            .map(|(name, count)| item(name, count))
+            .chain(self.overflowed.then(|| "...".into()));
+        if self.is_empty() {
+            "none".into()
+        } else {
+            items.collect::<Vec<_>>().join(separator)
+        }
     }
 
     pub(super) fn names(&self, separator: &str) -> String {

@@ -32,19 +32,29 @@ impl Tiers {
         if !event.tool_call_id.exists() {
             return;
         }
-        let call = self.calls.entry(self.hasher.hash_one(event.tool_call_id.as_bytes())).or_default();
+        let call = self
+            .calls
+            .entry(self.hasher.hash_one(event.tool_call_id.as_bytes()))
+            .or_default();
         let tier = (1..TIERS.len()).find(|&tier| event.tier.is(TIERS[tier]));
         if let Some(tier) = tier.or(decides_or_completes.then_some(0)) {
-            call.weakest = Some(call.weakest.map_or(tier as u8, |weakest| weakest.min(tier as u8)));
+            call.weakest = Some(
+                call.weakest
+                    .map_or(tier as u8, |weakest| weakest.min(tier as u8)),
+            );
         }
         if decides_or_completes {
-            let source = SOURCES.iter().position(|source| event.source.is(source)).unwrap_or_default();
+            let source = SOURCES
+                .iter()
+                .position(|source| event.source.is(source))
+                .unwrap_or_default();
             let before = call.paths;
             call.paths |= 1 << (source * TIERS.len() + tier.unwrap_or_default());
             if before.count_ones() == 1 && call.paths != before {
                 let bits = (0..32).filter(|bit| call.paths >> bit & 1 == 1);
-                let mut paths: Vec<_> =
-                    bits.map(|bit: usize| format!("{} {}", SOURCES[bit / 4], TIERS[bit % 4])).collect();
+                let mut paths: Vec<_> = bits
+                    .map(|bit: usize| format!("{} {}", SOURCES[bit / 4], TIERS[bit % 4]))
+                    .collect();
                 paths.sort();
                 self.split.push(format_args!(
                     "{:.200} {:.200}: {}",
@@ -69,7 +79,10 @@ impl Tiers {
             detail += &format!(", untiered {untiered}");
         }
         if !self.split.is_empty() {
-            detail += &format!("; {} decided and completed by different capture paths", self.split.len());
+            detail += &format!(
+                "; {} decided and completed by different capture paths",
+                self.split.len()
+            );
         }
         (total > 0).then(|| Check::pass("tiers", detail).listing(self.split.clone(), Status::Warn))
     }

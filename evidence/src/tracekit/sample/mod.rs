@@ -37,7 +37,10 @@ pub struct Log {
 
 /// A record key, the same for the same `label`.
 pub fn record_key(label: &str) -> Result<Signer, KeyError> {
-    Signer::new("record-key", &Hash::of_parts(&[b"sample record key ", label.as_bytes()]).0)
+    Signer::new(
+        "record-key",
+        &Hash::of_parts(&[b"sample record key ", label.as_bytes()]).0,
+    )
 }
 
 fn spki(key: &Signer) -> Vec<u8> {
@@ -81,7 +84,12 @@ impl Log {
     pub fn run(&mut self, tenant: &str, run_id: &str, calls: u64) {
         self.register(tenant, run_id);
         for call in 0..calls {
-            self.write(tenant, run_id, "tool.call", json!({ "tool": "sample-tool", "call": call }));
+            self.write(
+                tenant,
+                run_id,
+                "tool.call",
+                json!({ "tool": "sample-tool", "call": call }),
+            );
         }
         self.finish(tenant, run_id);
     }
@@ -89,17 +97,34 @@ impl Log {
     /// Like each method that writes one record, it gives that record's seq.
     pub fn register(&mut self, tenant: &str, run_id: &str) -> u64 {
         let identity = json!({ "scheme": "uid", "subject": "1000", "attested": true });
-        self.write(tenant, run_id, "run.registered", json!({ "agent": { "name": "sample" }, "identity": identity }))
+        self.write(
+            tenant,
+            run_id,
+            "run.registered",
+            json!({ "agent": { "name": "sample" }, "identity": identity }),
+        )
     }
 
     pub fn finish(&mut self, tenant: &str, run_id: &str) -> u64 {
-        let (run_seq, hash) = self.runs.get(&(tenant.into(), run_id.into())).copied().unwrap_or_default();
-        self.write(tenant, run_id, "run.final", json!({ "head_run_seq": run_seq, "head_hash": spell_hash(&hash) }))
+        let (run_seq, hash) = self
+            .runs
+            .get(&(tenant.into(), run_id.into()))
+            .copied()
+            .unwrap_or_default();
+        self.write(
+            tenant,
+            run_id,
+            "run.final",
+            json!({ "head_run_seq": run_seq, "head_hash": spell_hash(&hash) }),
+        )
     }
 
     /// A gap that concerns every tenant.
     pub fn gap(&mut self) -> u64 {
-        self.write_own("capture.gap", json!({ "tenant_level": true, "kind": "witness_failed", "reason": "no answer" }))
+        self.write_own(
+            "capture.gap",
+            json!({ "tenant_level": true, "kind": "witness_failed", "reason": "no answer" }),
+        )
     }
 
     pub fn close(&mut self) -> u64 {
@@ -110,7 +135,10 @@ impl Log {
     pub fn rotate_key(&mut self, key: Signer) {
         let old = std::mem::replace(&mut self.record_key, key);
         let last_seq = self.declare_key().saturating_sub(1);
-        self.write_own("key.retire", json!({ "kid": kid(&old), "last_seq": last_seq }));
+        self.write_own(
+            "key.retire",
+            json!({ "kid": kid(&old), "last_seq": last_seq }),
+        );
     }
 
     fn declare_key(&mut self) -> u64 {
@@ -152,7 +180,10 @@ impl Log {
 
     /// The signed record line for `event`.
     pub fn seal(&self, event: &Value) -> Value {
-        let (hash, kid) = (spell_hash(&Hash::of(json::canonical(event))), kid(&self.record_key));
+        let (hash, kid) = (
+            spell_hash(&Hash::of(json::canonical(event))),
+            kid(&self.record_key),
+        );
         let mut line = json!({ "v": 2, "event": event, "hash": hash, "alg": ALGORITHM, "kid": kid, "sig": null });
         if let Ok((_, claim)) = Record::parse(line.to_string().as_bytes()) {
             line["sig"] = to_base64(self.record_key.sign(&claim.message)).into();
@@ -167,8 +198,12 @@ impl Log {
         self.head = record.as_ref().map_or(ZERO_HASH, |record| record.hash);
         self.records.push(&self.head.0, [&text[..], b"\n"].concat());
         if let Ok(record) = record {
-            let [tenant, run_id] = ["tenant", "run_id"].map(|name| line["event"][name].as_str().unwrap_or_default());
-            self.runs.insert((tenant.into(), run_id.into()), (record.run_seq.unwrap_or_default(), record.hash));
+            let [tenant, run_id] =
+                ["tenant", "run_id"].map(|name| line["event"][name].as_str().unwrap_or_default());
+            self.runs.insert(
+                (tenant.into(), run_id.into()),
+                (record.run_seq.unwrap_or_default(), record.hash),
+            );
             let tenants = match record.owed {
                 Some(Owed::OwnTenant(_)) => vec![tenant.into()],
                 Some(Owed::EveryTenant(_)) => self.registries.keys().cloned().collect(),
@@ -186,8 +221,12 @@ impl Log {
     /// Adds any bytes to a tenant's registry, and begins that if need be.
     pub fn add_leaf(&mut self, tenant: &str, leaf: &[u8]) {
         if !self.registries.contains_key(tenant) {
-            let registry = Tree::new(self.origin(), &registry_origin(self.origin(), &salt(tenant)));
-            self.registries.extend(registry.map(|registry| (tenant.into(), registry)));
+            let registry = Tree::new(
+                self.origin(),
+                &registry_origin(self.origin(), &salt(tenant)),
+            );
+            self.registries
+                .extend(registry.map(|registry| (tenant.into(), registry)));
         }
         if let Some(registry) = self.registries.get_mut(tenant) {
             registry.add_entry(leaf);

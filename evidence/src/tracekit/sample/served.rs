@@ -20,8 +20,16 @@ pub struct Tree {
 impl Tree {
     /// All trees of a log share one key, under each one's origin.
     pub fn new(log_origin: &str, origin: &str) -> Result<Self, KeyError> {
-        let signer = Signer::new(origin, &Hash::of_parts(&[b"sample log key ", log_origin.as_bytes()]).0)?;
-        Ok(Self { signer, hashes: merkle::Tree::default(), entries: Vec::new(), cosignatures: String::new() })
+        let signer = Signer::new(
+            origin,
+            &Hash::of_parts(&[b"sample log key ", log_origin.as_bytes()]).0,
+        )?;
+        Ok(Self {
+            signer,
+            hashes: merkle::Tree::default(),
+            entries: Vec::new(),
+            cosignatures: String::new(),
+        })
     }
 
     pub(super) fn push(&mut self, leaf_data: &[u8], entry: Vec<u8>) {
@@ -62,9 +70,14 @@ impl Tree {
 
     /// The body of a request to a witness that holds `old_size`.
     pub fn add_checkpoint(&self, old_size: u64) -> Option<String> {
-        let proof = self.hashes.proof(&Path::consistency(old_size, self.size()).ok()?)?;
+        let proof = self
+            .hashes
+            .proof(&Path::consistency(old_size, self.size()).ok()?)?;
         let proof: String = proof.iter().map(|hash| format!("{hash}\n")).collect();
-        Some(format!("old {old_size}\n{proof}\n{}", self.signer.sign_note(&self.text())))
+        Some(format!(
+            "old {old_size}\n{proof}\n{}",
+            self.signer.sign_note(&self.text())
+        ))
     }
 
     /// The body for `path`, which has no first slash.
@@ -72,9 +85,15 @@ impl Tree {
         if path == "checkpoint" {
             return Some(self.note().into());
         }
-        let Some(index) = path.strip_prefix("tile/entries/") else { return self.hashes.tile(Tile::from_path(path)?) };
+        let Some(index) = path.strip_prefix("tile/entries/") else {
+            return self.hashes.tile(Tile::from_path(path)?);
+        };
         let span = Tile::from_path(&format!("tile/0/{index}"))?.span();
-        Some(self.entries.get(span.start.try_into().ok()?..span.end.try_into().ok()?)?.concat())
+        Some(
+            self.entries
+                .get(span.start.try_into().ok()?..span.end.try_into().ok()?)?
+                .concat(),
+        )
     }
 }
 
@@ -84,7 +103,8 @@ impl Log {
         let path = path.trim_start_matches('/');
         if path == "logs/v0" {
             let trees = [&self.records].into_iter().chain(self.registries.values());
-            let entry = |tree: &Tree| format!("vkey {}\nqpd 86400\ncontact sample\n\n", tree.signer.vkey());
+            let entry =
+                |tree: &Tree| format!("vkey {}\nqpd 86400\ncontact sample\n\n", tree.signer.vkey());
             return Some(format!("logs/v0\n\n{}", trees.map(entry).collect::<String>()).into());
         }
         let full = format!("{}/{path}", self.origin());
@@ -93,6 +113,8 @@ impl Log {
                 return registry.get(rest.strip_prefix('/')?);
             }
         }
-        self.records.get(path).filter(|_| self.serves_records || !path.starts_with("tile/entries/"))
+        self.records
+            .get(path)
+            .filter(|_| self.serves_records || !path.starts_with("tile/entries/"))
     }
 }

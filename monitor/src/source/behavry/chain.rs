@@ -23,21 +23,40 @@ pub(super) fn report_breaks(ledger: &Ledger<'_>, to_its_end: bool) -> Result<()>
         match found {
             Break::Fork(one, other) => {
                 let (first, second) = (name(&one)?, name(&other)?);
-                let detail = format!("the signed heads {first} and {second} both seal {}", other.start);
-                let mut fault = fault(CHAIN, "fork", &[(&first, one.digest), (&second, other.digest)], detail);
+                let detail = format!(
+                    "the signed heads {first} and {second} both seal {}",
+                    other.start
+                );
+                let mut fault = fault(
+                    CHAIN,
+                    "fork",
+                    &[(&first, one.digest), (&second, other.digest)],
+                    detail,
+                );
                 // A head holds no event, so the proof can be public.
-                fault.evidence["proof"] = json!([held::text(ledger, &one.digest)?, held::text(ledger, &other.digest)?]);
+                fault.evidence["proof"] = json!([
+                    held::text(ledger, &one.digest)?,
+                    held::text(ledger, &other.digest)?
+                ]);
                 ledger.proof(fault)?;
             }
             Break::Gap(before, after) if to_its_end => {
                 let (first, second) = (name(&before)?, name(&after)?);
-                let detail = format!("head {second} does not follow {first}, and no verified head lies between them");
-                ledger.conflict(fault(CHAIN, "gap", &[(&first, before.digest), (&second, after.digest)], detail))?;
+                let detail = format!(
+                    "head {second} does not follow {first}, and no verified head lies between them"
+                );
+                ledger.conflict(fault(
+                    CHAIN,
+                    "gap",
+                    &[(&first, before.digest), (&second, after.digest)],
+                    detail,
+                ))?;
             }
             Break::Gap(..) => {}
             Break::Reset(link) => {
                 let id = name(&link)?;
-                let detail = format!("head {id} points at no earlier head, though there are chained ones");
+                let detail =
+                    format!("head {id} points at no earlier head, though there are chained ones");
                 ledger.proof(fault(CHAIN, "chain_reset", &[(&id, link.digest)], detail))?;
             }
         }
@@ -47,11 +66,19 @@ pub(super) fn report_breaks(ledger: &Ledger<'_>, to_its_end: bool) -> Result<()>
 
 pub(super) fn report_lost(ledger: &Ledger<'_>, lost: &[(String, Hash)]) -> Result<()> {
     for (id, digest) in lost {
-        let fault = fault(RETENTION, "rollback", &[(id, *digest)], format!("the feed no longer has head {id}"));
+        let fault = fault(
+            RETENTION,
+            "rollback",
+            &[(id, *digest)],
+            format!("the feed no longer has head {id}"),
+        );
         // It was not marked as gone, so it has been served since any earlier loss.
         ledger.recovered(&fault.key)?;
         ledger.loss(fault)?;
-        ledger.execute("UPDATE heads SET gone = 1 WHERE digest = ?", [digest.to_hex()])?;
+        ledger.execute(
+            "UPDATE heads SET gone = 1 WHERE digest = ?",
+            [digest.to_hex()],
+        )?;
     }
     Ok(())
 }
@@ -59,15 +86,24 @@ pub(super) fn report_lost(ledger: &Ledger<'_>, lost: &[(String, Hash)]) -> Resul
 /// Only a warning, as an idle tenant gets no heads.
 pub(super) fn report_quiet(ledger: &Ledger<'_>, window: Duration) -> Result<()> {
     const QUIET: &str = "quiet";
-    let newest = ledger.row("SELECT first_seen FROM heads ORDER BY rowid DESC", [], |row| row.get::<_, u64>(0))?;
+    let newest = ledger.row(
+        "SELECT first_seen FROM heads ORDER BY rowid DESC",
+        [],
+        |row| row.get::<_, u64>(0),
+    )?;
     let detail = match newest {
         None => Some("the feed has no verified head".into()),
-        Some(seen) => {
-            (now().saturating_sub(seen) > window.as_secs()).then(|| format!("no new head since {}", utc(seen)))
-        }
+        Some(seen) => (now().saturating_sub(seen) > window.as_secs())
+            .then(|| format!("no new head since {}", utc(seen))),
     };
     if let Some(detail) = detail {
-        ledger.warn(Fault { key: QUIET.into(), ..fault(ACTIVITY, QUIET, &[], detail) }, None)?;
+        ledger.warn(
+            Fault {
+                key: QUIET.into(),
+                ..fault(ACTIVITY, QUIET, &[], detail)
+            },
+            None,
+        )?;
     }
     ledger.sweep(QUIET)
 }

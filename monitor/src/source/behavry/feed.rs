@@ -41,17 +41,27 @@ fn wrong(problem: impl std::fmt::Display) -> Unreadable {
 impl Cursor {
     /// Where the page that ends in `last` leads.
     fn after(&mut self, page: Json<'_>, last: Json<'_>) -> Result<(), Unreadable> {
-        let text =
-            page.get("next_since").as_str().filter(|text| !text.is_empty()).or(last.get("period_start").as_str());
+        let text = page
+            .get("next_since")
+            .as_str()
+            .filter(|text| !text.is_empty())
+            .or(last.get("period_start").as_str());
         let text = text.filter(|text| text.len() <= 64).unwrap_or_default();
         let time = parse_time(&text).filter(|time| *time > self.time);
-        *self = Self { time: time.ok_or_else(|| wrong("has a cursor that does not move forward"))?, text: text.into() };
+        *self = Self {
+            time: time.ok_or_else(|| wrong("has a cursor that does not move forward"))?,
+            text: text.into(),
+        };
         Ok(())
     }
 
     fn path(&self) -> String {
         let since: String = byte_serialize(self.text.as_bytes()).collect();
-        let since = if since.is_empty() { since } else { format!("since={since}&") };
+        let since = if since.is_empty() {
+            since
+        } else {
+            format!("since={since}&")
+        };
         format!("api/v1/audit/anchors/heads?{since}limit={HEADS_PER_PAGE}")
     }
 }
@@ -65,23 +75,41 @@ impl Behavry {
         from: Option<Cursor>,
         served: &mut HashSet<Hash>,
     ) -> Result<()> {
-        let mut cursor = from.unwrap_or(Cursor { text: String::new(), time: Timestamp::MIN });
+        let mut cursor = from.unwrap_or(Cursor {
+            text: String::new(),
+            time: Timestamp::MIN,
+        });
         let (mut walked, mut met) = (0, HashSet::new());
         let mut has_asked_again = false;
         loop {
             let body = self.remote.get(&cursor.path(), MAX_PAGE_BYTES).await?;
             poll.log_answered();
-            let page = json::view(&body).ok().filter(|page| page.get("heads").is_array());
-            let page = page.ok_or_else(|| wrong("gives a page that is not a JSON object with `heads`"))?;
-            let heads: Vec<_> = page.get("heads").items().take(MAX_HEADS_PER_PAGE + 1).collect();
-            let Some(last) = heads.last() else { return Ok(()) };
+            let page = json::view(&body)
+                .ok()
+                .filter(|page| page.get("heads").is_array());
+            let page =
+                page.ok_or_else(|| wrong("gives a page that is not a JSON object with `heads`"))?;
+            let heads: Vec<_> = page
+                .get("heads")
+                .items()
+                .take(MAX_HEADS_PER_PAGE + 1)
+                .collect();
+            let Some(last) = heads.last() else {
+                return Ok(());
+            };
             if heads.len() > MAX_HEADS_PER_PAGE {
-                return Err(wrong(format_args!("gives a page of more than {MAX_HEADS_PER_PAGE} heads")).into());
+                return Err(wrong(format_args!(
+                    "gives a page of more than {MAX_HEADS_PER_PAGE} heads"
+                ))
+                .into());
             }
 
             let (known, mut judged) = self.judge_page(poll, keys, &heads)?;
-            let lacks_key =
-                |judged: &[Judged<'_>]| judged.iter().any(|head| head.rejection() == Some(Rejection::UnknownKey));
+            let lacks_key = |judged: &[Judged<'_>]| {
+                judged
+                    .iter()
+                    .any(|head| head.rejection() == Some(Rejection::UnknownKey))
+            };
             // The key may have been rotated since the poll began.
             if lacks_key(&judged) && !std::mem::replace(&mut has_asked_again, true) {
                 *keys = self.history.keys(poll, &self.remote, &self.pinned).await?;
@@ -95,7 +123,10 @@ impl Behavry {
                 held::count(ledger)
             })?;
             let met_before = met.len();
-            for digest in known.into_iter().chain(judged.iter().filter_map(Judged::digest)) {
+            for digest in known
+                .into_iter()
+                .chain(judged.iter().filter_map(Judged::digest))
+            {
                 met.insert(digest);
                 served.insert(digest);
             }
@@ -107,11 +138,14 @@ impl Behavry {
             }
             walked += heads.len();
             if walked - met.len() > MAX_USELESS {
-                return Err(
-                    wrong(format_args!("has more than {MAX_USELESS} heads that repeat or do not verify")).into()
-                );
+                return Err(wrong(format_args!(
+                    "has more than {MAX_USELESS} heads that repeat or do not verify"
+                ))
+                .into());
             } else if count.max(met.len() as u64) > MAX_HEADS {
-                return Err(wrong(format_args!("has more heads than the limit of {MAX_HEADS}")).into());
+                return Err(
+                    wrong(format_args!("has more heads than the limit of {MAX_HEADS}")).into(),
+                );
             }
             cursor.after(page, *last)?;
         }
@@ -134,6 +168,14 @@ impl Behavry {
             }
             Ok(())
         })?;
-        Ok((known, block_in_place(|| other.par_iter().map(|text| self.judge(&keys.keys, text)).collect())))
+        Ok((
+            known,
+            block_in_place(|| {
+                other
+                    .par_iter()
+                    .map(|text| self.judge(&keys.keys, text))
+                    .collect()
+            }),
+        ))
     }
 }

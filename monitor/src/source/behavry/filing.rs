@@ -19,12 +19,21 @@ pub(super) async fn write_files(poll: &Poll<'_>, folder: &Path, all: bool) -> Re
         poll.write(|ledger| ledger.execute("UPDATE heads SET filed = 0", []))?;
         files::create_dir(folder)?;
     }
-    let unfiled = poll.write(|ledger| named(ledger, "NOT filed AND verified AND timestamp != 'failed'", []))?;
+    let unfiled = poll.write(|ledger| {
+        named(
+            ledger,
+            "NOT filed AND verified AND timestamp != 'failed'",
+            [],
+        )
+    })?;
     for batch in unfiled.chunks(FILES_AT_ONCE) {
         poll.write(|ledger| {
             for (_, digest) in batch {
                 write_file(folder, &text(ledger, digest)?)?;
-                ledger.execute("UPDATE heads SET filed = 1 WHERE digest = ?", [digest.to_hex()])?;
+                ledger.execute(
+                    "UPDATE heads SET filed = 1 WHERE digest = ?",
+                    [digest.to_hex()],
+                )?;
             }
             Ok(())
         })?;
@@ -39,11 +48,16 @@ pub(super) async fn write_files(poll: &Poll<'_>, folder: &Path, all: bool) -> Re
 fn write_file(folder: &Path, text: &str) -> Result<()> {
     let head = Head::parse(text.as_bytes())?;
     let name = head.file_name();
-    for name in [name.clone(), name.replace(".json", &format!("-{}.json", head.link.digest.to_hex()))] {
+    for name in [
+        name.clone(),
+        name.replace(".json", &format!("-{}.json", head.link.digest.to_hex())),
+    ] {
         let path = folder.join(name);
         if !path.try_exists()? {
             return files::write_atomic(&path, text.as_bytes());
-        } else if Head::parse(&fs::read(&path)?).is_ok_and(|filed| filed.link.digest == head.link.digest) {
+        } else if Head::parse(&fs::read(&path)?)
+            .is_ok_and(|filed| filed.link.digest == head.link.digest)
+        {
             break;
         }
     }

@@ -46,67 +46,130 @@ fn hash(hex: &str) -> Result<Hash> {
 
 /// A later copy replaces the one held only if its token or its receipt is better, and neither is worse.
 pub(super) fn keep(ledger: &Ledger<'_>, checked: &Checked, text: &[u8]) -> Result<()> {
-    let Checked { head, timestamp, receipt } = checked;
-    let (digest, served, labels) =
-        (head.link.digest.to_hex(), Hash::of(text).to_hex(), [timestamp, receipt].map(label));
+    let Checked {
+        head,
+        timestamp,
+        receipt,
+    } = checked;
+    let (digest, served, labels) = (
+        head.link.digest.to_hex(),
+        Hash::of(text).to_hex(),
+        [timestamp, receipt].map(label),
+    );
     let sql = "UPDATE heads SET served = ?, gone = 0 WHERE digest = ? RETURNING timestamp, receipt, verified";
-    let held = ledger.row(sql, [&served, &digest], |row| <(String, String, bool)>::try_from(row))?;
+    let held = ledger.row(sql, [&served, &digest], |row| {
+        <(String, String, bool)>::try_from(row)
+    })?;
     if let Some((held_timestamp, held_receipt, verified)) = held {
-        let [had, has] = [[held_timestamp, held_receipt], labels].map(|labels| labels.map(|label| worth(&label)));
+        let [had, has] = [[held_timestamp, held_receipt], labels]
+            .map(|labels| labels.map(|label| worth(&label)));
         if verified && (had == has || had.into_iter().zip(has).any(|(had, has)| has < had)) {
             return Ok(());
         }
     } else {
-        let Link { start, end, previous, chained, .. } = head.link;
-        let (start_us, end_us, previous) =
-            (start.as_microsecond(), end.as_microsecond(), previous.map(|own| own.to_hex()));
+        let Link {
+            start,
+            end,
+            previous,
+            chained,
+            ..
+        } = head.link;
+        let (start_us, end_us, previous) = (
+            start.as_microsecond(),
+            end.as_microsecond(),
+            previous.map(|own| own.to_hex()),
+        );
         ledger.execute(
             "INSERT INTO heads VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, '', '', ?, 0, 0)",
-            params![digest, head.anchor_id, head.period_start, start_us, end_us, previous, chained, now(), served],
+            params![
+                digest,
+                head.anchor_id,
+                head.period_start,
+                start_us,
+                end_us,
+                previous,
+                chained,
+                now(),
+                served
+            ],
         )?;
     }
-    ledger.execute("REPLACE INTO texts VALUES (?, ?)", [&digest, str::from_utf8(text)?])?;
+    ledger.execute(
+        "REPLACE INTO texts VALUES (?, ?)",
+        [&digest, str::from_utf8(text)?],
+    )?;
     revise(ledger, &head.link.digest, Some(checked))
 }
 
 /// Records a new judgement of a held head: `None` if it no longer verifies.
 pub(super) fn revise(ledger: &Ledger<'_>, digest: &Hash, checked: Option<&Checked>) -> Result<()> {
     let skipped = Outcome::Skipped("the head is not verified");
-    let [timestamp, receipt] = checked.map_or([&skipped; 2], |own| [&own.timestamp, &own.receipt]).map(label);
+    let [timestamp, receipt] = checked
+        .map_or([&skipped; 2], |own| [&own.timestamp, &own.receipt])
+        .map(label);
     let sql = "UPDATE heads SET verified = ?, timestamp = ?, receipt = ? WHERE digest = ?";
-    ledger.execute(sql, params![checked.is_some(), timestamp, receipt, digest.to_hex()])?;
+    ledger.execute(
+        sql,
+        params![checked.is_some(), timestamp, receipt, digest.to_hex()],
+    )?;
     ledger.set_fact(CHANGED, &true)
 }
 
 /// The digest of the verified head that was last served as `text`, and has been served ever since.
 pub(super) fn served_before(ledger: &Ledger<'_>, text: &[u8]) -> Result<Option<Hash>> {
     let sql = "SELECT digest FROM heads WHERE served = ? AND verified AND NOT gone";
-    ledger.row(sql, [Hash::of(text).to_hex()], |row| row.get::<_, String>(0))?.as_deref().map(hash).transpose()
+    ledger
+        .row(sql, [Hash::of(text).to_hex()], |row| {
+            row.get::<_, String>(0)
+        })?
+        .as_deref()
+        .map(hash)
+        .transpose()
 }
 
 pub(super) fn count(ledger: &Ledger<'_>) -> Result<u64> {
-    Ok(ledger.row("SELECT rowid FROM heads ORDER BY 1 DESC", [], |row| row.get(0))?.unwrap_or(0))
+    Ok(ledger
+        .row("SELECT rowid FROM heads ORDER BY 1 DESC", [], |row| {
+            row.get(0)
+        })?
+        .unwrap_or(0))
 }
 
 pub(super) fn text(ledger: &Ledger<'_>, digest: &Hash) -> Result<String> {
     ledger
-        .row("SELECT text FROM texts WHERE digest = ?", [digest.to_hex()], |row| row.get(0))?
+        .row(
+            "SELECT text FROM texts WHERE digest = ?",
+            [digest.to_hex()],
+            |row| row.get(0),
+        )?
         .context("the store lost a head")
 }
 
 pub(super) fn anchor_id(ledger: &Ledger<'_>, digest: &Hash) -> Result<String> {
-    Ok(named(ledger, "digest = ?", [digest.to_hex()])?.pop().context("the store lost a head")?.0)
+    Ok(named(ledger, "digest = ?", [digest.to_hex()])?
+        .pop()
+        .context("the store lost a head")?
+        .0)
 }
 
 /// The anchor IDs and digests of the heads that meet `condition`, oldest first.
-pub(super) fn named(ledger: &Ledger<'_>, condition: &str, params: impl Params) -> Result<Vec<(String, Hash)>> {
+pub(super) fn named(
+    ledger: &Ledger<'_>,
+    condition: &str,
+    params: impl Params,
+) -> Result<Vec<(String, Hash)>> {
     let sql = format!("SELECT anchor_id, digest FROM heads WHERE {condition} ORDER BY start_us");
     let rows = ledger.rows(&sql, params, |row| <(String, String)>::try_from(row))?;
-    rows.into_iter().map(|(id, digest)| Ok((id, hash(&digest)?))).collect()
+    rows.into_iter()
+        .map(|(id, digest)| Ok((id, hash(&digest)?)))
+        .collect()
 }
 
 pub(super) fn digests(ledger: &Ledger<'_>) -> Result<Vec<Hash>> {
-    Ok(named(ledger, "true", [])?.into_iter().map(|(_, digest)| digest).collect())
+    Ok(named(ledger, "true", [])?
+        .into_iter()
+        .map(|(_, digest)| digest)
+        .collect())
 }
 
 pub(super) fn not_served(
@@ -116,11 +179,22 @@ pub(super) fn not_served(
 ) -> Result<Vec<(String, Hash)>> {
     let after_us = after.map_or(i64::MIN, |after| after.time.as_microsecond());
     let held = named(ledger, "start_us > ? AND verified AND NOT gone", [after_us])?;
-    Ok(held.into_iter().filter(|(_, digest)| !served.contains(digest)).collect())
+    Ok(held
+        .into_iter()
+        .filter(|(_, digest)| !served.contains(digest))
+        .collect())
 }
 
-pub(super) fn without_receipt(ledger: &Ledger<'_>, from_us: i64, ended_by_us: i64) -> Result<Vec<(String, Hash)>> {
-    named(ledger, "start_us >= ? AND end_us < ? AND receipt = ?", params![from_us, ended_by_us, ABSENT])
+pub(super) fn without_receipt(
+    ledger: &Ledger<'_>,
+    from_us: i64,
+    ended_by_us: i64,
+) -> Result<Vec<(String, Hash)>> {
+    named(
+        ledger,
+        "start_us >= ? AND end_us < ? AND receipt = ?",
+        params![from_us, ended_by_us, ABSENT],
+    )
 }
 
 /// The heads after the last one whose token chains to a root, but for those whose token is reported as bad.
@@ -131,24 +205,47 @@ pub(super) fn not_stamped(ledger: &Ledger<'_>, ended_by_us: i64) -> Result<Vec<(
 }
 
 pub(super) fn first_receipt_us(ledger: &Ledger<'_>) -> Result<Option<i64>> {
-    ledger.row("SELECT start_us FROM heads WHERE receipt IN ('passed', 'late') ORDER BY 1", [], |row| row.get(0))
+    ledger.row(
+        "SELECT start_us FROM heads WHERE receipt IN ('passed', 'late') ORDER BY 1",
+        [],
+        |row| row.get(0),
+    )
 }
 
 /// The cursor after which the newest `count` heads lie, unless those are all.
 pub(super) fn cursor_before(ledger: &Ledger<'_>, count: u64) -> Result<Option<Cursor>> {
     let sql = "SELECT period_start, start_us FROM heads ORDER BY start_us DESC LIMIT 1 OFFSET ?";
     let found = ledger.row(sql, [count], |row| <(String, i64)>::try_from(row))?;
-    found.map(|(text, start_us)| Ok(Cursor { text, time: Timestamp::from_microsecond(start_us)? })).transpose()
+    found
+        .map(|(text, start_us)| {
+            Ok(Cursor {
+                text,
+                time: Timestamp::from_microsecond(start_us)?,
+            })
+        })
+        .transpose()
 }
 
 /// The verified heads, by their starts.
 pub(super) fn links(ledger: &Ledger<'_>) -> Result<Vec<Link>> {
     let sql = "SELECT digest, start_us, end_us, previous, chained FROM heads WHERE verified ORDER BY start_us, rowid";
-    let rows = ledger.rows(sql, [], |row| <(String, i64, i64, Option<String>, bool)>::try_from(row))?;
-    let link = |(digest, start_us, end_us, previous, chained): (String, _, _, Option<String>, _)| {
-        let (start, end) = (Timestamp::from_microsecond(start_us)?, Timestamp::from_microsecond(end_us)?);
-        Ok(Link { digest: hash(&digest)?, start, end, previous: previous.as_deref().map(hash).transpose()?, chained })
-    };
+    let rows = ledger.rows(sql, [], |row| {
+        <(String, i64, i64, Option<String>, bool)>::try_from(row)
+    })?;
+    let link =
+        |(digest, start_us, end_us, previous, chained): (String, _, _, Option<String>, _)| {
+            let (start, end) = (
+                Timestamp::from_microsecond(start_us)?,
+                Timestamp::from_microsecond(end_us)?,
+            );
+            Ok(Link {
+                digest: hash(&digest)?,
+                start,
+                end,
+                previous: previous.as_deref().map(hash).transpose()?,
+                chained,
+            })
+        };
     rows.into_iter().map(link).collect()
 }
 
@@ -168,7 +265,12 @@ pub(super) fn describe(ledger: &Ledger<'_>) -> Result<Value> {
     heads.reverse();
     let tally = |column: &str| -> Result<Map<String, Value>> {
         let sql = format!("SELECT {column}, count(*) FROM heads GROUP BY 1");
-        Ok(ledger.rows(&sql, [], |row| Ok((row.get(0)?, row.get::<_, u64>(1)?.into())))?.into_iter().collect())
+        Ok(ledger
+            .rows(&sql, [], |row| {
+                Ok((row.get(0)?, row.get::<_, u64>(1)?.into()))
+            })?
+            .into_iter()
+            .collect())
     };
     Ok(json!({
         "head_count": count(ledger)?, "timestamps": tally("timestamp")?, "receipts": tally("receipt")?, "heads": heads,

@@ -30,18 +30,28 @@ pub(super) struct CurrentKeys {
 
 impl History {
     pub fn new(file: Option<&Path>, tenant: &str) -> Result<Self> {
-        let Some(path) = file else { return Ok(Self::Served(format!("api/v1/public/tenants/{tenant}/signing-keys"))) };
+        let Some(path) = file else {
+            return Ok(Self::Served(format!(
+                "api/v1/public/tenants/{tenant}/signing-keys"
+            )));
+        };
         read_file(path).map(|_| Self::File(path.into()))
     }
 
-    pub async fn keys(&self, poll: &Poll<'_>, remote: &Remote, pinned: &Keys) -> Result<CurrentKeys> {
+    pub async fn keys(
+        &self,
+        poll: &Poll<'_>,
+        remote: &Remote,
+        pinned: &Keys,
+    ) -> Result<CurrentKeys> {
         let (mut document, mut outage) = (Value::Null, None);
         match self {
             Self::File(path) => document = read_file(path)?,
             Self::Served(path) => match remote.get(path, trust::MAX_BYTES).await {
                 Ok(body) => document = json::parse(&body).unwrap_or_default(),
                 // Whether every deployment serves it, and to whom, is not known.
-                Err(Unreadable::Fetch { error, .. }) if error.status().is_some() && !error.is_transient() => {}
+                Err(Unreadable::Fetch { error, .. })
+                    if error.status().is_some() && !error.is_transient() => {}
                 Err(problem) => outage = Some(problem),
             },
         }
@@ -49,7 +59,10 @@ impl History {
             let offered = Statement::all(&document).ok();
             ledger.set_fact(LAST_READ, &offered.is_some())?;
             let mut keys = held_keys(ledger, pinned)?;
-            offered.iter().flatten().try_for_each(|statement| take(ledger, &mut keys, statement, &document))?;
+            offered
+                .iter()
+                .flatten()
+                .try_for_each(|statement| take(ledger, &mut keys, statement, &document))?;
             Ok(keys)
         })?;
         Ok(CurrentKeys { keys, outage })
@@ -58,36 +71,63 @@ impl History {
 
 fn read_file(path: &Path) -> Result<Value> {
     let document = read_json(path)?;
-    Statement::all(&document).with_context(|| path.display().to_string()).map(|_| document)
+    Statement::all(&document)
+        .with_context(|| path.display().to_string())
+        .map(|_| document)
 }
 
 /// Held statements come first, so that a stolen old key cannot displace one with another that is dated earlier.
 fn held_keys(ledger: &Ledger<'_>, pinned: &Keys) -> Result<Keys> {
     let mut keys = pinned.clone();
-    for text in ledger.rows("SELECT text FROM statements ORDER BY rowid", [], |row| row.get::<_, String>(0))? {
+    for text in ledger.rows("SELECT text FROM statements ORDER BY rowid", [], |row| {
+        row.get::<_, String>(0)
+    })? {
         // One that no longer applies is overruled by the operator's newer trust anchor.
         let _ = keys.apply(&Statement::new(serde_json::from_str(&text)?), &Value::Null);
     }
     Ok(keys)
 }
 
-fn take(ledger: &Ledger<'_>, keys: &mut Keys, statement: &Statement, document: &Value) -> Result<()> {
+fn take(
+    ledger: &Ledger<'_>,
+    keys: &mut Keys,
+    statement: &Statement,
+    document: &Value,
+) -> Result<()> {
     match keys.apply(statement, document) {
         Ok(false) => Ok(()),
         Ok(true) => {
-            ledger.execute("INSERT INTO statements VALUES (?)", [statement.members.to_string()])?;
+            ledger.execute(
+                "INSERT INTO statements VALUES (?)",
+                [statement.members.to_string()],
+            )?;
             let count = ledger.db.last_insert_rowid().unsigned_abs();
-            ensure!(count <= MAX_STATEMENTS, "there are more key statements than the limit of {MAX_STATEMENTS}");
+            ensure!(
+                count <= MAX_STATEMENTS,
+                "there are more key statements than the limit of {MAX_STATEMENTS}"
+            );
             Ok(())
         }
         Err(error) => {
             let id = statement.id.to_hex();
-            let fault = fault(KEY_HISTORY, "bad_key_statement", &[], format!("{error} (its SHA-256 is {id})"));
-            ledger.conflict(Fault { key: format!("{}{id}", fault.key), ..fault })
+            let fault = fault(
+                KEY_HISTORY,
+                "bad_key_statement",
+                &[],
+                format!("{error} (its SHA-256 is {id})"),
+            );
+            ledger.conflict(Fault {
+                key: format!("{}{id}", fault.key),
+                ..fault
+            })
         }
     }
 }
 
 pub(super) fn describe(ledger: &Ledger<'_>) -> Result<&'static str> {
-    Ok(if ledger.fact(LAST_READ)? == Some(true) { "read" } else { "skipped: none was served" })
+    Ok(if ledger.fact(LAST_READ)? == Some(true) {
+        "read"
+    } else {
+        "skipped: none was served"
+    })
 }

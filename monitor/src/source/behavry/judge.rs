@@ -31,11 +31,17 @@ struct Rejected {
 
 impl Behavry {
     pub(super) fn judge<'a>(&self, keys: &Keys, text: &'a [u8]) -> Judged<'a> {
-        let verdict = Head::parse(text).map_err(|why| Rejected { why, name: None }).and_then(|head| {
-            let name = Some((head.anchor_id.clone(), head.link.digest));
-            let head = head.verify(keys).map_err(|why| Rejected { why, name })?;
-            Ok(Checked { timestamp: self.receipts.timestamp(&head), receipt: self.receipts.receipt(&head), head })
-        });
+        let verdict = Head::parse(text)
+            .map_err(|why| Rejected { why, name: None })
+            .and_then(|head| {
+                let name = Some((head.anchor_id.clone(), head.link.digest));
+                let head = head.verify(keys).map_err(|why| Rejected { why, name })?;
+                Ok(Checked {
+                    timestamp: self.receipts.timestamp(&head),
+                    receipt: self.receipts.receipt(&head),
+                    head,
+                })
+            });
         Judged { text, verdict }
     }
 
@@ -52,9 +58,18 @@ impl Behavry {
         if !self.receipts.tsa_roots.is_empty()
             && let [(id, digest), rest @ ..] = &held::not_stamped(ledger, due_us)?[..]
         {
-            let detail = format!("head {id} and {} later one(s) have no timestamp that can be checked", rest.len());
+            let detail = format!(
+                "head {id} and {} later one(s) have no timestamp that can be checked",
+                rest.len()
+            );
             let fault = fault(WITNESSING, "missing_timestamp", &[(id, *digest)], detail);
-            ledger.warn(Fault { key: TIMESTAMPS_STOPPED.into(), ..fault }, None)?;
+            ledger.warn(
+                Fault {
+                    key: TIMESTAMPS_STOPPED.into(),
+                    ..fault
+                },
+                None,
+            )?;
         }
         ledger.sweep(TIMESTAMPS_STOPPED)
     }
@@ -68,17 +83,33 @@ impl Behavry {
         due_us: i64,
     ) -> Result<()> {
         if let Some(since) = self.witness_since {
-            let from_us = after.map_or(i64::MIN, |after| after.time.as_microsecond() + 1).max(since.as_microsecond());
+            let from_us = after
+                .map_or(i64::MIN, |after| after.time.as_microsecond() + 1)
+                .max(since.as_microsecond());
             for (id, digest) in held::without_receipt(ledger, from_us, due_us)? {
                 let detail = format!("head {id} has no Rekor receipt");
-                ledger.conflict(fault(WITNESSING, "missing_receipt", &[(&id, digest)], detail))?;
+                ledger.conflict(fault(
+                    WITNESSING,
+                    "missing_receipt",
+                    &[(&id, digest)],
+                    detail,
+                ))?;
             }
         } else if let Some(from_us) = held::first_receipt_us(ledger)?
             && let [(id, digest), rest @ ..] = &held::without_receipt(ledger, from_us, due_us)?[..]
         {
-            let detail = format!("head {id} and {} later one(s) have no Rekor receipt, as earlier ones do", rest.len());
+            let detail = format!(
+                "head {id} and {} later one(s) have no Rekor receipt, as earlier ones do",
+                rest.len()
+            );
             let fault = fault(WITNESSING, "missing_receipt", &[(id, *digest)], detail);
-            ledger.warn(Fault { key: RECEIPTS_STOPPED.into(), ..fault }, None)?;
+            ledger.warn(
+                Fault {
+                    key: RECEIPTS_STOPPED.into(),
+                    ..fault
+                },
+                None,
+            )?;
         }
         ledger.sweep(RECEIPTS_STOPPED)
     }
@@ -91,14 +122,20 @@ impl Judged<'_> {
 
     /// The digest of a head that verified.
     pub fn digest(&self) -> Option<Hash> {
-        self.verdict.as_ref().ok().map(|checked| checked.head.link.digest)
+        self.verdict
+            .as_ref()
+            .ok()
+            .map(|checked| checked.head.link.digest)
     }
 
     /// The digest of a head that a known key signed, but should not have.
     pub fn signed_but_refused(&self) -> Option<Hash> {
         use Rejection::{CompromisedKey, KeyWindow, WrongTenant};
         match &self.verdict {
-            Err(Rejected { why: CompromisedKey | KeyWindow | WrongTenant, name: Some((_, digest)) }) => Some(*digest),
+            Err(Rejected {
+                why: CompromisedKey | KeyWindow | WrongTenant,
+                name: Some((_, digest)),
+            }) => Some(*digest),
             _ => None,
         }
     }
@@ -106,7 +143,9 @@ impl Judged<'_> {
     /// Takes a head that the feed served.
     pub fn take(&self, ledger: &Ledger<'_>) -> Result<()> {
         self.report(ledger)?;
-        self.verdict.iter().try_for_each(|checked| held::keep(ledger, checked, self.text))
+        self.verdict
+            .iter()
+            .try_for_each(|checked| held::keep(ledger, checked, self.text))
     }
 
     fn report(&self, ledger: &Ledger<'_>) -> Result<()> {
@@ -125,25 +164,46 @@ impl Judged<'_> {
             Rejection::WrongTenant => "wrong_tenant",
         };
         let fault = match name {
-            Some((id, digest)) => {
-                fault(SIGNATURES, kind, &[(id, *digest)], format!("head {id} is not verified: {why}"))
-            }
+            Some((id, digest)) => fault(
+                SIGNATURES,
+                kind,
+                &[(id, *digest)],
+                format!("head {id} is not verified: {why}"),
+            ),
             None => {
                 let hash = Hash::of(self.text).to_hex();
-                let fault = fault(SIGNATURES, kind, &[], format!("the head whose text has the SHA-256 {hash}: {why}"));
-                Fault { key: format!("{}{hash}", fault.key), ..fault }
+                let fault = fault(
+                    SIGNATURES,
+                    kind,
+                    &[],
+                    format!("the head whose text has the SHA-256 {hash}: {why}"),
+                );
+                Fault {
+                    key: format!("{}{hash}", fault.key),
+                    ..fault
+                }
             }
         };
         // A newer schema is our shortcoming. If it hides a head, the next one that we can read shows a gap.
-        if *why == Rejection::UnknownSchema { ledger.notice(fault) } else { ledger.conflict(fault) }
+        if *why == Rejection::UnknownSchema {
+            ledger.notice(fault)
+        } else {
+            ledger.conflict(fault)
+        }
     }
 }
 
 impl Checked {
     fn report(&self, ledger: &Ledger<'_>) -> Result<()> {
         let (id, link) = (self.head.anchor_id.as_str(), self.head.link);
-        let fault =
-            |rule, kind, detail: String| fault(rule, kind, &[(id, link.digest)], format!("head {id}: {detail}"));
+        let fault = |rule, kind, detail: String| {
+            fault(
+                rule,
+                kind,
+                &[(id, link.digest)],
+                format!("head {id}: {detail}"),
+            )
+        };
         for (outcome, what, rule, bad) in [
             (&self.receipt, "Rekor receipt", RECEIPTS, "bad_receipt"),
             (&self.timestamp, "timestamp", TIMESTAMPS, "bad_timestamp"),
@@ -151,8 +211,10 @@ impl Checked {
             match outcome {
                 Outcome::Failed(error) => ledger.conflict(fault(rule, bad, error.to_string()))?,
                 Outcome::Late(time) => {
-                    let detail =
-                        format!("its {what} is of {time}, outside the window of a period that ends at {}", link.end);
+                    let detail = format!(
+                        "its {what} is of {time}, outside the window of a period that ends at {}",
+                        link.end
+                    );
                     ledger.conflict(fault(WITNESSING, "late_witness", detail))?;
                 }
                 Outcome::Absent | Outcome::Skipped(_) | Outcome::Passed(_) => {}

@@ -62,45 +62,84 @@ pub(super) struct Behavry {
 }
 
 /// All of it is published. `heads` are pairs of an anchor ID and a digest.
-fn fault(rule: &'static str, kind: &str, heads: &[(&str, Hash)], detail: impl Into<String>) -> Fault {
+fn fault(
+    rule: &'static str,
+    kind: &str,
+    heads: &[(&str, Hash)],
+    detail: impl Into<String>,
+) -> Fault {
     let digests: Vec<_> = heads.iter().map(|(_, digest)| digest.to_hex()).collect();
-    let heads: Vec<_> =
-        heads.iter().map(|(id, digest)| json!({ "anchor_id": id, "digest": digest.to_hex() })).collect();
+    let heads: Vec<_> = heads
+        .iter()
+        .map(|(id, digest)| json!({ "anchor_id": id, "digest": digest.to_hex() }))
+        .collect();
     Fault::new(rule, format!("{kind}/{}", digests.join("/")), detail)
         .with_evidence(json!({ "kind": kind, "heads": heads }))
 }
 
 fn read_json(path: &Path) -> Result<Value> {
-    trust::from_file(&files::read(path, trust::MAX_BYTES as u64)?).with_context(|| path.display().to_string())
+    trust::from_file(&files::read(path, trust::MAX_BYTES as u64)?)
+        .with_context(|| path.display().to_string())
 }
 
 fn read_logs(text: &str) -> Result<Vec<Log>> {
     let logs = if text.trim_start().starts_with('{') {
         TrustedRoot::parse(&trust::from_file(text.as_bytes())?).logs
     } else {
-        PublicKey::from_pem(text.as_bytes()).map(|key| Log::from_key(key, Validity::ALWAYS)).into_iter().collect()
+        PublicKey::from_pem(text.as_bytes())
+            .map(|key| Log::from_key(key, Validity::ALWAYS))
+            .into_iter()
+            .collect()
     };
-    ensure!(!logs.is_empty(), "it is neither a P-256 or Ed25519 public key in PEM, nor a trusted_root.json with one");
+    ensure!(
+        !logs.is_empty(),
+        "it is neither a P-256 or Ed25519 public key in PEM, nor a trusted_root.json with one"
+    );
     Ok(logs)
 }
 
 impl Behavry {
     pub fn new(options: &Options) -> Result<Self> {
         let own = &options.behavry;
-        let tenant = own.tenant.as_ref().context("--kind behavry needs --tenant")?;
-        let anchor = options.trust.as_ref().context("--kind behavry needs --trust, the tenant's trust anchor")?;
-        let pinned = Keys::pin(&read_json(anchor)?, tenant).with_context(|| anchor.display().to_string())?;
+        let tenant = own
+            .tenant
+            .as_ref()
+            .context("--kind behavry needs --tenant")?;
+        let anchor = options
+            .trust
+            .as_ref()
+            .context("--kind behavry needs --trust, the tenant's trust anchor")?;
+        let pinned =
+            Keys::pin(&read_json(anchor)?, tenant).with_context(|| anchor.display().to_string())?;
 
-        let [roots, logs] =
-            [&own.tsa_roots, &own.rekor_key].map(|path| path.as_deref().map(files::read_text).transpose());
-        let (roots, logs, window) = (roots?, logs?, options.witness_window.unwrap_or(DEFAULT_WINDOW));
-        ensure!(logs.is_some() || options.witness_since.is_none(), "--witness-since needs --rekor-key");
+        let [roots, logs] = [&own.tsa_roots, &own.rekor_key]
+            .map(|path| path.as_deref().map(files::read_text).transpose());
+        let (roots, logs, window) = (
+            roots?,
+            logs?,
+            options.witness_window.unwrap_or(DEFAULT_WINDOW),
+        );
+        ensure!(
+            logs.is_some() || options.witness_since.is_none(),
+            "--witness-since needs --rekor-key"
+        );
         let has_witness = logs.is_some() || roots.is_some();
-        ensure!(has_witness || options.witness_window.is_none(), "--witness-window needs --rekor-key or --tsa-roots");
-        let tsa_roots = roots.as_ref().map(|pem| Certificate::from_pem(pem.as_bytes())).transpose();
+        ensure!(
+            has_witness || options.witness_window.is_none(),
+            "--witness-window needs --rekor-key or --tsa-roots"
+        );
+        let tsa_roots = roots
+            .as_ref()
+            .map(|pem| Certificate::from_pem(pem.as_bytes()))
+            .transpose();
         let receipts = Receipts {
             tsa_roots: tsa_roots.context("--tsa-roots")?.unwrap_or_default(),
-            logs: logs.as_deref().map(read_logs).transpose().context("--rekor-key")?.unwrap_or_default(),
+            logs: logs
+                .as_deref()
+                .map(read_logs)
+                .transpose()
+                .context("--rekor-key")?
+                .unwrap_or_default(),
             window: window.try_into()?,
         };
         Ok(Self {
@@ -122,15 +161,26 @@ impl Behavry {
         self.judge_held_again(poll, &keys.keys)?;
         let (is_whole, after) = poll.write(|ledger| {
             let is_due = |read_at: u64| started.abs_diff(read_at) >= self.reread_every.as_secs();
-            let is_whole = ledger.fact::<Option<u64>>(READ_WHOLE_AT)?.flatten().is_none_or(is_due);
-            Ok((is_whole, if is_whole { None } else { held::cursor_before(ledger, RECENT_HEADS)? }))
+            let is_whole = ledger
+                .fact::<Option<u64>>(READ_WHOLE_AT)?
+                .flatten()
+                .is_none_or(is_due);
+            Ok((
+                is_whole,
+                if is_whole {
+                    None
+                } else {
+                    held::cursor_before(ledger, RECENT_HEADS)?
+                },
+            ))
         })?;
 
         // A head counts as lost only if two walks miss it.
         let (mut served, mut lost) = (HashSet::new(), Vec::new());
         let walked = async {
             for _ in 0..2 {
-                self.walk(poll, &mut keys, after.clone(), &mut served).await?;
+                self.walk(poll, &mut keys, after.clone(), &mut served)
+                    .await?;
                 lost = poll.write(|ledger| held::not_served(ledger, after.as_ref(), &served))?;
                 if lost.is_empty() {
                     break;
@@ -149,12 +199,17 @@ impl Behavry {
         }
         poll.write(|ledger| {
             chain::report_lost(ledger, &lost)?;
-            let due_us =
-                Timestamp::from_second(started.try_into()?)?.checked_sub(self.receipts.window)?.as_microsecond();
+            let due_us = Timestamp::from_second(started.try_into()?)?
+                .checked_sub(self.receipts.window)?
+                .as_microsecond();
             self.report_missing_receipts(ledger, after.as_ref(), due_us)?;
             self.report_missing_timestamps(ledger, due_us)?;
             chain::report_quiet(ledger, self.quiet_window)?;
-            if is_whole && !has_new_keys { ledger.set_fact(READ_WHOLE_AT, &started) } else { Ok(()) }
+            if is_whole && !has_new_keys {
+                ledger.set_fact(READ_WHOLE_AT, &started)
+            } else {
+                Ok(())
+            }
         })
     }
 
@@ -182,10 +237,29 @@ impl Source for Behavry {
     }
 
     fn rules(&self) -> Vec<&'static str> {
-        let (stamps, logs) = (!self.receipts.tsa_roots.is_empty(), !self.receipts.logs.is_empty());
-        let optional = [(TIMESTAMPS, stamps), (RECEIPTS, logs), (WITNESSING, stamps || logs)];
-        let optional = optional.into_iter().filter_map(|(rule, is_on)| is_on.then_some(rule));
-        [SIGNATURES, KEY_HISTORY, CHAIN, RETENTION, AVAILABILITY, ACTIVITY].into_iter().chain(optional).collect()
+        let (stamps, logs) = (
+            !self.receipts.tsa_roots.is_empty(),
+            !self.receipts.logs.is_empty(),
+        );
+        let optional = [
+            (TIMESTAMPS, stamps),
+            (RECEIPTS, logs),
+            (WITNESSING, stamps || logs),
+        ];
+        let optional = optional
+            .into_iter()
+            .filter_map(|(rule, is_on)| is_on.then_some(rule));
+        [
+            SIGNATURES,
+            KEY_HISTORY,
+            CHAIN,
+            RETENTION,
+            AVAILABILITY,
+            ACTIVITY,
+        ]
+        .into_iter()
+        .chain(optional)
+        .collect()
     }
 
     fn size(&self, ledger: &Ledger<'_>) -> Result<u64> {

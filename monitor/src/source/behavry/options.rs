@@ -30,8 +30,10 @@ pub struct BehavryOptions {
 /// It goes into a URL's path. A UUID is signed in lower case.
 fn parse_tenant(text: &str) -> Result<String, &'static str> {
     let (id, lower) = (text.trim(), text.trim().to_ascii_lowercase());
-    let is_safe =
-        (1..=128).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let is_safe = (1..=128).contains(&id.len())
+        && id
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     is_safe
         .then(|| if is_uuid(&lower) { lower } else { id.into() })
         .ok_or("a tenant's ID holds only letters, digits, - and _")

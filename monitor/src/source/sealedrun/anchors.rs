@@ -24,8 +24,12 @@ pub(super) struct Anchors {
 }
 
 fn fault(rule: &'static str, kind: &str, run_id: &str, seq: u64, detail: String) -> Fault {
-    Fault::new(rule, format!("{kind}/{run_id}/{seq}"), format!("run {run_id}: seq {seq}: {detail}"))
-        .with_evidence(json!({ "kind": kind, "run_id": run_id, "seq": seq }))
+    Fault::new(
+        rule,
+        format!("{kind}/{run_id}/{seq}"),
+        format!("run {run_id}: seq {seq}: {detail}"),
+    )
+    .with_evidence(json!({ "kind": kind, "run_id": run_id, "seq": seq }))
 }
 
 impl Anchors {
@@ -44,27 +48,43 @@ impl Anchors {
         if record.needs_anchor() && record.occurred_at >= self.since {
             // Dating a step ahead buys no time.
             let occurred_ms = record.occurred_at.min(Timestamp::now()).as_millisecond();
-            let sql =
-                "INSERT OR IGNORE INTO unanchored SELECT id, ?2, ?3 FROM runs WHERE id = ?1 AND anchored_seq < ?2";
+            let sql = "INSERT OR IGNORE INTO unanchored SELECT id, ?2, ?3 FROM runs WHERE id = ?1 AND anchored_seq < ?2";
             ledger.execute(sql, params![run.id, record.seq, occurred_ms])?;
         }
         match (&record.anchor, witnessed) {
-            (Some(anchor), Some(Ok(time))) => self.cover(ledger, run.id, &record.run_id, anchor.seq, *time),
-            (_, None | Some(Ok(_) | Err(Error::Unchecked(_)))) => Ok(()),
-            (_, Some(Err(error))) => {
-                ledger.conflict(fault(RECEIPTS, "bad_anchor", &record.run_id, record.seq, error.to_string()))
+            (Some(anchor), Some(Ok(time))) => {
+                self.cover(ledger, run.id, &record.run_id, anchor.seq, *time)
             }
+            (_, None | Some(Ok(_) | Err(Error::Unchecked(_)))) => Ok(()),
+            (_, Some(Err(error))) => ledger.conflict(fault(
+                RECEIPTS,
+                "bad_anchor",
+                &record.run_id,
+                record.seq,
+                error.to_string(),
+            )),
         }
     }
 
     /// A listed witness saw the run up to `seq` at `time`.
-    fn cover(&self, ledger: &Ledger<'_>, run: i64, run_id: &str, seq: u64, time: Timestamp) -> Result<()> {
+    fn cover(
+        &self,
+        ledger: &Ledger<'_>,
+        run: i64,
+        run_id: &str,
+        seq: u64,
+        time: Timestamp,
+    ) -> Result<()> {
         let sql = "SELECT seq, occurred_ms FROM unanchored WHERE run = ? AND seq <= ? ORDER BY occurred_ms LIMIT 1";
-        if let Some((oldest, occurred_ms)) = ledger.row(sql, params![run, seq], |row| <(u64, i64)>::try_from(row))? {
+        if let Some((oldest, occurred_ms)) =
+            ledger.row(sql, params![run, seq], |row| <(u64, i64)>::try_from(row))?
+        {
             let delay_ms = time.as_millisecond() - occurred_ms;
             if delay_ms > self.window_ms() {
                 let (delay, window) = (delay_ms / 1000, self.window.as_secs());
-                let detail = format!("a witness first saw the step after {delay} s, and the window is {window} s");
+                let detail = format!(
+                    "a witness first saw the step after {delay} s, and the window is {window} s"
+                );
                 ledger.conflict(fault(WITNESSING, "late_anchor", run_id, oldest, detail))?;
             }
         }
@@ -77,8 +97,13 @@ impl Anchors {
                    WHERE occurred_ms < iif(complete OR whole_ms IS NULL, ?1, whole_ms) - ?2 GROUP BY run";
         // A run that was read early in a long poll may have been anchored since.
         let times = (ledger.clock.started() * 1000, self.window_ms());
-        for (run, run_id, first, last) in ledger.rows(sql, times, |row| <(i64, String, u64, u64)>::try_from(row))? {
-            let detail = format!("no listed witness saw the step within {} s", self.window.as_secs());
+        for (run, run_id, first, last) in
+            ledger.rows(sql, times, |row| <(i64, String, u64, u64)>::try_from(row))?
+        {
+            let detail = format!(
+                "no listed witness saw the step within {} s",
+                self.window.as_secs()
+            );
             let fault = fault(WITNESSING, MISSING, &run_id, first, detail);
             let since = ledger.since(&fault.key)?;
             ledger.lapse_since(fault, since, self.window)?;
@@ -92,6 +117,14 @@ impl Anchors {
 
 /// Nothing more is owed for the steps up to `seq`.
 fn settle(ledger: &Ledger<'_>, run: i64, seq: u64) -> Result<()> {
-    ledger.execute("DELETE FROM unanchored WHERE run = ? AND seq <= ?", params![run, seq])?;
-    ledger.execute("UPDATE runs SET anchored_seq = ?2 WHERE id = ?1 AND anchored_seq < ?2", params![run, seq]).map(drop)
+    ledger.execute(
+        "DELETE FROM unanchored WHERE run = ? AND seq <= ?",
+        params![run, seq],
+    )?;
+    ledger
+        .execute(
+            "UPDATE runs SET anchored_seq = ?2 WHERE id = ?1 AND anchored_seq < ?2",
+            params![run, seq],
+        )
+        .map(drop)
 }

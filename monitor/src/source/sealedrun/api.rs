@@ -40,10 +40,22 @@ pub(super) fn wrong(what: &str, problem: impl std::fmt::Display) -> Unreadable {
 }
 
 /// The items of a page that was asked to hold `limit` at most.
-pub(super) fn items<'a>(what: &str, body: &'a [u8], limit: usize) -> Result<Vec<Json<'a>>, Unreadable> {
+pub(super) fn items<'a>(
+    what: &str,
+    body: &'a [u8],
+    limit: usize,
+) -> Result<Vec<Json<'a>>, Unreadable> {
     let page = json::view(body).ok().filter(|page| page.is_array());
-    let items: Vec<_> = page.ok_or_else(|| wrong(what, "is not a JSON array"))?.items().take(limit + 1).collect();
-    if items.len() > limit { Err(wrong(what, "is longer than was asked for")) } else { Ok(items) }
+    let items: Vec<_> = page
+        .ok_or_else(|| wrong(what, "is not a JSON array"))?
+        .items()
+        .take(limit + 1)
+        .collect();
+    if items.len() > limit {
+        Err(wrong(what, "is longer than was asked for"))
+    } else {
+        Ok(items)
+    }
 }
 
 impl Summary {
@@ -51,12 +63,27 @@ impl Summary {
         let [run_id, first_seq, record_count, last_hash, source] =
             summary.pick(["run_id", "first_seq", "record_count", "last_hash", "source"]);
         let run_id = run_id.as_str().filter(|id| is_uuid(id));
-        let (Some(run_id), Some(first_seq), Some(record_count)) = (run_id, first_seq.as_u64(), record_count.as_u64())
+        let (Some(run_id), Some(first_seq), Some(record_count)) =
+            (run_id, first_seq.as_u64(), record_count.as_u64())
         else {
-            return Err(wrong("a run's summary", "has no valid run_id, first_seq or record_count"));
+            return Err(wrong(
+                "a run's summary",
+                "has no valid run_id, first_seq or record_count",
+            ));
         };
-        let hint = format!("{first_seq} {record_count} {}", Hash::of(last_hash.as_bytes()));
-        Ok((run_id.into(), Self { first_seq, record_count, is_imported: source.is("imported"), hint }))
+        let hint = format!(
+            "{first_seq} {record_count} {}",
+            Hash::of(last_hash.as_bytes())
+        );
+        Ok((
+            run_id.into(),
+            Self {
+                first_seq,
+                record_count,
+                is_imported: source.is("imported"),
+                hint,
+            },
+        ))
     }
 }
 
@@ -70,7 +97,13 @@ impl Api {
         const WHAT: &str = "the list of runs";
         let (mut runs, mut offset) = (HashMap::new(), 0);
         loop {
-            let body = self.0.get(&format!("api/runs?limit={RUNS_PER_PAGE}&offset={offset}"), MAX_PAGE_BYTES).await?;
+            let body = self
+                .0
+                .get(
+                    &format!("api/runs?limit={RUNS_PER_PAGE}&offset={offset}"),
+                    MAX_PAGE_BYTES,
+                )
+                .await?;
             let (page, known) = (items(WHAT, &body, RUNS_PER_PAGE)?, runs.len());
             for summary in &page {
                 runs.extend([Summary::read(*summary)?]);
@@ -80,7 +113,10 @@ impl Api {
                 read(offset);
             }
             if runs.len() > MAX_RUNS {
-                return Err(wrong(WHAT, format_args!("is longer than the limit of {MAX_RUNS}")));
+                return Err(wrong(
+                    WHAT,
+                    format_args!("is longer than the limit of {MAX_RUNS}"),
+                ));
             } else if page.len() < RUNS_PER_PAGE && runs.len() == known {
                 return Ok(runs);
             } else if offset > 2 * runs.len() + RUNS_PER_PAGE {
@@ -91,9 +127,15 @@ impl Api {
 
     /// `None` if the recorder says that there is no such run.
     pub async fn summary(&self, run_id: &str) -> Result<Option<Summary>, Unreadable> {
-        match self.0.get(&format!("api/runs/{run_id}"), MAX_OBJECT_BYTES).await {
+        match self
+            .0
+            .get(&format!("api/runs/{run_id}"), MAX_OBJECT_BYTES)
+            .await
+        {
             Err(gone) if gone.is_not_found() => Ok(None),
-            body => Ok(Some(Summary::read(json::view(&body?).unwrap_or_default())?.1)),
+            body => Ok(Some(
+                Summary::read(json::view(&body?).unwrap_or_default())?.1,
+            )),
         }
     }
 
@@ -102,7 +144,10 @@ impl Api {
         for limit in RECORDS_PER_PAGE {
             let path = format!("api/runs/{run_id}/records?limit={limit}&offset={offset}");
             match self.0.get(&path, MAX_PAGE_BYTES).await {
-                Err(Unreadable::Fetch { error: FetchError::TooLarge(_), .. }) => {}
+                Err(Unreadable::Fetch {
+                    error: FetchError::TooLarge(_),
+                    ..
+                }) => {}
                 body => return Ok(Page { body: body?, limit }),
             }
         }

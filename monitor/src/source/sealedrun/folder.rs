@@ -45,13 +45,30 @@ fn list(folder: &Path) -> Result<Vec<Candidate>> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let (path, name) = (entry.path(), entry.file_name().into_encoded_bytes());
-        let is_zip = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
+        let is_zip = path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
         // Names with a leading dot are uploads in progress, and the side files of macOS.
-        let file = (is_zip && !name.starts_with(b".")).then(|| fs::metadata(&path).ok()).flatten();
+        let file = (is_zip && !name.starts_with(b"."))
+            .then(|| fs::metadata(&path).ok())
+            .flatten();
         if let Some(file) = file.filter(fs::Metadata::is_file) {
-            let hint = format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-            found.push(Candidate { path, id: format!("{:.16}", Hash::of(name).to_hex()), hint });
-            ensure!(found.len() <= MAX_FILES, "it has more bundles than the limit of {MAX_FILES}");
+            let hint = format!(
+                "{} {} {}.{}",
+                file.ino(),
+                file.len(),
+                file.ctime(),
+                file.ctime_nsec()
+            );
+            found.push(Candidate {
+                path,
+                id: format!("{:.16}", Hash::of(name).to_hex()),
+                hint,
+            });
+            ensure!(
+                found.len() <= MAX_FILES,
+                "it has more bundles than the limit of {MAX_FILES}"
+            );
         }
     }
     found.sort_by(|one, other| one.path.cmp(&other.path));
@@ -60,13 +77,16 @@ fn list(folder: &Path) -> Result<Vec<Candidate>> {
 
 impl SealedRun {
     pub(super) async fn poll_folder(&self, poll: &Poll<'_>, folder: &Path) -> Result<()> {
-        let mut files = list(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+        let mut files =
+            list(folder).with_context(|| format!("cannot list {}", folder.display()))?;
         poll.log_answered();
         poll.write(|ledger| {
             let mut hints = HashMap::new();
             Reading::for_each(ledger, |id, reading| _ = hints.insert(id, reading.hint))?;
             files.retain(|file| hints.remove(&file.id).is_none_or(|hint| hint != file.hint));
-            hints.keys().try_for_each(|removed| Reading::forget(ledger, removed))
+            hints
+                .keys()
+                .try_for_each(|removed| Reading::forget(ledger, removed))
         })?;
 
         // The parts of a run can come in any order, so those that do not fit yet are tried until none more does.
@@ -78,7 +98,15 @@ impl SealedRun {
                     Read::Later(why) => later.push((file, why)),
                     read => {
                         let (hint, checked) = (file.hint, matches!(read, Read::Done));
-                        poll.write(|ledger| Reading { hint, checked, poll: 0, whole_at: 0 }.save(ledger, &file.id))?;
+                        poll.write(|ledger| {
+                            Reading {
+                                hint,
+                                checked,
+                                poll: 0,
+                                whole_at: 0,
+                            }
+                            .save(ledger, &file.id)
+                        })?;
                     }
                 }
             }
@@ -89,8 +117,11 @@ impl SealedRun {
         };
         for (Candidate { path, id, .. }, why) in later {
             tracing::warn!("the bundle {id} is {path:?}: {why:?}");
-            let fault =
-                Fault::new(AVAILABILITY, format!("{WITHHELD}/{id}"), format!("the bundle {id} cannot be taken in"));
+            let fault = Fault::new(
+                AVAILABILITY,
+                format!("{WITHHELD}/{id}"),
+                format!("the bundle {id} cannot be taken in"),
+            );
             let fault = fault.with_evidence(json!({ "kind": "unusable_bundle", "bundle": id }));
             poll.write(|ledger| ledger.lapse(fault, self.availability_window))?;
         }
@@ -109,16 +140,30 @@ impl SealedRun {
         let principal = &bundle.manifest.principal_id;
         if *principal != self.principal {
             let what = format!("the bundle {}", bundle.manifest.bundle_id);
-            return poll.write(|ledger| identity::report_principal(ledger, &what, principal)).map(|()| Read::Done);
+            return poll
+                .write(|ledger| identity::report_principal(ledger, &what, principal))
+                .map(|()| Read::Done);
         }
-        poll.write(|ledger| bundle.delegations.iter().try_for_each(|own| identity::keep(ledger, own).map(drop)))?;
+        poll.write(|ledger| {
+            bundle
+                .delegations
+                .iter()
+                .try_for_each(|own| identity::keep(ledger, own).map(drop))
+        })?;
 
-        let (runs, whole_at, history) = (bundle.manifest.runs.clone(), bundle.whole_at(), self.history.clone());
+        let (runs, whole_at, history) = (
+            bundle.manifest.runs.clone(),
+            bundle.whole_at(),
+            self.history.clone(),
+        );
         let (sender, mut batches) = mpsc::channel(4);
         spawn_blocking(move || verify_runs(bundle, &history, &sender));
         let mut read = Read::Done;
         for entry in &runs {
-            match self.take_run(poll, file, entry, whole_at, &mut batches).await? {
+            match self
+                .take_run(poll, file, entry, whole_at, &mut batches)
+                .await?
+            {
                 Read::Done => {}
                 other => read = other,
             }
@@ -136,7 +181,11 @@ impl SealedRun {
         batches: &mut mpsc::Receiver<Batch>,
     ) -> Result<Read> {
         let (mut tip, mut taken) = (entry.tip(), Ok(Taken::All));
-        while let Some(batch) = batches.recv().await.context("a bundle was not read to its end")? {
+        while let Some(batch) = batches
+            .recv()
+            .await
+            .context("a bundle was not read to its end")?
+        {
             poll.advanced();
             taken = match (taken, batch) {
                 (Ok(Taken::All), Ok(offered)) => {
@@ -152,17 +201,26 @@ impl SealedRun {
                 refuse(ledger, file, violation.in_run(&entry.run_id))
             }
             (Ok(Taken::Faulty), _) => Ok(Read::Done),
-            (Ok(Taken::Detached), _) => Ok(Read::Later(format!("no bundle has run {} up to its start", entry.run_id))),
+            (Ok(Taken::Detached), _) => Ok(Read::Later(format!(
+                "no bundle has run {} up to its start",
+                entry.run_id
+            ))),
         })
     }
 }
 
 /// Verifies ahead of the store. It stops when nobody listens.
-fn verify_runs(mut bundle: Bundle<File>, history: &History, sender: &mpsc::Sender<Batch>) -> Option<()> {
+fn verify_runs(
+    mut bundle: Bundle<File>,
+    history: &History,
+    sender: &mpsc::Sender<Batch>,
+) -> Option<()> {
     let send = |batch| sender.blocking_send(batch).ok();
     for entry in bundle.manifest.runs.clone() {
         match bundle.read_run(&entry) {
-            Ok(run) => run.batches().try_for_each(|batch| send(Some(batch.map(|records| history.prepare(records)))))?,
+            Ok(run) => run
+                .batches()
+                .try_for_each(|batch| send(Some(batch.map(|records| history.prepare(records)))))?,
             Err(violation) => send(Some(Err(violation)))?,
         }
         send(None)?;
@@ -181,19 +239,33 @@ fn refuse(ledger: &Ledger<'_>, file: &Candidate, violation: Violation) -> Result
         history::report(ledger, violation)?;
     } else {
         let fault = history::fault(SIGNATURES, &violation);
-        let (key, detail) = (format!("bundle/{}", file.id), format!("the bundle {}: {violation}", file.id));
-        ledger.conflict(Fault { key, detail, ..fault })?;
+        let (key, detail) = (
+            format!("bundle/{}", file.id),
+            format!("the bundle {}: {violation}", file.id),
+        );
+        ledger.conflict(Fault {
+            key,
+            detail,
+            ..fault
+        })?;
     }
     Ok(Read::Done)
 }
 
 /// A bundle that is shorter than what we hold may just be older.
 fn judge_length(ledger: &Ledger<'_>, entry: &RunEntry, whole_at: Timestamp) -> Result<()> {
-    let Some(held) = HeldRun::find(ledger, &entry.run_id)? else { return Ok(()) };
+    let Some(held) = HeldRun::find(ledger, &entry.run_id)? else {
+        return Ok(());
+    };
     if held.last_seq == entry.last_seq {
         let whole_ms = held.whole_ms.max(Some(whole_at.as_millisecond()));
-        ledger.execute("UPDATE runs SET whole_ms = ? WHERE id = ?", (whole_ms, held.id))?;
-    } else if let Some(missing) = held.record_at(ledger, entry.last_seq + 1)?.filter(|next| next.occurred_at < whole_at)
+        ledger.execute(
+            "UPDATE runs SET whole_ms = ? WHERE id = ?",
+            (whole_ms, held.id),
+        )?;
+    } else if let Some(missing) = held
+        .record_at(ledger, entry.last_seq + 1)?
+        .filter(|next| next.occurred_at < whole_at)
     {
         history::report_cut_bundle(ledger, &missing)?;
     }

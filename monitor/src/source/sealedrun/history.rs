@@ -43,8 +43,21 @@ pub(super) enum Taken {
 impl History {
     /// The slow part of the rules, which needs no store.
     pub fn prepare(&self, records: Vec<SignedRecord>) -> Vec<Offered> {
-        let witness = |record: &SignedRecord| Some(self.anchors.as_ref()?.witnesses.verify(record.anchor.as_ref()?));
-        records.into_iter().map(|record| Offered { witnessed: witness(&record), record }).collect()
+        let witness = |record: &SignedRecord| {
+            Some(
+                self.anchors
+                    .as_ref()?
+                    .witnesses
+                    .verify(record.anchor.as_ref()?),
+            )
+        };
+        records
+            .into_iter()
+            .map(|record| Offered {
+                witnessed: witness(&record),
+                record,
+            })
+            .collect()
     }
 
     /// Takes the records that are served after `tip`.
@@ -54,7 +67,9 @@ impl History {
             let is_new = match &run {
                 Some(held) if record.run_id == tip.run_id => {
                     let held_hash = held.hash_at(ledger, record.seq)?;
-                    if held_hash.as_deref() != Some(record.hash()) && self.forks(ledger, held, record)? {
+                    if held_hash.as_deref() != Some(record.hash())
+                        && self.forks(ledger, held, record)?
+                    {
                         return Ok(Taken::Faulty);
                     }
                     held_hash.is_none()
@@ -85,30 +100,49 @@ impl History {
         if seq == held.last_seq + 1 && record.prev_hash == held.last_hash && !held.complete {
             return Ok(false);
         }
-        let last = (held.complete && seq > held.last_seq || record.kind == Kind::RunEnd).then_some(held.last_seq);
-        for rival in [Some(seq), seq.checked_sub(1), Some(seq + 1), last].into_iter().flatten() {
+        let last = (held.complete && seq > held.last_seq || record.kind == Kind::RunEnd)
+            .then_some(held.last_seq);
+        for rival in [Some(seq), seq.checked_sub(1), Some(seq + 1), last]
+            .into_iter()
+            .flatten()
+        {
             if let Some(rival) = held.record_at(ledger, rival)?
                 && let Some(fork) = Fork::between(&rival, record)
             {
-                return self.report_fork(ledger, &rival, record, &fork).map(|()| true);
+                return self
+                    .report_fork(ledger, &rival, record, &fork)
+                    .map(|()| true);
             }
         }
         Ok(false)
     }
 
-    fn report_fork(&self, ledger: &Ledger<'_>, held: &SignedRecord, served: &SignedRecord, fork: &Fork) -> Result<()> {
+    fn report_fork(
+        &self,
+        ledger: &Ledger<'_>,
+        held: &SignedRecord,
+        served: &SignedRecord,
+        fork: &Fork,
+    ) -> Result<()> {
         let (run_id, seq) = (&held.run_id, served.seq);
-        let [first, second] = [held, served].map(|record| format!("{} (seq {})", record.hash(), record.seq));
-        let detail =
-            format!("run {run_id} forks at seq {seq}: its principal's agents signed both {first} and {second}");
-        let records = [held, served].map(|record| json!({ "seq": record.seq, "hash": record.hash() }));
-        let fault = Fault::new(CONSISTENCY, format!("fork/{run_id}"), detail)
-            .with_evidence(json!({ "kind": "fork", "run_id": run_id, "seq": seq, "records": records }));
+        let [first, second] =
+            [held, served].map(|record| format!("{} (seq {})", record.hash(), record.seq));
+        let detail = format!(
+            "run {run_id} forks at seq {seq}: its principal's agents signed both {first} and {second}"
+        );
+        let records =
+            [held, served].map(|record| json!({ "seq": record.seq, "hash": record.hash() }));
+        let fault = Fault::new(CONSISTENCY, format!("fork/{run_id}"), detail).with_evidence(
+            json!({ "kind": "fork", "run_id": run_id, "seq": seq, "records": records }),
+        );
 
         let (id, proof) = (fault.id(), serde_json::to_string_pretty(fork)?);
         if ledger.execute("INSERT OR IGNORE INTO forks VALUES (?, ?)", [&id, &proof])? > 0 {
             files::create_dir(&self.evidence_dir)?;
-            files::write_atomic(&self.evidence_dir.join(format!("{id}.json")), proof.as_bytes())?;
+            files::write_atomic(
+                &self.evidence_dir.join(format!("{id}.json")),
+                proof.as_bytes(),
+            )?;
         }
         ledger.proof(fault)
     }
@@ -118,7 +152,9 @@ fn keep(ledger: &Ledger<'_>, run: Option<HeldRun>, record: &SignedRecord) -> Res
     // The bundle that lacks this record may have come first.
     if let Some(held) = &run
         && record.seq > held.last_seq
-        && held.whole_ms.is_some_and(|whole_ms| record.occurred_at.as_millisecond() < whole_ms)
+        && held
+            .whole_ms
+            .is_some_and(|whole_ms| record.occurred_at.as_millisecond() < whole_ms)
     {
         report_cut_bundle(ledger, record)?;
         ledger.execute("UPDATE runs SET whole_ms = NULL WHERE id = ?", [held.id])?;
@@ -128,46 +164,91 @@ fn keep(ledger: &Ledger<'_>, run: Option<HeldRun>, record: &SignedRecord) -> Res
 
 /// Whether the record is no anchor, or the anchor of a record that we hold.
 fn check_anchor(ledger: &Ledger<'_>, held: &HeldRun, record: &SignedRecord) -> Result<bool> {
-    let Some(anchor) = &record.anchor else { return Ok(true) };
+    let Some(anchor) = &record.anchor else {
+        return Ok(true);
+    };
     let anchored = held.hash_at(ledger, anchor.seq)?;
     if anchored.is_none() && anchor.seq < record.seq {
         return Ok(false);
     }
-    let Err(violation) = record.check_anchor(anchored.as_deref()) else { return Ok(true) };
-    ledger.proof(fault(CHAIN, &violation.in_run(&record.run_id))).map(|()| false)
+    let Err(violation) = record.check_anchor(anchored.as_deref()) else {
+        return Ok(true);
+    };
+    ledger
+        .proof(fault(CHAIN, &violation.in_run(&record.run_id)))
+        .map(|()| false)
 }
 
 pub(super) fn fault(rule: &'static str, violation: &Violation) -> Fault {
-    let Violation { check, run_id, seq, .. } = violation;
-    let key = format!("{}/{}/{}", check.name(), run_id.as_deref().unwrap_or_default(), seq.unwrap_or_default());
+    let Violation {
+        check, run_id, seq, ..
+    } = violation;
+    let key = format!(
+        "{}/{}/{}",
+        check.name(),
+        run_id.as_deref().unwrap_or_default(),
+        seq.unwrap_or_default()
+    );
     Fault::new(rule, key, violation.to_string())
         .with_evidence(json!({ "kind": check.name(), "run_id": run_id, "seq": seq }))
 }
 
 /// What is served is not a signed chain. That proves nothing against the holder of the keys.
 pub(super) fn report(ledger: &Ledger<'_>, violation: Violation) -> Result<()> {
-    let is_unsigned = matches!(violation.check, Check::Schema | Check::Hash | Check::Delegation | Check::Signature);
-    ledger.conflict(fault(if is_unsigned { SIGNATURES } else { CHAIN }, &violation))
+    let is_unsigned = matches!(
+        violation.check,
+        Check::Schema | Check::Hash | Check::Delegation | Check::Signature
+    );
+    ledger.conflict(fault(
+        if is_unsigned { SIGNATURES } else { CHAIN },
+        &violation,
+    ))
 }
 
-pub(super) fn report_truncated(ledger: &Ledger<'_>, run_id: &str, seq: u64, hash: &str, how: &str) -> Result<()> {
+pub(super) fn report_truncated(
+    ledger: &Ledger<'_>,
+    run_id: &str,
+    seq: u64,
+    hash: &str,
+    how: &str,
+) -> Result<()> {
     let detail = format!("run {run_id} is cut short: {how} seq {seq} ({hash}), which we hold");
     let evidence = json!({ "kind": "truncated", "run_id": run_id, "seq": seq, "hash": hash });
-    ledger.loss(Fault::new(RETENTION, format!("truncated/{run_id}/{seq}"), detail).with_evidence(evidence))
+    ledger.loss(
+        Fault::new(RETENTION, format!("truncated/{run_id}/{seq}"), detail).with_evidence(evidence),
+    )
 }
 
-pub(super) fn report_vanished(ledger: &Ledger<'_>, run_id: &str, seq: u64, hash: &str) -> Result<()> {
-    let detail = format!("run {run_id} is gone from the recorder; we hold it to seq {seq} ({hash})");
+pub(super) fn report_vanished(
+    ledger: &Ledger<'_>,
+    run_id: &str,
+    seq: u64,
+    hash: &str,
+) -> Result<()> {
+    let detail =
+        format!("run {run_id} is gone from the recorder; we hold it to seq {seq} ({hash})");
     let evidence = json!({ "kind": "vanished", "run_id": run_id, "seq": seq, "hash": hash });
-    ledger.loss(Fault::new(RETENTION, format!("vanished/{run_id}/{seq}"), detail).with_evidence(evidence))
+    ledger.loss(
+        Fault::new(RETENTION, format!("vanished/{run_id}/{seq}"), detail).with_evidence(evidence),
+    )
 }
 
 /// The run is served again, and `is_whole` if with all that we hold. A later loss is then a new finding.
 pub(super) fn note_served(ledger: &Ledger<'_>, run_id: &str, is_whole: bool) -> Result<()> {
     ledger.recovered(&format!("vanished/{run_id}/"))?;
-    if is_whole { ledger.recovered(&format!("truncated/{run_id}/")) } else { Ok(()) }
+    if is_whole {
+        ledger.recovered(&format!("truncated/{run_id}/"))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn report_cut_bundle(ledger: &Ledger<'_>, missing: &SignedRecord) -> Result<()> {
-    report_truncated(ledger, &missing.run_id, missing.seq, missing.hash(), "a bundle that was exported later lacks")
+    report_truncated(
+        ledger,
+        &missing.run_id,
+        missing.seq,
+        missing.hash(),
+        "a bundle that was exported later lacks",
+    )
 }

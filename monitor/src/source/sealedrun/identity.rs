@@ -22,16 +22,22 @@ const CHANGE_IS_NEWS_FOR: u64 = 7 * 86_400;
 
 pub(super) fn delegations(ledger: &Ledger<'_>) -> Result<Delegations> {
     let mut held = Delegations::default();
-    for text in ledger.rows("SELECT text FROM delegations", [], |row| row.get::<_, String>(0))? {
-        held.insert(Arc::new(Delegation::verify(text.as_bytes()).context("a delegation in the store is damaged")?));
+    for text in ledger.rows("SELECT text FROM delegations", [], |row| {
+        row.get::<_, String>(0)
+    })? {
+        held.insert(Arc::new(
+            Delegation::verify(text.as_bytes()).context("a delegation in the store is damaged")?,
+        ));
     }
     Ok(held)
 }
 
 /// Keeps a delegation of the pinned principal. Gives whether it is new.
 pub(super) fn keep(ledger: &Ledger<'_>, delegation: &Delegation) -> Result<bool> {
-    let is_new =
-        ledger.execute("INSERT OR IGNORE INTO delegations VALUES (?, ?)", [&delegation.hash, &delegation.text])? > 0;
+    let is_new = ledger.execute(
+        "INSERT OR IGNORE INTO delegations VALUES (?, ?)",
+        [&delegation.hash, &delegation.text],
+    )? > 0;
     if is_new {
         ledger.execute("DELETE FROM readings WHERE NOT checked", [])?;
     }
@@ -42,7 +48,11 @@ pub(super) fn keep(ledger: &Ledger<'_>, delegation: &Delegation) -> Result<bool>
 pub(super) fn take_shown(ledger: &Ledger<'_>, delegation: &Delegation) -> Result<()> {
     let is_first = ledger.fact::<String>(SHOWN)?.is_none();
     if keep(ledger, delegation)? && !is_first {
-        let detail = format!("there is a new delegation, {}, to the agent {}", delegation.id, delegation.agent_id());
+        let detail = format!(
+            "there is a new delegation, {}, to the agent {}",
+            delegation.id,
+            delegation.agent_id()
+        );
         note_change(ledger, &delegation.hash, &detail)?;
     }
     ledger.set_fact(SHOWN, &delegation.hash)
@@ -53,21 +63,38 @@ pub(super) fn note_anchoring_key(ledger: &Ledger<'_>, pem: &str) -> Result<()> {
     let fingerprint = Hash::of(pem).to_hex();
     match ledger.fact::<String>(ANCHORING_KEY)? {
         Some(known) if known == fingerprint => return Ok(()),
-        Some(_) => note_change(ledger, ANCHORING_KEY, "the recorder has a new key for its Rekor anchors")?,
+        Some(_) => note_change(
+            ledger,
+            ANCHORING_KEY,
+            "the recorder has a new key for its Rekor anchors",
+        )?,
         None => {}
     }
     ledger.set_fact(ANCHORING_KEY, &fingerprint)
 }
 
 fn note_change(ledger: &Ledger<'_>, key: &str, detail: &str) -> Result<()> {
-    ledger.execute("REPLACE INTO changes VALUES (?, ?, ?)", params![key, detail, now()]).map(drop)
+    ledger
+        .execute(
+            "REPLACE INTO changes VALUES (?, ?, ?)",
+            params![key, detail, now()],
+        )
+        .map(drop)
 }
 
 pub(super) fn report_changes(ledger: &Ledger<'_>) -> Result<()> {
-    ledger.execute("DELETE FROM changes WHERE seen_at < ?", [now().saturating_sub(CHANGE_IS_NEWS_FOR)])?;
-    for (key, detail) in ledger.rows("SELECT key, detail FROM changes", [], |row| <(String, String)>::try_from(row))? {
+    ledger.execute(
+        "DELETE FROM changes WHERE seen_at < ?",
+        [now().saturating_sub(CHANGE_IS_NEWS_FOR)],
+    )?;
+    for (key, detail) in ledger.rows("SELECT key, detail FROM changes", [], |row| {
+        <(String, String)>::try_from(row)
+    })? {
         let fault = Fault::new(IDENTITY, format!("{CHANGED}/{key}"), detail);
-        ledger.warn(fault.with_evidence(json!({ "kind": "identity_change" })), None)?;
+        ledger.warn(
+            fault.with_evidence(json!({ "kind": "identity_change" })),
+            None,
+        )?;
     }
     ledger.sweep(CHANGED)
 }
@@ -76,5 +103,7 @@ pub(super) fn report_changes(ledger: &Ledger<'_>) -> Result<()> {
 pub(super) fn report_principal(ledger: &Ledger<'_>, what: &str, principal_id: &str) -> Result<()> {
     let detail = format!("{what} names another principal, {principal_id}");
     let fault = Fault::new(IDENTITY, format!("principal/{principal_id}"), detail);
-    ledger.conflict(fault.with_evidence(json!({ "kind": "other_principal", "principal_id": principal_id })))
+    ledger.conflict(
+        fault.with_evidence(json!({ "kind": "other_principal", "principal_id": principal_id })),
+    )
 }

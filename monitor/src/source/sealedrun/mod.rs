@@ -65,18 +65,30 @@ enum Place {
 
 impl SealedRun {
     pub fn new(options: &Options) -> Result<Self> {
-        let principal = options.sealedrun.principal.clone().context("--kind sealedrun needs --principal")?;
+        let principal = options
+            .sealedrun
+            .principal
+            .clone()
+            .context("--kind sealedrun needs --principal")?;
         let place = if options.log.contains("://") {
             Place::Recorder(Api(options.remote(TOKEN_VARIABLE)?))
         } else {
             let folder = PathBuf::from(&options.log);
-            ensure!(folder.is_dir(), "--log is neither a folder nor a URL that starts with https:// or http://");
+            ensure!(
+                folder.is_dir(),
+                "--log is neither a folder nor a URL that starts with https:// or http://"
+            );
             Place::Folder(folder)
         };
         let given_delegations = options.sealedrun.delegation.iter().map(|path| {
             let delegation = Delegation::verify(files::read_text(path)?.as_bytes());
-            let delegation = delegation.with_context(|| format!("the delegation {}", path.display()))?;
-            ensure!(delegation.principal_id() == principal, "{} is of another principal", path.display());
+            let delegation =
+                delegation.with_context(|| format!("the delegation {}", path.display()))?;
+            ensure!(
+                delegation.principal_id() == principal,
+                "{} is of another principal",
+                path.display()
+            );
             Ok(delegation)
         });
         let (anchors, anchor_rules) = read_anchor_rules(options, &principal)?.unzip();
@@ -84,7 +96,11 @@ impl SealedRun {
             given_delegations: given_delegations.collect::<Result<_>>()?,
             principal,
             place,
-            history: History { anchors, evidence_dir: options.state.join("evidence") }.into(),
+            history: History {
+                anchors,
+                evidence_dir: options.state.join("evidence"),
+            }
+            .into(),
             anchor_rules,
             availability_window: options.availability_window,
             reread_every: options.reread_every(),
@@ -101,7 +117,10 @@ impl SealedRun {
             identity::report_changes(ledger)?;
             if poll.has_read_everything() {
                 report_unchecked(ledger)?;
-                self.history.anchors.iter().try_for_each(|anchors| anchors.report_missing(ledger))?;
+                self.history
+                    .anchors
+                    .iter()
+                    .try_for_each(|anchors| anchors.report_missing(ledger))?;
                 ledger.sweep(WITHHELD)?;
             }
             Ok(())
@@ -111,17 +130,34 @@ impl SealedRun {
     /// The recorder is up, but does not serve `what`.
     fn withheld(&self, poll: &Poll<'_>, what: &str, problem: &Unreadable) -> Result<()> {
         poll.lacks(problem);
-        let fault = Fault::new(AVAILABILITY, format!("{WITHHELD}/{what}"), format!("{what}: {}", problem.public()));
+        let fault = Fault::new(
+            AVAILABILITY,
+            format!("{WITHHELD}/{what}"),
+            format!("{what}: {}", problem.public()),
+        );
         poll.write(|ledger| ledger.lapse(fault, self.availability_window))
     }
 }
 
 fn read_anchor_rules(options: &Options, principal: &str) -> Result<Option<(Anchors, Hash)>> {
     let (window, since) = (options.witness_window, options.witness_since);
-    let text = options.trust.as_ref().map(|path| files::read(path, trust::MAX_BYTES as u64)).transpose()?;
-    let trust = text.as_deref().map(Trust::parse).transpose().context("--trust")?.unwrap_or_default();
-    let is_pinned = trust.principals.is_empty() || trust.principals.iter().any(|pinned| pinned == principal);
-    ensure!(is_pinned, "--principal is not among the `principals` of --trust");
+    let text = options
+        .trust
+        .as_ref()
+        .map(|path| files::read(path, trust::MAX_BYTES as u64))
+        .transpose()?;
+    let trust = text
+        .as_deref()
+        .map(Trust::parse)
+        .transpose()
+        .context("--trust")?
+        .unwrap_or_default();
+    let is_pinned =
+        trust.principals.is_empty() || trust.principals.iter().any(|pinned| pinned == principal);
+    ensure!(
+        is_pinned,
+        "--principal is not among the `principals` of --trust"
+    );
     if trust.witnesses.is_empty() {
         ensure!(
             window.is_none() && since.is_none(),
@@ -129,31 +165,54 @@ fn read_anchor_rules(options: &Options, principal: &str) -> Result<Option<(Ancho
         );
         return Ok(None);
     }
-    let (window, since) = (window.unwrap_or(DEFAULT_WINDOW), since.unwrap_or(Timestamp::MIN));
+    let (window, since) = (
+        window.unwrap_or(DEFAULT_WINDOW),
+        since.unwrap_or(Timestamp::MIN),
+    );
     let fingerprint = Hash::of_parts(&[since.to_string().as_bytes(), &text.unwrap_or_default()]);
-    Ok(Some((Anchors { witnesses: trust.witnesses, window, since }, fingerprint)))
+    Ok(Some((
+        Anchors {
+            witnesses: trust.witnesses,
+            window,
+            since,
+        },
+        fingerprint,
+    )))
 }
 
 fn report_unchecked(ledger: &Ledger<'_>) -> Result<()> {
-    let names = ledger.rows("SELECT name FROM readings WHERE NOT checked", [], |row| row.get::<_, String>(0))?;
+    let names = ledger.rows("SELECT name FROM readings WHERE NOT checked", [], |row| {
+        row.get::<_, String>(0)
+    })?;
     if let Some(first) = names.first() {
         let detail = format!(
             "{} run(s) or bundle(s), such as {first}, are not checked: we lack the delegation (see --delegation), or \
              they are another principal's imports, or of a later format",
             names.len()
         );
-        let evidence = json!({ "kind": "not_checked", "count": names.len(), "ids": names.chunks(20).next() });
-        ledger.warn(Fault::new(history::SIGNATURES, UNCHECKED, detail).with_evidence(evidence), None)?;
+        let evidence =
+            json!({ "kind": "not_checked", "count": names.len(), "ids": names.chunks(20).next() });
+        ledger.warn(
+            Fault::new(history::SIGNATURES, UNCHECKED, detail).with_evidence(evidence),
+            None,
+        )?;
     }
     ledger.sweep(UNCHECKED)
 }
 
-fn published_forks(ledger: &Ledger<'_>) -> Result<BTreeMap<String, onlooker_evidence::sealedrun::Fork>> {
+fn published_forks(
+    ledger: &Ledger<'_>,
+) -> Result<BTreeMap<String, onlooker_evidence::sealedrun::Fork>> {
     let sql = "SELECT finding, proof FROM forks WHERE rowid IN (
                    SELECT id FROM (SELECT rowid AS id, sum(octet_length(proof)) OVER (ORDER BY rowid) AS bytes FROM forks)
                    WHERE bytes <= ?)";
-    let proofs = ledger.rows(sql, [MAX_PUBLISHED_FORK_BYTES], |row| <(String, String)>::try_from(row))?;
-    proofs.into_iter().map(|(finding, proof)| Ok((finding, serde_json::from_str(&proof)?))).collect()
+    let proofs = ledger.rows(sql, [MAX_PUBLISHED_FORK_BYTES], |row| {
+        <(String, String)>::try_from(row)
+    })?;
+    proofs
+        .into_iter()
+        .map(|(finding, proof)| Ok((finding, serde_json::from_str(&proof)?)))
+        .collect()
 }
 
 impl Source for SealedRun {
@@ -163,15 +222,30 @@ impl Source for SealedRun {
 
     fn rules(&self) -> Vec<&'static str> {
         use history::{CHAIN, CONSISTENCY, RETENTION, SIGNATURES};
-        let anchors = self.history.anchors.iter().flat_map(|_| [anchors::RECEIPTS, WITNESSING]);
-        [identity::IDENTITY, SIGNATURES, CHAIN, CONSISTENCY, RETENTION, AVAILABILITY]
-            .into_iter()
-            .chain(anchors)
-            .collect()
+        let anchors = self
+            .history
+            .anchors
+            .iter()
+            .flat_map(|_| [anchors::RECEIPTS, WITNESSING]);
+        [
+            identity::IDENTITY,
+            SIGNATURES,
+            CHAIN,
+            CONSISTENCY,
+            RETENTION,
+            AVAILABILITY,
+        ]
+        .into_iter()
+        .chain(anchors)
+        .collect()
     }
 
     fn size(&self, ledger: &Ledger<'_>) -> Result<u64> {
-        Ok(ledger.row("SELECT rowid FROM records ORDER BY 1 DESC", [], |row| row.get(0))?.unwrap_or(0))
+        Ok(ledger
+            .row("SELECT rowid FROM records ORDER BY 1 DESC", [], |row| {
+                row.get(0)
+            })?
+            .unwrap_or(0))
     }
 
     fn schema(&self) -> &'static str {
@@ -179,10 +253,14 @@ impl Source for SealedRun {
     }
 
     fn resume(&self, ledger: &Ledger<'_>) -> Result<()> {
-        self.given_delegations.iter().try_for_each(|delegation| identity::keep(ledger, delegation).map(drop))?;
+        self.given_delegations
+            .iter()
+            .try_for_each(|delegation| identity::keep(ledger, delegation).map(drop))?;
         if ledger.fact::<Option<Hash>>(ANCHOR_RULES)?.flatten() != self.anchor_rules {
             // Everything is read again, for its anchors.
-            ledger.db.execute_batch("DELETE FROM readings; DELETE FROM unanchored")?;
+            ledger
+                .db
+                .execute_batch("DELETE FROM readings; DELETE FROM unanchored")?;
             ledger.set_fact(ANCHOR_RULES, &self.anchor_rules)?;
         }
         Ok(())
@@ -196,7 +274,11 @@ impl Source for SealedRun {
     fn details(&self, ledger: &Ledger<'_>) -> Result<Option<Canonical>> {
         let mut text = b"{".to_vec();
         if self.publishes_evidence {
-            write!(text, r#""forks":{},"#, serde_json::to_string(&published_forks(ledger)?)?)?;
+            write!(
+                text,
+                r#""forks":{},"#,
+                serde_json::to_string(&published_forks(ledger)?)?
+            )?;
         }
         text.extend(br#""runs":"#);
         held::write_seen_runs(ledger, &mut text)?;

@@ -28,8 +28,17 @@ use crate::rules::runs;
 use crate::rules::signer_reports::SIGNER_REPORTS;
 use crate::tree::{HashesOnly, Tree};
 
-const RULE_TABLES: [&str; 9] =
-    ["runs", "keys", "tenants", "owed", "run_hashes", "spans", "run_leaves", "shared_leaves", "lacking_leaves"];
+const RULE_TABLES: [&str; 9] = [
+    "runs",
+    "keys",
+    "tenants",
+    "owed",
+    "run_hashes",
+    "spans",
+    "run_leaves",
+    "shared_leaves",
+    "lacking_leaves",
+];
 
 pub(super) struct Tracekit {
     log: TiledLog,
@@ -41,7 +50,10 @@ pub(super) struct Tracekit {
 
 fn open_served(note: &[u8], tree: &Tree) -> Result<SignedCheckpoint> {
     let origin = Checkpoint::unverified(note)?.origin;
-    ensure!(origin == tree.origin, NoteError::Origin("not the one of --log-key".into()));
+    ensure!(
+        origin == tree.origin,
+        NoteError::Origin("not the one of --log-key".into())
+    );
     Ok(open_note(note, &tree.keys, &tree.policy)?)
 }
 
@@ -56,7 +68,10 @@ impl Tracekit {
         Ok(Self {
             rekor: Rekor::new(options, &log.tree)?,
             log,
-            announced: Announced { allowed: options.allow.iter().copied().collect(), trust },
+            announced: Announced {
+                allowed: options.allow.iter().copied().collect(),
+                trust,
+            },
             decoder: Arc::default(),
             leaf_window: options.leaf_window,
         })
@@ -68,7 +83,9 @@ impl Tracekit {
         } else {
             self.log.follow(poll, &mut HashesOnly).await?
         };
-        let Some(reading) = reading else { return Ok(()) };
+        let Some(reading) = reading else {
+            return Ok(());
+        };
         if reading.entries_not_found && self.log.reads_records {
             poll.unfinished(
                 "a signer serves records only with `metrics.serve_records: true` in signer.yaml; \
@@ -98,7 +115,11 @@ impl Source for Tracekit {
                     .chain([LOG_CLOSED, SIGNER_REPORTS]),
             );
         }
-        rules.extend([LEAVES].into_iter().chain(self.rekor.as_ref().map(|_| rekor::ANCHORS)));
+        rules.extend(
+            [LEAVES]
+                .into_iter()
+                .chain(self.rekor.as_ref().map(|_| rekor::ANCHORS)),
+        );
         rules
     }
 
@@ -109,7 +130,11 @@ impl Source for Tracekit {
     fn resume(&self, ledger: &Ledger<'_>) -> Result<()> {
         if self.log.resume(ledger)? {
             LogChain::default().save(ledger)?;
-            ledger.db.execute_batch(&RULE_TABLES.map(|table| format!("DELETE FROM {table};")).concat())?;
+            ledger.db.execute_batch(
+                &RULE_TABLES
+                    .map(|table| format!("DELETE FROM {table};"))
+                    .concat(),
+            )?;
         }
         Ok(())
     }
@@ -124,7 +149,9 @@ impl Source for Tracekit {
 
     fn consult<'a>(&'a self, poll: &'a Poll<'a>) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            self.log.consult(poll, poll.write(LogChain::load)?.last_time).await?;
+            self.log
+                .consult(poll, poll.write(LogChain::load)?.last_time)
+                .await?;
             self.place_registry_sightings(poll).await?;
             match &self.rekor {
                 Some(rekor) => rekor.scan(poll).await,
@@ -135,8 +162,11 @@ impl Source for Tracekit {
 
     fn submit(&self, ledger: &Ledger<'_>, note: &str) -> Result<()> {
         let origin = Checkpoint::unverified(note.as_bytes())?.origin;
-        let registry = is_registry_origin(&origin, self.origin()).then(|| self.registry(&origin)).transpose()?;
-        self.log.submit(ledger, registry.as_ref().unwrap_or(&self.log.tree), note)
+        let registry = is_registry_origin(&origin, self.origin())
+            .then(|| self.registry(&origin))
+            .transpose()?;
+        self.log
+            .submit(ledger, registry.as_ref().unwrap_or(&self.log.tree), note)
     }
 
     fn describe(&self, ledger: &Ledger<'_>, statement: &mut Statement) -> Result<()> {

@@ -74,16 +74,43 @@ impl Format for Decoder {
 
     fn decode(&self, lines: &[&[u8]]) -> (Vec<Entry<Decoded>>, Option<String>) {
         let mut problem = None;
-        let parse = |line: &&[u8]| Record::parse(line).map_err(|error| problem = Some(error.to_string())).ok();
+        let parse = |line: &&[u8]| {
+            Record::parse(line)
+                .map_err(|error| problem = Some(error.to_string()))
+                .ok()
+        };
         let (records, claims): (Vec<_>, Vec<_>) = lines.iter().map_while(parse).unzip();
         let outcomes = check_claims(&claims, |kid| self.cached(kid));
-        let signed = claims.into_iter().zip(outcomes).map(|(claim, outcome)| Signed::new(claim, outcome));
+        let signed = claims
+            .into_iter()
+            .zip(outcomes)
+            .map(|(claim, outcome)| Signed::new(claim, outcome));
         let entry = |((record, signed), line): ((Record, Signed), &&[u8])| {
-            let epoch_bytes = if matches!(record.kind, Kind::Epoch(_)) { line.len() } else { 0 };
-            let claim_bytes = if let Signed::Unchecked(claim) = &signed { claim.message.len() } else { 0 };
-            Entry { leaf: record.leaf_hash(), kept_bytes: epoch_bytes + claim_bytes, item: Decoded { record, signed } }
+            let epoch_bytes = if matches!(record.kind, Kind::Epoch(_)) {
+                line.len()
+            } else {
+                0
+            };
+            let claim_bytes = if let Signed::Unchecked(claim) = &signed {
+                claim.message.len()
+            } else {
+                0
+            };
+            Entry {
+                leaf: record.leaf_hash(),
+                kept_bytes: epoch_bytes + claim_bytes,
+                item: Decoded { record, signed },
+            }
         };
-        (records.into_iter().zip(signed).zip(lines).map(entry).collect(), problem)
+        (
+            records
+                .into_iter()
+                .zip(signed)
+                .zip(lines)
+                .map(entry)
+                .collect(),
+            problem,
+        )
     }
 }
 
@@ -96,14 +123,28 @@ pub(super) struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(source: &'a Tracekit, poll: &'a Poll<'a>) -> Self {
-        Self { source, poll, passing_bad_signatures: false }
+        Self {
+            source,
+            poll,
+            passing_bad_signatures: false,
+        }
     }
 
     /// The key with a good signature on a record, or what is wrong.
-    fn signer(&self, ledger: &Ledger<'_>, mut signed: Signed) -> Result<Result<Hash, &'static str>> {
+    fn signer(
+        &self,
+        ledger: &Ledger<'_>,
+        mut signed: Signed,
+    ) -> Result<Result<Hash, &'static str>> {
         if let Signed::Unchecked(claim) = signed {
-            let key = claim.kid.map(|kid| self.source.decoder.declared(ledger, &kid)).transpose()?.flatten();
-            let outcome = check_claims(&[claim.as_ref()], |_| key.clone()).pop().unwrap_or(Signature::Bad);
+            let key = claim
+                .kid
+                .map(|kid| self.source.decoder.declared(ledger, &kid))
+                .transpose()?
+                .flatten();
+            let outcome = check_claims(&[claim.as_ref()], |_| key.clone())
+                .pop()
+                .unwrap_or(Signature::Bad);
             signed = Signed::new(*claim, outcome);
         }
         Ok(match signed {
@@ -117,7 +158,8 @@ impl<'a> Records<'a> {
     /// The record is read again until the availability window ends.
     fn stop_at(&self, ledger: &Ledger<'_>, seq: u64, fault: Fault) -> Result<()> {
         let tree = &self.source.log.tree;
-        self.poll.unfinished(format!("{}: {}", tree.origin, fault.detail));
+        self.poll
+            .unfinished(format!("{}: {}", tree.origin, fault.detail));
         ledger.since(&tree.stuck_key(seq))?;
         ledger.lapse(fault, tree.availability_window)
     }
@@ -130,11 +172,19 @@ impl<'a> Records<'a> {
     }
 
     /// Whether to go on past a record with a bad signature. Its event is in the tree, so the other rules can.
-    fn passes_bad_signature(&mut self, ledger: &Ledger<'_>, seq: u64, record: &Record, problem: &str) -> Result<bool> {
+    fn passes_bad_signature(
+        &mut self,
+        ledger: &Ledger<'_>,
+        seq: u64,
+        record: &Record,
+        problem: &str,
+    ) -> Result<bool> {
         let fault = self.unreadable(SIGNATURES, seq, record, problem);
         let window = self.source.log.tree.availability_window;
-        self.passing_bad_signatures =
-            self.passing_bad_signatures || ledger.clock.has_outlasted(ledger.since(&fault.key)?, window);
+        self.passing_bad_signatures = self.passing_bad_signatures
+            || ledger
+                .clock
+                .has_outlasted(ledger.since(&fault.key)?, window);
         // Acknowledging it would leave a clean report on a record that nobody verified.
         if self.passing_bad_signatures {
             ledger.proof(fault)?
@@ -154,13 +204,25 @@ impl Reader for Records<'_> {
 
     fn apply(&mut self, ledger: &Ledger<'_>, first: u64, items: Vec<Decoded>) -> Result<usize> {
         let source = self.source;
-        let (mut chain, mut keys, mut runs) = (LogChain::load(ledger)?, Keys::new(&source.announced), Runs::default());
-        let horizon = source.log.witnessing.as_ref().map_or(Ok(0), |rule| rule.backdated_before(ledger, first))?;
+        let (mut chain, mut keys, mut runs) = (
+            LogChain::load(ledger)?,
+            Keys::new(&source.announced),
+            Runs::default(),
+        );
+        let horizon = source
+            .log
+            .witnessing
+            .as_ref()
+            .map_or(Ok(0), |rule| rule.backdated_before(ledger, first))?;
         let (read_at, mut applied) = (now(), 0);
         for (seq, Decoded { record, signed }) in (first..).zip(items) {
             if !record.hash_matches {
                 // Nothing in this event can be trusted, so going on from it would accuse the records after it.
-                self.stop_at(ledger, seq, self.unreadable(LOG_CHAIN, seq, &record, "its hash is not its event's"))?;
+                self.stop_at(
+                    ledger,
+                    seq,
+                    self.unreadable(LOG_CHAIN, seq, &record, "its hash is not its event's"),
+                )?;
                 break;
             }
             let written = record.unix_time().map_or(read_at, |ts| ts.min(read_at));
@@ -176,7 +238,12 @@ impl Reader for Records<'_> {
                     break;
                 }
                 if record.log_id != chain.log_id || record.log_id.is_none() {
-                    ledger.proof(record_fault(SIGNATURES, seq, &record, "its log_id is not this log's"))?;
+                    ledger.proof(record_fault(
+                        SIGNATURES,
+                        seq,
+                        &record,
+                        "its log_id is not this log's",
+                    ))?;
                 }
                 keys.step(ledger, seq, &record, signer.ok())?;
                 runs.step(ledger, seq, &record)?;

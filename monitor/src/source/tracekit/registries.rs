@@ -19,7 +19,9 @@ use crate::rules::leaves_by_hash;
 use crate::rules::log_chain::LogChain;
 use crate::source::tiled::Reading;
 use crate::tree::stored::StoredTree;
-use crate::tree::{Entry, Format, Framing, Reader, STUCK, Start, Stop, Tree, Unreadable, sightings};
+use crate::tree::{
+    Entry, Format, Framing, Reader, STUCK, Start, Stop, Tree, Unreadable, sightings,
+};
 
 const MAX_REGISTRIES: usize = 50_000;
 const MAX_LIST_BYTES: usize = 24 << 20;
@@ -31,7 +33,10 @@ const LIST: &str = "logs/v0";
 impl Tracekit {
     pub(super) fn registry(&self, origin: &str) -> Result<Tree> {
         let main = &self.log.tree;
-        let folder = origin.strip_prefix(&main.origin).context("not a registry of this log")?.trim_start_matches('/');
+        let folder = origin
+            .strip_prefix(&main.origin)
+            .context("not a registry of this log")?
+            .trim_start_matches('/');
         Ok(Tree {
             origin: origin.into(),
             // An idle registry keeps a note from before the signer had its SLH-DSA key.
@@ -45,8 +50,10 @@ impl Tracekit {
     /// The list is unsigned, so a registry whose note ever opened is followed whether or not it is still listed.
     pub(super) async fn read_registries(&self, poll: &Poll<'_>, reading: &Reading) -> Result<()> {
         let known = "SELECT origin FROM trees WHERE path <> ''";
-        let known: BTreeSet<String> =
-            poll.write(|ledger| ledger.rows(known, [], |row| row.get(0)))?.into_iter().collect();
+        let known: BTreeSet<String> = poll
+            .write(|ledger| ledger.rows(known, [], |row| row.get(0)))?
+            .into_iter()
+            .collect();
         let mut new = BTreeSet::new();
         match self.listed(&known).await {
             Ok(listed) => new = listed,
@@ -64,7 +71,8 @@ impl Tracekit {
         }
         let (mut origins, wasted) = (known.into_iter().chain(new), Mutex::new(Duration::ZERO));
         let next = std::iter::from_fn(|| (*wasted.lock() < MAX_WASTED).then(|| origins.next())?);
-        let reads = stream::iter(next).map(|origin| self.read_registry(poll, origin, reading, &wasted));
+        let reads =
+            stream::iter(next).map(|origin| self.read_registry(poll, origin, reading, &wasted));
         let ahead: Vec<_> = reads
             .buffer_unordered(2 * self.log.tree.remote.width())
             .try_filter_map(async |ahead| Ok(ahead))
@@ -72,17 +80,22 @@ impl Tracekit {
             .await?;
         match origins.count() {
             0 => poll.write(|ledger| ledger.sweep(STUCK))?,
-            left => poll.unfinished(format!("so many registries fail that {left} more are left to the next poll")),
+            left => poll.unfinished(format!(
+                "so many registries fail that {left} more are left to the next poll"
+            )),
         }
         if !poll.has_read_everything() {
             return Ok(());
         }
         poll.write(|ledger| {
-            ahead
-                .iter()
-                .try_for_each(|(origin, index)| leaves::past_the_log(ledger, origin, *index, self.leaf_window))?;
-            let report_missing =
-                if self.log.reads_records { leaves::report_missing } else { leaves_by_hash::report_missing };
+            ahead.iter().try_for_each(|(origin, index)| {
+                leaves::past_the_log(ledger, origin, *index, self.leaf_window)
+            })?;
+            let report_missing = if self.log.reads_records {
+                leaves::report_missing
+            } else {
+                leaves_by_hash::report_missing
+            };
             report_missing(ledger, self.leaf_window)?;
             ledger.sweep(OVERDUE)
         })
@@ -91,7 +104,8 @@ impl Tracekit {
     /// The registries that the log lists, but for the `known` ones.
     async fn listed(&self, known: &BTreeSet<String>) -> Result<BTreeSet<String>, Unreadable> {
         let list = self.log.tree.remote.get(LIST, MAX_LIST_BYTES).await?;
-        let malformed = |line: usize| Unreadable::Wrong(format!("{LIST} is not a list of logs at line {line}"));
+        let malformed =
+            |line: usize| Unreadable::Wrong(format!("{LIST} is not a list of logs at line {line}"));
         let mut new = BTreeSet::new();
         for log in log_list::entries(str::from_utf8(&list).map_err(|_| malformed(1))?)
             .map_err(|error| malformed(error.line))?
@@ -101,7 +115,9 @@ impl Tracekit {
                 new.insert(origin);
             }
             if known.len() + new.len() > MAX_REGISTRIES {
-                return Err(Unreadable::Wrong(format!("{LIST} names more than {MAX_REGISTRIES} registries")));
+                return Err(Unreadable::Wrong(format!(
+                    "{LIST} names more than {MAX_REGISTRIES} registries"
+                )));
             }
         }
         Ok(new)
@@ -120,14 +136,22 @@ impl Tracekit {
             let served = match tree.fetch_note().await {
                 // A new registry is listed before its first note.
                 Err(problem)
-                    if problem.is_not_found() && poll.write(|ledger| StoredTree::find(ledger, &origin))?.is_none() =>
+                    if problem.is_not_found()
+                        && poll
+                            .write(|ledger| StoredTree::find(ledger, &origin))?
+                            .is_none() =>
                 {
                     return Ok(None);
                 }
                 served => served?,
             };
             let mut view = tree.advance(poll, served, Start::Entry(0)).await?;
-            let mut reader = Leaves { source: self, origin: &origin, tree: view.stored.id, records_read: reading.read };
+            let mut reader = Leaves {
+                source: self,
+                origin: &origin,
+                tree: view.stored.id,
+                records_read: reading.read,
+            };
             tree.read(poll, &mut view, &mut reader).await?;
             Ok((view.stored.read < view.stored.head.size).then_some(view.stored.read))
         }
@@ -143,7 +167,10 @@ impl Tracekit {
     }
 
     pub(super) async fn place_registry_sightings(&self, poll: &Poll<'_>) -> Result<()> {
-        let (sql, heads_are_current) = ("SELECT DISTINCT origin FROM sightings", poll.has_read_everything());
+        let (sql, heads_are_current) = (
+            "SELECT DISTINCT origin FROM sightings",
+            poll.has_read_everything(),
+        );
         for origin in poll.write(|ledger| ledger.rows(sql, [], |row| row.get::<_, String>(0)))? {
             if is_registry_origin(&origin, &self.log.tree.origin) {
                 let registry = self.registry(&origin)?;
@@ -153,7 +180,11 @@ impl Tracekit {
                 }
             }
         }
-        if heads_are_current { poll.write(|ledger| ledger.sweep(sightings::OF_REGISTRIES)) } else { Ok(()) }
+        if heads_are_current {
+            poll.write(|ledger| ledger.sweep(sightings::OF_REGISTRIES))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -182,22 +213,44 @@ impl Reader for Leaves<'_> {
         Arc::new(LeafFormat)
     }
 
-    fn apply(&mut self, ledger: &Ledger<'_>, first: u64, mut items: Vec<Option<Leaf>>) -> Result<usize> {
-        items.truncate(items.iter().take_while(|leaf| leaf.is_none_or(|leaf| leaf.seq < self.records_read)).count());
+    fn apply(
+        &mut self,
+        ledger: &Ledger<'_>,
+        first: u64,
+        mut items: Vec<Option<Leaf>>,
+    ) -> Result<usize> {
+        items.truncate(
+            items
+                .iter()
+                .take_while(|leaf| leaf.is_none_or(|leaf| leaf.seq < self.records_read))
+                .count(),
+        );
         let mut leaves = Vec::new();
         for (index, leaf) in (first..).zip(&items) {
             match leaf {
                 Some(leaf) => leaves.push((index, leaf)),
-                None => ledger.proof(leaf_fault(self.origin, index, "is not 89 bytes of a known type"))?,
+                None => ledger.proof(leaf_fault(
+                    self.origin,
+                    index,
+                    "is not 89 bytes of a known type",
+                ))?,
             }
         }
         if self.source.log.reads_records {
-            let mut registry = leaves::Registry::load(ledger, self.origin, LogChain::load(ledger)?.log_id)?;
-            leaves.into_iter().try_for_each(|(index, leaf)| registry.step(ledger, index, leaf))?;
+            let mut registry =
+                leaves::Registry::load(ledger, self.origin, LogChain::load(ledger)?.log_id)?;
+            leaves
+                .into_iter()
+                .try_for_each(|(index, leaf)| registry.step(ledger, index, leaf))?;
             registry.save(ledger)?;
         } else if let Some(records) = StoredTree::find(ledger, &self.source.log.tree.origin)? {
-            let in_tree =
-                records.hashes(ledger, &leaves.iter().map(|(_, leaf)| leaf.seq..leaf.seq + 1).collect::<Vec<_>>())?;
+            let in_tree = records.hashes(
+                ledger,
+                &leaves
+                    .iter()
+                    .map(|(_, leaf)| leaf.seq..leaf.seq + 1)
+                    .collect::<Vec<_>>(),
+            )?;
             let mut registry = leaves_by_hash::Registry::load(ledger, self.origin, self.tree)?;
             leaves
                 .into_iter()

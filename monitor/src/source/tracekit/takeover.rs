@@ -53,10 +53,18 @@ pub(crate) fn import(ledger: &Ledger<'_>, dir: &Path, options: &Options) -> Resu
     let (source, path) = (Tracekit::new(options)?, dir.join(STATE_FILE));
     let import = || {
         let old: OldState = serde_json::from_reader(BufReader::new(File::open(&path)?))?;
-        for (origin, log) in old.logs.iter().filter(|(name, _)| !name.starts_with("rekor ")) {
+        for (origin, log) in old
+            .logs
+            .iter()
+            .filter(|(name, _)| !name.starts_with("rekor "))
+        {
             let is_ours = origin == source.origin() || is_registry_origin(origin, source.origin());
             ensure!(is_ours, "it follows another log, {origin:?}");
-            let tree = if origin == source.origin() { source.log.tree.clone() } else { source.registry(origin)? };
+            let tree = if origin == source.origin() {
+                source.log.tree.clone()
+            } else {
+                source.registry(origin)?
+            };
             import_tree(ledger, dir, &tree, &log.note)?;
         }
         old.conflicts
@@ -68,7 +76,8 @@ pub(crate) fn import(ledger: &Ledger<'_>, dir: &Path, options: &Options) -> Resu
 }
 
 pub(crate) fn finish(dir: &Path) -> Result<()> {
-    fs::rename(dir.join(STATE_FILE), dir.join(IMPORTED_FILE)).with_context(|| format!("cannot rename {STATE_FILE}"))?;
+    fs::rename(dir.join(STATE_FILE), dir.join(IMPORTED_FILE))
+        .with_context(|| format!("cannot rename {STATE_FILE}"))?;
     files::sync_dir(dir)
 }
 
@@ -80,9 +89,15 @@ fn import_tree(ledger: &Ledger<'_>, dir: &Path, tree: &Tree, note: &str) -> Resu
     }
     let mut frontier = Frontier::default();
     let mut stored = StoredTree::create(ledger, tree.path.as_deref(), head, note, &frontier)?;
-    let folder = dir.join("tiles").join(hex::encode(&Hash::of(&tree.origin).0[..16])).join("0");
+    let folder = dir
+        .join("tiles")
+        .join(hex::encode(&Hash::of(&tree.origin).0[..16]))
+        .join("0");
     for tile in Tile::added(0, head.size).take_while(|tile| tile.level == 0) {
-        let hashes = files::read(&folder.join(format!("{}.{}", tile.index, tile.width)), tile.byte_len() as u64)?;
+        let hashes = files::read(
+            &folder.join(format!("{}.{}", tile.index, tile.width)),
+            tile.byte_len() as u64,
+        )?;
         stored.hold(ledger, &mut frontier, Leaves::new(tile::to_hashes(&hashes)))?;
     }
     ensure!(
@@ -95,15 +110,34 @@ fn import_tree(ledger: &Ledger<'_>, dir: &Path, tree: &Tree, note: &str) -> Resu
 
 /// The old text names tenants and runs, so only its seq is kept. If the fault is real, reading the log again or
 /// comparing the notes gives a proof of its own; this one may be a false alarm, so it can be acknowledged.
-fn import_conflict(ledger: &Ledger<'_>, source: &Tracekit, index: usize, conflict: &OldConflict) -> Result<()> {
+fn import_conflict(
+    ledger: &Ledger<'_>,
+    source: &Tracekit,
+    index: usize,
+    conflict: &OldConflict,
+) -> Result<()> {
     for note in conflict.notes.iter().flatten() {
         if let Err(error) = source.submit(ledger, note) {
             tracing::warn!("a note of an inherited conflict does not open: {error:#}");
         }
     }
-    let known = source.rules().into_iter().chain([super::rekor::ANCHORS]).find(|rule| *rule == conflict.rule);
-    let seq = conflict.detail.strip_prefix("seq ").and_then(|rest| rest.split_once(':')?.0.parse::<u64>().ok());
+    let known = source
+        .rules()
+        .into_iter()
+        .chain([super::rekor::ANCHORS])
+        .find(|rule| *rule == conflict.rule);
+    let seq = conflict
+        .detail
+        .strip_prefix("seq ")
+        .and_then(|rest| rest.split_once(':')?.0.parse::<u64>().ok());
     let place = seq.map(|seq| format!("seq {seq}: ")).unwrap_or_default();
-    let detail = format!("{place}reported by tracekit monitor, as conflict {} of its state", index + 1);
-    ledger.conflict(Fault::new(known.unwrap_or(INHERITED), format!("inherited/{index}/{place}"), detail))
+    let detail = format!(
+        "{place}reported by tracekit monitor, as conflict {} of its state",
+        index + 1
+    );
+    ledger.conflict(Fault::new(
+        known.unwrap_or(INHERITED),
+        format!("inherited/{index}/{place}"),
+        detail,
+    ))
 }

@@ -21,8 +21,13 @@ impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
             while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
                 let (questions, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
                 match answer(questions).await {
-                    Ok(answers) => replies.into_iter().zip(answers).for_each(|(reply, it)| drop(reply.send(Ok(it)))),
-                    Err(error) => replies.into_iter().for_each(|reply| drop(reply.send(Err(anyhow!("{error:#}"))))),
+                    Ok(answers) => replies
+                        .into_iter()
+                        .zip(answers)
+                        .for_each(|(reply, it)| drop(reply.send(Ok(it)))),
+                    Err(error) => replies
+                        .into_iter()
+                        .for_each(|reply| drop(reply.send(Err(anyhow!("{error:#}"))))),
                 }
             }
         });
@@ -31,7 +36,11 @@ impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
 
     pub(super) async fn ask(&self, question: Q) -> Result<A> {
         let (reply, answer) = oneshot::channel();
-        self.0.send((question, reply)).await.ok().context("the store is closed")?;
+        self.0
+            .send((question, reply))
+            .await
+            .ok()
+            .context("the store is closed")?;
         answer.await.context("the store gave no answer")?
     }
 }

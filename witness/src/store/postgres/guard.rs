@@ -44,7 +44,12 @@ struct Server {
 }
 
 impl Guard {
-    pub(super) async fn start(link: Link, mark: KeptMark, writer: Id, if_gone_back: IfGoneBack) -> Result<Arc<Self>> {
+    pub(super) async fn start(
+        link: Link,
+        mark: KeptMark,
+        writer: Id,
+        if_gone_back: IfGoneBack,
+    ) -> Result<Arc<Self>> {
         let guard = Arc::new(Self {
             link,
             mark,
@@ -67,11 +72,18 @@ impl Guard {
     }
 
     /// Runs `work`, which gets the mark as it was before the work began.
-    pub(super) async fn run<T>(&self, work: impl AsyncFnOnce(&mut Client, Mark) -> Result<T>) -> Result<T> {
+    pub(super) async fn run<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Client, Mark) -> Result<T>,
+    ) -> Result<T> {
         self.run_long(1, work).await
     }
 
-    async fn run_long<T>(&self, timeouts: u32, work: impl AsyncFnOnce(&mut Client, Mark) -> Result<T>) -> Result<T> {
+    async fn run_long<T>(
+        &self,
+        timeouts: u32,
+        work: impl AsyncFnOnce(&mut Client, Mark) -> Result<T>,
+    ) -> Result<T> {
         if let Some(cause) = &*self.lost.borrow() {
             bail!("{cause}");
         }
@@ -85,8 +97,15 @@ impl Guard {
             }
             work(client, self.mark.get()).await
         };
-        let limit = self.link.timeout.saturating_mul(timeouts).saturating_add(SETTLE);
-        self.link.run(limit, checked_work).await.context("PostgreSQL")
+        let limit = self
+            .link
+            .timeout
+            .saturating_mul(timeouts)
+            .saturating_add(SETTLE);
+        self.link
+            .run(limit, checked_work)
+            .await
+            .context("PostgreSQL")
     }
 
     /// Runs `work` in a transaction that is checked, counted and synchronous.
@@ -99,9 +118,15 @@ impl Guard {
             .run_long(timeouts, async |client, mark| {
                 let transaction = client.transaction().await?;
                 let answer = work(&transaction).await?;
-                let count = transaction.prepare_cached("SELECT witness_commit($1, $2, $3, $4)").await?;
-                let row =
-                    transaction.query_one(&count, &[&mark.store, &mark.writer, &mark.commits, &self.writer]).await?;
+                let count = transaction
+                    .prepare_cached("SELECT witness_commit($1, $2, $3, $4)")
+                    .await?;
+                let row = transaction
+                    .query_one(
+                        &count,
+                        &[&mark.store, &mark.writer, &mark.commits, &self.writer],
+                    )
+                    .await?;
                 transaction.commit().await?;
                 Ok((answer, row.try_get(0)?))
             })
@@ -115,7 +140,13 @@ impl Guard {
     }
 
     pub(super) async fn lost(&self) -> anyhow::Error {
-        let cause = self.lost.subscribe().wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
+        let cause = self
+            .lost
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|cause| cause.clone());
         anyhow!(cause.unwrap_or_default())
     }
 
@@ -124,7 +155,12 @@ impl Guard {
         let mut synced = Mark::default();
         loop {
             sleep(WATCH_EVERY).await;
-            let Some(guard) = guard.upgrade().filter(|guard| guard.lost.borrow().is_none()) else { return };
+            let Some(guard) = guard
+                .upgrade()
+                .filter(|guard| guard.lost.borrow().is_none())
+            else {
+                return;
+            };
             // An outage is reported by the requests that it fails.
             let _ = guard.look().await;
             let mark = guard.mark.get();
@@ -138,20 +174,33 @@ impl Guard {
     }
 
     async fn look(&self) -> Result<()> {
-        self.link.run(self.link.timeout, async |client| self.inspect(client).await).await.context("PostgreSQL")
+        self.link
+            .run(self.link.timeout, async |client| self.inspect(client).await)
+            .await
+            .context("PostgreSQL")
     }
 
     async fn inspect(&self, client: &Client) -> Result<()> {
         let mark = self.mark.get();
-        let identity = Identity::read(client).await?.filter(|identity| identity.id == mark.store);
-        let Some(identity) = identity else { return Err(self.lose(another_database())) };
-        let row = client.query_one(&client.prepare_cached(PROGRESS).await?, &[&mark.writer]).await?;
-        let (commits, total, started): (i64, i64, String) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+        let identity = Identity::read(client)
+            .await?
+            .filter(|identity| identity.id == mark.store);
+        let Some(identity) = identity else {
+            return Err(self.lose(another_database()));
+        };
+        let row = client
+            .query_one(&client.prepare_cached(PROGRESS).await?, &[&mark.writer])
+            .await?;
+        let (commits, total, started): (i64, i64, String) =
+            (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
         let gone_back = identity.gone_back || commits < mark.commits || total < mark.total;
         if gone_back && self.if_gone_back == IfGoneBack::Refuse {
             // Stops the replicas that cannot tell by themselves. Failing that, this one stops all the same.
-            let _ =
-                client.batch_execute("SET synchronous_commit = local; UPDATE witness_store SET gone_back = true").await;
+            let _ = client
+                .batch_execute(
+                    "SET synchronous_commit = local; UPDATE witness_store SET gone_back = true",
+                )
+                .await;
             return Err(self.lose(
                 "the database has gone back, as after a restore or the promotion of a standby that lagged. It lacks \
                  checkpoints that were cosigned, so this key could cosign a fork. Return to the newer database, or \
@@ -160,9 +209,19 @@ impl Guard {
             ));
         }
         let mut server = self.server.lock();
-        if server.as_ref().is_none_or(|server| server.started != started) {
-            let wait = if server.is_some() { SETTLE } else { Duration::ZERO };
-            *server = Some(Server { started, settled: Instant::now() + wait });
+        if server
+            .as_ref()
+            .is_none_or(|server| server.started != started)
+        {
+            let wait = if server.is_some() {
+                SETTLE
+            } else {
+                Duration::ZERO
+            };
+            *server = Some(Server {
+                started,
+                settled: Instant::now() + wait,
+            });
         }
         self.mark.saw_total(total)
     }
@@ -174,5 +233,7 @@ impl Guard {
 }
 
 fn another_database() -> String {
-    format!("this is another database than the witness's own, which {MARK_FILE} in its directory identifies")
+    format!(
+        "this is another database than the witness's own, which {MARK_FILE} in its directory identifies"
+    )
 }

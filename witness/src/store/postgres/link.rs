@@ -30,14 +30,23 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(url: &DatabaseUrl, timeout: Duration) -> Result<Self> {
-        let Database { hosts, mut config, tls_files } = url.parse().context("bad --database URL")?;
+        let Database {
+            hosts,
+            mut config,
+            tls_files,
+        } = url.parse().context("bad --database URL")?;
         ensure!(!timeout.is_zero(), "--database-timeout must be above 0");
         // The server does not notice that we gave up on a statement that waits for a lock, and those would pile up.
         let lock_timeout = timeout.as_millis().clamp(1, 3_600_000);
-        let options = format!("{} {SETTINGS} -c lock_timeout={lock_timeout}", config.get_options().unwrap_or_default());
+        let options = format!(
+            "{} {SETTINGS} -c lock_timeout={lock_timeout}",
+            config.get_options().unwrap_or_default()
+        );
         config.options(options);
         let share = timeout / u32::try_from(hosts.len())?;
-        let connect_timeout = config.get_connect_timeout().map_or(share, |&given| given.min(share));
+        let connect_timeout = config
+            .get_connect_timeout()
+            .map_or(share, |&given| given.min(share));
         let tls = tls_files.connector(config.get_ssl_mode())?;
         let with_pool = |host: Host| {
             let mut config = config.clone();
@@ -45,15 +54,26 @@ impl Link {
             if let Some(address) = host.address {
                 config.hostaddr(address);
             }
-            let pool = Pool::builder(Manager::new(config, tls.clone())).max_size(CONNECTIONS).runtime(Runtime::Tokio1);
+            let pool = Pool::builder(Manager::new(config, tls.clone()))
+                .max_size(CONNECTIONS)
+                .runtime(Runtime::Tokio1);
             Ok((host, pool.build()?))
         };
         let hosts = hosts.into_iter().map(with_pool).collect::<Result<_>>()?;
-        Ok(Self { hosts, current: AtomicUsize::new(0), connect_timeout, timeout })
+        Ok(Self {
+            hosts,
+            current: AtomicUsize::new(0),
+            connect_timeout,
+            timeout,
+        })
     }
 
     /// Runs `work` on a connection. After a failure, the connection's state is unknown, so it is closed.
-    pub(super) async fn run<T>(&self, limit: Duration, work: impl AsyncFnOnce(&mut Client) -> Result<T>) -> Result<T> {
+    pub(super) async fn run<T>(
+        &self,
+        limit: Duration,
+        work: impl AsyncFnOnce(&mut Client) -> Result<T>,
+    ) -> Result<T> {
         let run = async {
             let mut lease = Lease(None);
             let answer = work(lease.0.insert(self.connect().await?)).await?;
@@ -66,9 +86,23 @@ impl Link {
 
     async fn connect(&self) -> Result<Client> {
         let (first, mut failures) = (self.current.load(Relaxed), Vec::new());
-        for (at, (host, pool)) in self.hosts.iter().enumerate().cycle().skip(first).take(self.hosts.len()) {
-            let create = Some(self.connect_timeout).filter(|_| failures.len() + 1 < self.hosts.len());
-            let cause = match pool.timeout_get(&Timeouts { create, ..Timeouts::new() }).await {
+        for (at, (host, pool)) in self
+            .hosts
+            .iter()
+            .enumerate()
+            .cycle()
+            .skip(first)
+            .take(self.hosts.len())
+        {
+            let create =
+                Some(self.connect_timeout).filter(|_| failures.len() + 1 < self.hosts.len());
+            let cause = match pool
+                .timeout_get(&Timeouts {
+                    create,
+                    ..Timeouts::new()
+                })
+                .await
+            {
                 Ok(client) => {
                     let _ = self.current.compare_exchange(first, at, Relaxed, Relaxed);
                     return Ok(client);

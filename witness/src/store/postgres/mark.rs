@@ -41,19 +41,32 @@ impl Mark {
                 }
             }
         }
-        anyhow::bail!("{} is damaged: replace it with the one of another replica", path.display())
+        anyhow::bail!(
+            "{} is damaged: replace it with the one of another replica",
+            path.display()
+        )
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = str::from_utf8(bytes).ok()?.split(' ');
         let mut next = || fields.next()?.parse().ok();
-        let mark = Self { store: next()?, writer: next()?, commits: next()?, total: next()? };
+        let mark = Self {
+            store: next()?,
+            writer: next()?,
+            commits: next()?,
+            total: next()?,
+        };
         (mark.line().as_bytes() == bytes).then_some(mark)
     }
 
     /// Of fixed length, and within one sector, so that it can be overwritten in place.
     fn line(&self) -> String {
-        let Self { store, writer, commits, total } = self;
+        let Self {
+            store,
+            writer,
+            commits,
+            total,
+        } = self;
         let fields = format!("{store:020} {writer:020} {commits:020} {total:020}");
         format!("{fields} {}\n", Hash::of(&fields))
     }
@@ -70,7 +83,11 @@ pub(super) struct KeptMark {
 
 impl KeptMark {
     pub(super) fn new(mark: Mark, dir: Option<&Path>) -> Self {
-        Self { mark: Mutex::new(mark), path: dir.map(|dir| dir.join(MARK_FILE)), file: OnceLock::new() }
+        Self {
+            mark: Mutex::new(mark),
+            path: dir.map(|dir| dir.join(MARK_FILE)),
+            file: OnceLock::new(),
+        }
     }
 
     pub(super) fn get(&self) -> Mark {
@@ -94,19 +111,31 @@ impl KeptMark {
         let mut mark = self.mark.lock();
         let before = *mark;
         change(&mut mark);
-        let Some(path) = self.path.as_ref().filter(|_| *mark != before && mark.commits > 0) else { return Ok(()) };
+        let Some(path) = self
+            .path
+            .as_ref()
+            .filter(|_| *mark != before && mark.commits > 0)
+        else {
+            return Ok(());
+        };
         let written = match self.file.get() {
             Some(file) => file.write_all_at(mark.line().as_bytes(), 0),
             None => {
                 files::write_atomic(path, mark.line().as_bytes())?;
-                File::options().write(true).open(path).map(|file| drop(self.file.set(file)))
+                File::options()
+                    .write(true)
+                    .open(path)
+                    .map(|file| drop(self.file.set(file)))
             }
         };
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub(super) fn sync(&self) -> Result<()> {
-        self.file.get().map_or(Ok(()), File::sync_data).with_context(|| format!("cannot sync {MARK_FILE}"))
+        self.file
+            .get()
+            .map_or(Ok(()), File::sync_data)
+            .with_context(|| format!("cannot sync {MARK_FILE}"))
     }
 }
 
@@ -118,18 +147,33 @@ mod tests {
     fn a_mark_never_moves_back_and_any_damage_is_noticed() {
         let dir = tempfile::tempdir().unwrap();
         assert_eq!(Mark::read(dir.path()).unwrap(), None);
-        let earlier_run = Mark { store: -1, writer: 2, commits: 90, total: 100 };
+        let earlier_run = Mark {
+            store: -1,
+            writer: 2,
+            commits: 90,
+            total: 100,
+        };
         let kept = KeptMark::new(earlier_run, Some(dir.path()));
         kept.committed(3, 2).unwrap();
         kept.committed(3, 1).unwrap();
         kept.saw_total(99).unwrap();
-        assert_eq!(Mark::read(dir.path()).unwrap(), Some(Mark { writer: 3, commits: 2, ..earlier_run }));
+        assert_eq!(
+            Mark::read(dir.path()).unwrap(),
+            Some(Mark {
+                writer: 3,
+                commits: 2,
+                ..earlier_run
+            })
+        );
 
         let line = kept.get().line().into_bytes();
         for at in 0..line.len() {
             let mut flipped = line.clone();
             flipped[at] ^= 1;
-            assert_eq!((Mark::parse(&flipped), Mark::parse(&line[..at])), (None, None));
+            assert_eq!(
+                (Mark::parse(&flipped), Mark::parse(&line[..at])),
+                (None, None)
+            );
         }
     }
 }

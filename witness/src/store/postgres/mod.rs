@@ -27,7 +27,12 @@ use super::{Digest, LogId, Row};
 #[derive(Clone, Debug, clap::Args)]
 pub struct DatabaseOptions {
     /// Keep the state in this PostgreSQL database, which replicas can share, instead of in DIR
-    #[arg(long, value_name = "URL", env = "ONLOOKER_DATABASE", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "ONLOOKER_DATABASE",
+        hide_env_values = true
+    )]
     pub database: Option<DatabaseUrl>,
 
     /// How long to wait for PostgreSQL before answering 503
@@ -37,14 +42,19 @@ pub struct DatabaseOptions {
 
 impl Default for DatabaseOptions {
     fn default() -> Self {
-        Self { database: None, database_timeout: Duration::from_secs(5) }
+        Self {
+            database: None,
+            database_timeout: Duration::from_secs(5),
+        }
     }
 }
 
 impl DatabaseOptions {
     /// Reads the URL and the files that it names, without connecting.
     pub fn check(&self) -> Result<()> {
-        self.database.iter().try_for_each(|url| Link::new(url, self.database_timeout).map(drop))
+        self.database
+            .iter()
+            .try_for_each(|url| Link::new(url, self.database_timeout).map(drop))
     }
 }
 
@@ -66,23 +76,48 @@ pub struct PostgresStore {
 }
 
 impl PostgresStore {
-    pub async fn open(url: &DatabaseUrl, timeout: Duration, dir: &Path, access: Access) -> Result<Self> {
+    pub async fn open(
+        url: &DatabaseUrl,
+        timeout: Duration,
+        dir: &Path,
+        access: Access,
+    ) -> Result<Self> {
         let (link, remembered) = (Link::new(url, timeout)?, Mark::read(dir)?);
         let mark = match remembered {
             Some(mark) => mark,
-            None => Mark { store: identify(&link, access == Access::Create).await?, ..Mark::default() },
+            None => Mark {
+                store: identify(&link, access == Access::Create).await?,
+                ..Mark::default()
+            },
         };
         // Commands keep no mark, so they can share one count instead of leaving a row each.
-        let writer = if access == Access::Visit { mark.store } else { setup::random_id()? };
+        let writer = if access == Access::Visit {
+            mark.store
+        } else {
+            setup::random_id()?
+        };
         let mark = KeptMark::new(mark, (access != Access::Visit).then_some(dir));
-        Ok(Self::new(Guard::start(link, mark, writer, IfGoneBack::Refuse).await?))
+        Ok(Self::new(
+            Guard::start(link, mark, writer, IfGoneBack::Refuse).await?,
+        ))
     }
 
     /// Opens a store that may have gone back, to read what is left in it.
     pub(crate) async fn salvage(url: &DatabaseUrl, timeout: Duration) -> Result<Self> {
         let link = Link::new(url, timeout)?;
-        let mark = Mark { store: identify(&link, false).await?, ..Mark::default() };
-        Ok(Self::new(Guard::start(link, KeptMark::new(mark, None), mark.store, IfGoneBack::Read).await?))
+        let mark = Mark {
+            store: identify(&link, false).await?,
+            ..Mark::default()
+        };
+        Ok(Self::new(
+            Guard::start(
+                link,
+                KeptMark::new(mark, None),
+                mark.store,
+                IfGoneBack::Read,
+            )
+            .await?,
+        ))
     }
 
     fn new(guard: Arc<Guard>) -> Self {
@@ -103,7 +138,9 @@ impl PostgresStore {
     pub(crate) async fn try_write(&self) -> Result<()> {
         let attempt = self.guard.run(async |client, mark| {
             let transaction = client.transaction().await?;
-            transaction.execute("SELECT witness_commit($1, $1, 0, $1)", &[&mark.store]).await?;
+            transaction
+                .execute("SELECT witness_commit($1, $1, 0, $1)", &[&mark.store])
+                .await?;
             Ok(transaction.rollback().await?)
         });
         attempt.await
@@ -111,9 +148,11 @@ impl PostgresStore {
 }
 
 async fn identify(link: &Link, create: bool) -> Result<mark::Id> {
-    let identity = link.run(link.timeout, async |client| match Identity::read(&*client).await? {
-        None if create => Identity::create(client).await.map(Some),
-        found => Ok(found),
+    let identity = link.run(link.timeout, async |client| {
+        match Identity::read(&*client).await? {
+            None if create => Identity::create(client).await.map(Some),
+            found => Ok(found),
+        }
     });
     let identity = identity.await.context("PostgreSQL")?.context(
         "the database holds no witness store. If the key has never cosigned, run `onlooker witness init`; otherwise \

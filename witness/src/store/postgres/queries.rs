@@ -38,8 +38,7 @@ const ADD_FACTS: &str = "
     INSERT INTO witness_facts SELECT $1, sha256(convert_to(value, 'UTF8')), value FROM unnest($2::text[]) AS value
     ORDER BY 2 ON CONFLICT DO NOTHING";
 
-const HAS_ROOM: &str =
-    "SELECT count(*) < $3 AND count(*) FILTER (WHERE id = $1) = 0 FROM witness_incidents WHERE log = $2";
+const HAS_ROOM: &str = "SELECT count(*) < $3 AND count(*) FILTER (WHERE id = $1) = 0 FROM witness_incidents WHERE log = $2";
 
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -48,16 +47,27 @@ pub(super) async fn get(guard: Arc<Guard>, ids: Vec<LogId>) -> Result<Vec<Option
     let rows = guard
         .run(async |client, mark| {
             let statement = client.prepare_cached(GET).await?;
-            Ok(client.query(&statement, &[&mark.store, &mark.writer, &mark.commits, &wanted]).await?)
+            Ok(client
+                .query(
+                    &statement,
+                    &[&mark.store, &mark.writer, &mark.commits, &wanted],
+                )
+                .await?)
         })
         .await?;
-    let rows: HashMap<_, _> = logs_in(&rows)?.into_iter().map(|row| (row.id, row)).collect();
+    let rows: HashMap<_, _> = logs_in(&rows)?
+        .into_iter()
+        .map(|row| (row.id, row))
+        .collect();
     Ok(ids.iter().map(|id| rows.get(id).cloned()).collect())
 }
 
 pub(super) async fn swap(guard: Arc<Guard>, swaps: Vec<(Digest, Row)>) -> Result<Vec<bool>> {
     // Every replica locks rows in the same order.
-    let mut sorted: Vec<_> = (0_i32..).zip(&swaps).map(|(place, (was, row))| (place, was, row)).collect();
+    let mut sorted: Vec<_> = (0_i32..)
+        .zip(&swaps)
+        .map(|(place, (was, row))| (place, was, row))
+        .collect();
     sorted.sort_by_key(|(_, _, row)| row.id);
     let places = column(&sorted, |(place, _, _)| *place);
     let ids = column(&sorted, |(_, _, row)| row.id.as_slice());
@@ -88,7 +98,10 @@ pub(super) async fn swap(guard: Arc<Guard>, swaps: Vec<(Digest, Row)>) -> Result
     guard.committed(answer.try_get(1)?)?;
     let mut swapped: Vec<i32> = answer.try_get(0)?;
     swapped.sort_unstable();
-    Ok((0..).take(swaps.len()).map(|place| swapped.binary_search(&place).is_ok()).collect())
+    Ok((0..)
+        .take(swaps.len())
+        .map(|place| swapped.binary_search(&place).is_ok())
+        .collect())
 }
 
 #[async_trait]
@@ -112,13 +125,23 @@ impl Store for PostgresStore {
                 let expiries = column(rows, |row| row.expires);
                 let digests = column(rows, |row| row.digest.as_slice());
                 let records = column(rows, |row| row.record.as_str());
-                let added = transaction.query(INSERT, &[&ids, &sponsors, &expiries, &digests, &records]).await?;
-                let added: HashSet<&[u8]> = added.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?;
+                let added = transaction
+                    .query(INSERT, &[&ids, &sponsors, &expiries, &digests, &records])
+                    .await?;
+                let added: HashSet<&[u8]> = added
+                    .iter()
+                    .map(|row| row.try_get(0))
+                    .collect::<Result<_, _>>()?;
                 ids.retain(|id| !added.contains(id));
                 ids.dedup();
-                let present = transaction.query("SELECT * FROM witness_logs WHERE id = ANY($1)", &[&ids]).await?;
+                let present = transaction
+                    .query("SELECT * FROM witness_logs WHERE id = ANY($1)", &[&ids])
+                    .await?;
                 // Otherwise the caller would take that log for added.
-                ensure!(present.len() == ids.len(), "a registration lapsed while its log was being added: try again");
+                ensure!(
+                    present.len() == ids.len(),
+                    "a registration lapsed while its log was being added: try again"
+                );
                 stored.extend(logs_in(&present)?);
             }
             Ok(stored)
@@ -128,13 +151,19 @@ impl Store for PostgresStore {
 
     async fn logs(&self, which: Logs, after: Option<LogId>) -> Result<Vec<Row>> {
         let (condition, sponsor) = log_condition(&which);
-        let query = format!("SELECT * FROM witness_logs WHERE {condition} AND id > $2 ORDER BY id LIMIT {PAGE}");
+        let query = format!(
+            "SELECT * FROM witness_logs WHERE {condition} AND id > $2 ORDER BY id LIMIT {PAGE}"
+        );
         logs_in(&self.select(&query, &[&sponsor, &or_empty(&after)]).await?)
     }
 
     async fn count(&self, which: Logs) -> Result<u64> {
         let (condition, sponsor) = log_condition(&which);
-        self.number(&format!("SELECT count(*) FROM witness_logs WHERE {condition}"), &[&sponsor]).await
+        self.number(
+            &format!("SELECT count(*) FROM witness_logs WHERE {condition}"),
+            &[&sponsor],
+        )
+        .await
     }
 
     async fn drop_expired(&self, now: i64) -> Result<u64> {
@@ -146,18 +175,34 @@ impl Store for PostgresStore {
     }
 
     async fn facts(&self, kind: Fact) -> Result<Vec<String>> {
-        let rows = self.select("SELECT value FROM witness_facts WHERE kind = $1", &[&kind.name()]).await?;
+        let rows = self
+            .select(
+                "SELECT value FROM witness_facts WHERE kind = $1",
+                &[&kind.name()],
+            )
+            .await?;
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
     async fn add_facts(&self, kind: Fact, values: Vec<String>) -> Result<()> {
-        self.execute(ADD_FACTS, &[&kind.name(), &values]).await.map(drop)
+        self.execute(ADD_FACTS, &[&kind.name(), &values])
+            .await
+            .map(drop)
     }
 
     async fn keep(&self, incident: IncidentRow, most: u64) -> Result<bool> {
-        let (id, log, most) =
-            (incident.id.as_slice(), incident.log.as_slice(), i64::try_from(most).unwrap_or(i64::MAX));
-        if !self.select(HAS_ROOM, &[&id, &log, &most]).await?.first().context("no count")?.try_get(0)? {
+        let (id, log, most) = (
+            incident.id.as_slice(),
+            incident.log.as_slice(),
+            i64::try_from(most).unwrap_or(i64::MAX),
+        );
+        if !self
+            .select(HAS_ROOM, &[&id, &log, &most])
+            .await?
+            .first()
+            .context("no count")?
+            .try_get(0)?
+        {
             return Ok(false);
         }
         let insert = format!(
@@ -165,8 +210,13 @@ impl Store for PostgresStore {
         );
         let delivered = i16::from(incident.delivered);
         let keep = self.guard.write(1, async |transaction| {
-            transaction.batch_execute("LOCK witness_incidents IN SHARE ROW EXCLUSIVE MODE").await?;
-            Ok(transaction.execute(&insert, &[&id, &log, &most, &incident.record, &delivered]).await? == 1)
+            transaction
+                .batch_execute("LOCK witness_incidents IN SHARE ROW EXCLUSIVE MODE")
+                .await?;
+            Ok(transaction
+                .execute(&insert, &[&id, &log, &most, &incident.record, &delivered])
+                .await?
+                == 1)
         });
         keep.await
     }
@@ -181,19 +231,34 @@ impl Store for PostgresStore {
             "SELECT * FROM witness_incidents WHERE {condition} AND delivered & $2 = 0 AND id > $3 ORDER BY id LIMIT {PAGE}"
         );
         let incident = |row: &tokio_postgres::Row| {
-            let (record, delivered) = (row.try_get("record")?, row.try_get::<_, i16>("delivered")?.try_into()?);
-            Ok(IncidentRow { id: hash(row.try_get("id")?)?, log: hash(row.try_get("log")?)?, record, delivered })
+            let (record, delivered) = (
+                row.try_get("record")?,
+                row.try_get::<_, i16>("delivered")?.try_into()?,
+            );
+            Ok(IncidentRow {
+                id: hash(row.try_get("id")?)?,
+                log: hash(row.try_get("log")?)?,
+                record,
+                delivered,
+            })
         };
-        self.select(&query, &[&log, &bit, &or_empty(&after)]).await?.iter().map(incident).collect()
+        self.select(&query, &[&log, &bit, &or_empty(&after)])
+            .await?
+            .iter()
+            .map(incident)
+            .collect()
     }
 
     async fn count_incidents(&self) -> Result<u64> {
-        self.number("SELECT count(*) FROM witness_incidents", &[]).await
+        self.number("SELECT count(*) FROM witness_incidents", &[])
+            .await
     }
 
     async fn mark_delivered(&self, id: Digest, bit: u8) -> Result<()> {
         let update = "UPDATE witness_incidents SET delivered = delivered | $2 WHERE id = $1";
-        self.execute(update, &[&id.as_slice(), &i16::from(bit)]).await.map(drop)
+        self.execute(update, &[&id.as_slice(), &i16::from(bit)])
+            .await
+            .map(drop)
     }
 
     async fn lost(&self) -> anyhow::Error {
@@ -202,18 +267,36 @@ impl Store for PostgresStore {
 }
 
 impl PostgresStore {
-    async fn select(&self, query: &str, parameters: Parameters<'_>) -> Result<Vec<tokio_postgres::Row>> {
+    async fn select(
+        &self,
+        query: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<tokio_postgres::Row>> {
         self.guard
-            .run(async |client, _| Ok(client.query(&client.prepare_cached(query).await?, parameters).await?))
+            .run(async |client, _| {
+                Ok(client
+                    .query(&client.prepare_cached(query).await?, parameters)
+                    .await?)
+            })
             .await
     }
 
     async fn number(&self, query: &str, parameters: Parameters<'_>) -> Result<u64> {
-        Ok(self.select(query, parameters).await?.first().context("no count")?.try_get::<_, i64>(0)?.try_into()?)
+        Ok(self
+            .select(query, parameters)
+            .await?
+            .first()
+            .context("no count")?
+            .try_get::<_, i64>(0)?
+            .try_into()?)
     }
 
     async fn execute(&self, statement: &str, parameters: Parameters<'_>) -> Result<u64> {
-        self.guard.write(1, async |transaction| Ok(transaction.execute(statement, parameters).await?)).await
+        self.guard
+            .write(1, async |transaction| {
+                Ok(transaction.execute(statement, parameters).await?)
+            })
+            .await
     }
 }
 
@@ -239,7 +322,10 @@ fn logs_in(rows: &[tokio_postgres::Row]) -> Result<Vec<Row>> {
     let log = |row: &tokio_postgres::Row| {
         Ok(Row {
             id: hash(row.try_get("id")?)?,
-            sponsor: row.try_get::<_, Option<_>>("sponsor")?.map(hash).transpose()?,
+            sponsor: row
+                .try_get::<_, Option<_>>("sponsor")?
+                .map(hash)
+                .transpose()?,
             expires: row.try_get("expires")?,
             record: row.try_get("record")?,
             digest: hash(row.try_get("digest")?)?,
@@ -249,5 +335,7 @@ fn logs_in(rows: &[tokio_postgres::Row]) -> Result<Vec<Row>> {
 }
 
 fn hash(bytes: &[u8]) -> Result<[u8; 32]> {
-    bytes.try_into().context("the store is damaged: a hash does not have 32 bytes")
+    bytes
+        .try_into()
+        .context("the store is damaged: a hash does not have 32 bytes")
 }

@@ -21,7 +21,10 @@ pub struct Gathering {
 
 impl Gathering {
     pub fn new(queue: &mpsc::Sender<Job>) -> Arc<Self> {
-        Arc::new(Self { swaps: Mutex::default(), queue: queue.downgrade() })
+        Arc::new(Self {
+            swaps: Mutex::default(),
+            queue: queue.downgrade(),
+        })
     }
 
     pub fn add(self: &Arc<Self>, swap: Swap) {

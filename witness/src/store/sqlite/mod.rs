@@ -34,7 +34,9 @@ enum Health {
 
 impl Health {
     fn damaged(path: &Path, error: &Error) -> Self {
-        let why = error.downcast_ref().map_or_else(|| format!("{error:#}"), |Damaged(why)| why.clone());
+        let why = error
+            .downcast_ref()
+            .map_or_else(|| format!("{error:#}"), |Damaged(why)| why.clone());
         Self::Damaged(format!("the store {} is damaged: {why}", path.display()))
     }
 }
@@ -63,14 +65,26 @@ impl SqliteStore {
 
     pub async fn open(path: &Path) -> Result<Self> {
         let (report, health) = watch::channel(Health::Auditing);
-        let (worker, (queue, jobs)) = (Worker::open(path, report.clone())?, mpsc::channel(worker::QUEUE));
-        let worker = thread::Builder::new().name("store".into()).spawn(move || worker.run(jobs))?;
-        let store = Self { gathering: Gathering::new(&queue), queue, health, _worker: Joined(Some(worker)) };
+        let (worker, (queue, jobs)) = (
+            Worker::open(path, report.clone())?,
+            mpsc::channel(worker::QUEUE),
+        );
+        let worker = thread::Builder::new()
+            .name("store".into())
+            .spawn(move || worker.run(jobs))?;
+        let store = Self {
+            gathering: Gathering::new(&queue),
+            queue,
+            health,
+            _worker: Joined(Some(worker)),
+        };
 
         let (audited, owned_path) = (Database::inspect(path, &tables::SCHEMA)?, path.to_owned());
         thread::Builder::new().name("audit".into()).spawn(move || {
-            let found =
-                tables::audit(&audited).map_or_else(|error| Health::damaged(&owned_path, &error), |()| Health::Sound);
+            let found = tables::audit(&audited).map_or_else(
+                |error| Health::damaged(&owned_path, &error),
+                |()| Health::Sound,
+            );
             drop(audited);
             report.send_modify(|health| {
                 if matches!(health, Health::Auditing) {
@@ -85,7 +99,12 @@ impl SqliteStore {
     }
 
     async fn audited(&self) -> Result<()> {
-        match &*self.health.clone().wait_for(|health| !matches!(health, Health::Auditing)).await? {
+        match &*self
+            .health
+            .clone()
+            .wait_for(|health| !matches!(health, Health::Auditing))
+            .await?
+        {
             Health::Damaged(why) => Err(anyhow!("{why}")),
             _ => Ok(()),
         }
@@ -96,11 +115,19 @@ impl SqliteStore {
         work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.queue.send(Job::Other(Box::new(move |worker| drop(reply.send(worker.with(work)))))).await;
+        let _ = self
+            .queue
+            .send(Job::Other(Box::new(move |worker| {
+                drop(reply.send(worker.with(work)))
+            })))
+            .await;
         answer.await.context(ENDED)?
     }
 
-    async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> Result<T> + Send + 'static) -> Result<T> {
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.with(|database| work(database.connection())).await
     }
 
@@ -147,7 +174,8 @@ impl Store for SqliteStore {
     }
 
     async fn add_facts(&self, kind: Fact, values: Vec<String>) -> Result<()> {
-        self.write(move |db| tables::add_facts(db, kind, &values)).await
+        self.write(move |db| tables::add_facts(db, kind, &values))
+            .await
     }
 
     async fn keep(&self, incident: IncidentRow, most: u64) -> Result<bool> {
@@ -159,7 +187,8 @@ impl Store for SqliteStore {
     }
 
     async fn incidents(&self, which: Incidents, after: Option<Digest>) -> Result<Vec<IncidentRow>> {
-        self.read(move |db| tables::incidents(db, which, after)).await
+        self.read(move |db| tables::incidents(db, which, after))
+            .await
     }
 
     async fn count_incidents(&self) -> Result<u64> {
@@ -167,11 +196,16 @@ impl Store for SqliteStore {
     }
 
     async fn mark_delivered(&self, id: Digest, bit: u8) -> Result<()> {
-        self.write(move |db| tables::mark_delivered(db, id, bit)).await
+        self.write(move |db| tables::mark_delivered(db, id, bit))
+            .await
     }
 
     async fn lost(&self) -> Error {
-        let _ = self.health.clone().wait_for(|health| matches!(health, Health::Damaged(_))).await;
+        let _ = self
+            .health
+            .clone()
+            .wait_for(|health| matches!(health, Health::Damaged(_)))
+            .await;
         match self.audited().await {
             Err(error) => error,
             Ok(()) => future::pending().await,

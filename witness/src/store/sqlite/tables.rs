@@ -31,7 +31,13 @@ const SELECT_LOGS: &str = "SELECT id, sponsor, expires, record, digest FROM logs
 
 fn log_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
     let (id, sponsor, expires, record, digest) = row.try_into()?;
-    Ok(Row { id, sponsor, expires, record, digest })
+    Ok(Row {
+        id,
+        sponsor,
+        expires,
+        record,
+        digest,
+    })
 }
 
 /// A condition, and the value of its `?1`.
@@ -49,15 +55,28 @@ fn cursor(after: &Option<Digest>) -> &[u8] {
 }
 
 pub fn get(db: &Connection, id: LogId) -> Result<Option<Row>> {
-    Ok(db.prepare_cached(&format!("{SELECT_LOGS} WHERE id = ?"))?.query_row([id], log_row).optional()?)
+    Ok(db
+        .prepare_cached(&format!("{SELECT_LOGS} WHERE id = ?"))?
+        .query_row([id], log_row)
+        .optional()?)
 }
 
 /// A row that grows by half, as at a log's first checkpoint, moves to the end of the table. So it splits no page, and
 /// the logs in use share pages however many idle ones there are.
-pub fn swap<'a>(db: &Connection, swaps: impl Iterator<Item = (&'a Digest, &'a Row)>) -> Result<Vec<bool>> {
-    let (set, was) = ("UPDATE logs SET expires = ?1, record = ?2, digest = ?3", "WHERE id = ?4 AND digest = ?5");
-    let mut stay = db.prepare_cached(&format!("{set} {was} AND octet_length(?2) < octet_length(record) * 3 / 2"))?;
-    let mut go = db.prepare_cached(&format!("{set}, rowid = (SELECT max(rowid) + 1 FROM logs) {was}"))?;
+pub fn swap<'a>(
+    db: &Connection,
+    swaps: impl Iterator<Item = (&'a Digest, &'a Row)>,
+) -> Result<Vec<bool>> {
+    let (set, was) = (
+        "UPDATE logs SET expires = ?1, record = ?2, digest = ?3",
+        "WHERE id = ?4 AND digest = ?5",
+    );
+    let mut stay = db.prepare_cached(&format!(
+        "{set} {was} AND octet_length(?2) < octet_length(record) * 3 / 2"
+    ))?;
+    let mut go = db.prepare_cached(&format!(
+        "{set}, rowid = (SELECT max(rowid) + 1 FROM logs) {was}"
+    ))?;
     let swap = |(was, row): (&Digest, &Row)| {
         let values = (row.expires, &row.record, row.digest, row.id, was);
         Ok(stay.execute(values)? == 1 || go.execute(values)? == 1)
@@ -66,7 +85,8 @@ pub fn swap<'a>(db: &Connection, swaps: impl Iterator<Item = (&'a Digest, &'a Ro
 }
 
 pub fn insert(db: &Connection, rows: &[Row]) -> Result<Vec<Row>> {
-    let sql = "INSERT OR IGNORE INTO logs (id, sponsor, expires, record, digest) VALUES (?, ?, ?, ?, ?)";
+    let sql =
+        "INSERT OR IGNORE INTO logs (id, sponsor, expires, record, digest) VALUES (?, ?, ?, ?, ?)";
     let (mut insert, mut present) = (db.prepare_cached(sql)?, Vec::new());
     for row in rows {
         if insert.execute((row.id, row.sponsor, row.expires, &row.record, row.digest))? == 0 {
@@ -78,59 +98,98 @@ pub fn insert(db: &Connection, rows: &[Row]) -> Result<Vec<Row>> {
 
 pub fn logs(db: &Connection, which: Logs, after: Option<LogId>) -> Result<Vec<Row>> {
     let (filter, value) = log_filter(which);
-    let mut query = db.prepare_cached(&format!("{SELECT_LOGS} WHERE {filter} AND id > ?2 ORDER BY id LIMIT {PAGE}"))?;
-    Ok(query.query_map((value, cursor(&after)), log_row)?.collect::<Result<_, _>>()?)
+    let mut query = db.prepare_cached(&format!(
+        "{SELECT_LOGS} WHERE {filter} AND id > ?2 ORDER BY id LIMIT {PAGE}"
+    ))?;
+    Ok(query
+        .query_map((value, cursor(&after)), log_row)?
+        .collect::<Result<_, _>>()?)
 }
 
 pub fn count(db: &Connection, which: Logs) -> Result<u64> {
     Ok(match (which, log_filter(which)) {
         // With no condition SQLite counts page by page, not row by row.
         (Logs::All, _) => db.query_row("SELECT count(*) FROM logs", [], |row| row.get(0))?,
-        (_, (filter, value)) => {
-            db.query_row(&format!("SELECT count(*) FROM logs WHERE {filter}"), [value], |row| row.get(0))?
-        }
+        (_, (filter, value)) => db.query_row(
+            &format!("SELECT count(*) FROM logs WHERE {filter}"),
+            [value],
+            |row| row.get(0),
+        )?,
     })
 }
 
 pub fn drop_expired(db: &Connection, now: i64) -> Result<u64> {
-    Ok(db.execute("DELETE FROM logs WHERE sponsor IS NOT NULL AND expires < ?", [now])?.try_into()?)
+    Ok(db
+        .execute(
+            "DELETE FROM logs WHERE sponsor IS NOT NULL AND expires < ?",
+            [now],
+        )?
+        .try_into()?)
 }
 
 pub fn facts(db: &Connection, kind: Fact) -> Result<Vec<String>> {
     let mut query = db.prepare_cached("SELECT value FROM facts WHERE kind = ? ORDER BY rowid")?;
-    Ok(query.query_map([kind.name()], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    Ok(query
+        .query_map([kind.name()], |row| row.get(0))?
+        .collect::<Result<_, _>>()?)
 }
 
 pub fn add_facts(db: &Connection, kind: Fact, values: &[String]) -> Result<()> {
     for value in values {
-        db.execute("INSERT OR IGNORE INTO facts VALUES (?, ?)", (kind.name(), value))?;
+        db.execute(
+            "INSERT OR IGNORE INTO facts VALUES (?, ?)",
+            (kind.name(), value),
+        )?;
     }
     Ok(())
 }
 
 pub fn has_room(db: &Connection, incident: &IncidentRow, most: u64) -> Result<bool> {
     let sql = "SELECT count(*), count(*) FILTER (WHERE id = ?) FROM incidents WHERE log = ?";
-    let (kept, same): (u64, u64) = db.query_row(sql, (incident.id, incident.log), |row| row.try_into())?;
+    let (kept, same): (u64, u64) =
+        db.query_row(sql, (incident.id, incident.log), |row| row.try_into())?;
     Ok(kept < most && same == 0)
 }
 
 pub fn keep(db: &Connection, incident: &IncidentRow) -> Result<bool> {
-    let IncidentRow { id, log, delivered, record } = incident;
-    Ok(db.execute("INSERT OR IGNORE INTO incidents VALUES (?, ?, ?, ?)", (id, log, delivered, record))? == 1)
+    let IncidentRow {
+        id,
+        log,
+        delivered,
+        record,
+    } = incident;
+    Ok(db.execute(
+        "INSERT OR IGNORE INTO incidents VALUES (?, ?, ?, ?)",
+        (id, log, delivered, record),
+    )? == 1)
 }
 
-pub fn incidents(db: &Connection, which: Incidents, after: Option<Digest>) -> Result<Vec<IncidentRow>> {
+pub fn incidents(
+    db: &Connection,
+    which: Incidents,
+    after: Option<Digest>,
+) -> Result<Vec<IncidentRow>> {
     let (filter, value): (_, &dyn rusqlite::ToSql) = match &which {
         Incidents::All => ("?1", &true),
         Incidents::Of(log) => ("log = ?1", log),
         Incidents::Undelivered(bit) => ("delivered & ?1 = 0", bit),
     };
-    let sql =
-        format!("SELECT id, log, record, delivered FROM incidents WHERE {filter} AND id > ?2 ORDER BY id LIMIT {PAGE}");
+    let sql = format!(
+        "SELECT id, log, record, delivered FROM incidents WHERE {filter} AND id > ?2 ORDER BY id LIMIT {PAGE}"
+    );
     let incident = |row: &rusqlite::Row<'_>| {
-        row.try_into().map(|(id, log, record, delivered)| IncidentRow { id, log, record, delivered })
+        row.try_into()
+            .map(|(id, log, record, delivered)| IncidentRow {
+                id,
+                log,
+                record,
+                delivered,
+            })
     };
-    Ok(db.prepare_cached(&sql)?.query_map(params![value, cursor(&after)], incident)?.collect::<Result<_, _>>()?)
+    Ok(db
+        .prepare_cached(&sql)?
+        .query_map(params![value, cursor(&after)], incident)?
+        .collect::<Result<_, _>>()?)
 }
 
 pub fn count_incidents(db: &Connection) -> Result<u64> {
@@ -138,7 +197,10 @@ pub fn count_incidents(db: &Connection) -> Result<u64> {
 }
 
 pub fn mark_delivered(db: &Connection, id: Digest, bit: u8) -> Result<()> {
-    db.execute("UPDATE incidents SET delivered = delivered | ? WHERE id = ?", (bit, id))?;
+    db.execute(
+        "UPDATE incidents SET delivered = delivered | ? WHERE id = ?",
+        (bit, id),
+    )?;
     Ok(())
 }
 

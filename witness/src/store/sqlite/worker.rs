@@ -43,7 +43,11 @@ struct Failure {
 
 impl Worker {
     pub fn open(path: &Path, health: watch::Sender<Health>) -> Result<Self> {
-        Ok(Self { database: Ok(connect(path)?), path: path.into(), health })
+        Ok(Self {
+            database: Ok(connect(path)?),
+            path: path.into(),
+            health,
+        })
     }
 
     pub fn run(mut self, mut queue: mpsc::Receiver<Job>) {
@@ -61,7 +65,9 @@ impl Worker {
             let rows = swaps.iter().map(|swap| (&swap.was, &swap.row));
             let outcome = self.with(|database| database.commit(|db| tables::swap(db, rows)));
             for (index, Swap { reply, .. }) in swaps.drain(..).enumerate() {
-                let swapped = outcome.as_ref().map(|swapped| swapped.get(index) == Some(&true));
+                let swapped = outcome
+                    .as_ref()
+                    .map(|swapped| swapped.get(index) == Some(&true));
                 let _ = reply.send(swapped.map_err(|error| anyhow!("{error:#}")));
             }
             commits = (commits + 1) % COMMITS_PER_CHECKPOINT;
@@ -76,35 +82,58 @@ impl Worker {
         if let Health::Damaged(why) = &*self.health.borrow() {
             bail!("{why}");
         }
-        if self.database.as_ref().is_err_and(|failure| failure.at.elapsed() >= RETRY_AFTER) {
-            let reopened = connect(&self.path).and_then(|mut database| database.commit(|_| Ok(())).map(|()| database));
+        if self
+            .database
+            .as_ref()
+            .is_err_and(|failure| failure.at.elapsed() >= RETRY_AFTER)
+        {
+            let reopened = connect(&self.path)
+                .and_then(|mut database| database.commit(|_| Ok(())).map(|()| database));
             self.database = Ok(reopened.inspect_err(|error| self.fail(error))?);
             tracing::info!("the store {} can be written again", self.path.display());
         }
-        let database = self.database.as_mut().map_err(|failure| anyhow!("{}", failure.cause))?;
+        let database = self
+            .database
+            .as_mut()
+            .map_err(|failure| anyhow!("{}", failure.cause))?;
         work(database)
             .with_context(|| format!("the store {} failed", self.path.display()))
             .inspect_err(|error| self.fail(error))
     }
 
     fn fail(&mut self, error: &Error) {
-        let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-        if matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
+        let code = error
+            .downcast_ref()
+            .and_then(rusqlite::Error::sqlite_error_code);
+        if matches!(
+            code,
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        ) {
             self.health.send_replace(Health::damaged(&self.path, error));
         }
-        self.database = Err(Failure { cause: format!("{error:#}"), at: Instant::now() });
+        self.database = Err(Failure {
+            cause: format!("{error:#}"),
+            at: Instant::now(),
+        });
     }
 }
 
 fn connect(path: &Path) -> Result<Database> {
     let database = Database::open(path, &tables::SCHEMA)?;
-    database.connection().pragma_update(None, "wal_autocheckpoint", MAX_WAL_PAGES)?;
-    database.connection().pragma_update(None, "journal_size_limit", MAX_WAL_PAGES * 4096)?;
+    database
+        .connection()
+        .pragma_update(None, "wal_autocheckpoint", MAX_WAL_PAGES)?;
+    database
+        .connection()
+        .pragma_update(None, "journal_size_limit", MAX_WAL_PAGES * 4096)?;
     // After a failed fsync, Linux may keep pages that it will never write. Copying the WAL writes them afresh.
-    checkpoint(&database).with_context(|| format!("cannot write to the store {}", path.display()))?;
+    checkpoint(&database)
+        .with_context(|| format!("cannot write to the store {}", path.display()))?;
     Ok(database)
 }
 
 fn checkpoint(database: &Database) -> Result<()> {
-    Ok(database.connection().execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?)
+    Ok(database
+        .connection()
+        .execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?)
 }
