@@ -1,16 +1,9 @@
-//! The `onlooker` command. Each subcommand is one module, with its `Args` and its `run`.
+//! The `onlooker` command. Each subcommand is one module of `cmd`, with its `Args` and its `run`.
 
-mod check_fork;
-mod config;
-mod demo;
+mod cmd;
 mod logging;
-mod manual;
-mod monitor;
-mod run;
+mod node;
 mod secrets;
-mod status;
-mod verify;
-mod witness;
 
 use std::process::ExitCode;
 
@@ -19,6 +12,8 @@ use clap::{Parser, Subcommand};
 use onlooker_host::text::printable;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
+
+use crate::cmd::{check_fork, demo, manual, monitor, run, status, verify, witness};
 
 /// A witness, monitor and verifier for transparency logs
 #[derive(Parser)]

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use onlooker_evidence::report::{self, Report};
-use onlooker_evidence::statement::{self, Statement};
+use onlooker_evidence::documents::report::{self, Report};
+use onlooker_evidence::documents::statement::{self, Statement};
 use onlooker_fuzz::WITNESS;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

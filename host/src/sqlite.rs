@@ -21,9 +21,30 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, Copy)]
 pub struct Schema {
     pub application_id: i32,
-    pub version: i32,
-    /// Creates the tables. The name `progress` is taken.
-    pub sql: &'static str,
+    /// The SQL that takes a store from version N to N + 1 is at index N, so the first creates the tables.
+    /// A released migration is never edited. The table name `progress` is taken.
+    pub migrations: &'static [&'static str],
+}
+
+impl Schema {
+    pub fn version(&self) -> usize {
+        self.migrations.len()
+    }
+
+    /// Applies the migration that the store needs next, if it needs one.
+    fn migrate_once(&self, connection: &Connection) -> Result<()> {
+        let version = format_version(connection)?;
+        if let Some(migration) = self.migrations.get(version) {
+            connection.execute_batch(migration)?;
+            connection.pragma_update(None, "user_version", version + 1)?;
+        }
+        Ok(())
+    }
+}
+
+/// The number of migrations that a store has had.
+pub fn format_version(connection: &Connection) -> Result<usize> {
+    Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 
 /// A connection to a store. Several may be open on one store, in any processes.
@@ -42,13 +63,26 @@ impl Database {
         Self::open(path, schema)
     }
 
-    /// Opens a store. It refuses one that is missing, empty, cut short, foreign, newer, or behind its mark.
+    /// Opens a store, and migrates it if it is older than this build.
+    /// It refuses one that is missing, empty, cut short, foreign, newer, or behind its mark.
     pub fn open(path: &Path, schema: &Schema) -> Result<Self> {
         Self::open_marked(path, schema)
+            .and_then(|database| database.migrated(schema))
             .with_context(|| format!("cannot use the store {}", path.display()))
     }
 
+    /// Each migration is one transaction, so a kill leaves the store whole at one version or the next.
+    fn migrated(mut self, schema: &Schema) -> Result<Self> {
+        while format_version(&self.connection)? < schema.version() {
+            // The version is read again inside, since another process may have migrated meanwhile.
+            self.commit(|transaction| schema.migrate_once(transaction))
+                .context("cannot migrate it")?;
+        }
+        Ok(self)
+    }
+
     /// Opens a store for reading only, even if it is behind its mark or has none, as a backup may be.
+    /// It is not migrated, so it may be of any version up to this build's.
     pub fn inspect(path: &Path, schema: &Schema) -> Result<Connection> {
         connect(path, schema, OpenFlags::SQLITE_OPEN_READ_ONLY)
             .with_context(|| format!("cannot read the store {}", path.display()))
@@ -144,21 +178,18 @@ fn build(path: &Path, schema: &Schema) -> Result<()> {
     );
     let staged = tempfile::NamedTempFile::new_in(files::parent(path))?;
     let connection = Connection::open(staged.path())?;
-    let Schema {
-        application_id,
-        version,
-        sql,
-    } = schema;
+    let application_id = schema.application_id;
     connection.execute_batch(&format!(
         "PRAGMA synchronous = OFF;
          BEGIN;
          PRAGMA application_id = {application_id};
-         PRAGMA user_version = {version};
          CREATE TABLE progress (commits INTEGER NOT NULL) STRICT;
-         INSERT INTO progress VALUES (0);
-         {sql};
-         COMMIT;"
+         INSERT INTO progress VALUES (0);"
     ))?;
+    for _ in schema.migrations {
+        schema.migrate_once(&connection)?;
+    }
+    connection.execute_batch("COMMIT")?;
     connection.pragma_update(None, "journal_mode", "WAL")?;
     connection.close().map_err(|(_, error)| error)?;
     staged.as_file().sync_all()?;
@@ -183,14 +214,11 @@ fn connect(path: &Path, schema: &Schema, access: OpenFlags) -> Result<Connection
         pragma("application_id")? == schema.application_id,
         "it belongs to another program or role"
     );
-    let (found, known) = (pragma("user_version")?, schema.version);
+    let found = format_version(&connection)?;
+    let known = schema.version();
     ensure!(
         found <= known,
         "its format version is {found}, newer than the {known} that this onlooker reads: upgrade"
-    );
-    ensure!(
-        found == known,
-        "its format version is {found}, and this onlooker reads only {known}"
     );
     // SQLite notices a missing page, but pads a partial one with zeros.
     ensure!(
@@ -233,8 +261,10 @@ mod tests {
 
     const SCHEMA: Schema = Schema {
         application_id: 7,
-        version: 2,
-        sql: "CREATE TABLE notes (text TEXT);",
+        migrations: &[
+            "CREATE TABLE notes (text TEXT);",
+            "CREATE INDEX notes_by_text ON notes (text);",
+        ],
     };
 
     fn filled() -> (tempfile::TempDir, Database) {
@@ -330,7 +360,7 @@ mod tests {
             refusal(
                 &path,
                 &Schema {
-                    version: 1,
+                    migrations: &SCHEMA.migrations[..1],
                     ..SCHEMA
                 }
             )

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use onlooker_evidence::report::utc;
-use onlooker_evidence::statement::{Finding, Standing};
+use onlooker_evidence::documents::report::utc;
+use onlooker_evidence::documents::statement::{Finding, Standing};
 use onlooker_host::alert::{Alert, Alerter, Severity, outbox};
 use onlooker_host::time::now;
 use onlooker_tlog::Hash;

@@ -1,12 +1,12 @@
 //! What a rule says when it fires.
 
-use onlooker_evidence::statement::{Finding, Standing};
+use onlooker_evidence::documents::statement::{Finding, Standing};
 use onlooker_tlog::{Fork, Hash};
 use serde_json::Value;
 
 /// The names of the rules that more than one kind of log has.
 pub const CONSISTENCY: &str = "checkpoint consistency";
-pub const AVAILABILITY: &str = onlooker_evidence::report::AVAILABILITY;
+pub const AVAILABILITY: &str = onlooker_evidence::documents::report::AVAILABILITY;
 pub const WITNESSING: &str = "timely witnessing";
 
 /// All of it is published, so it names records by seq and hash, never by tenant, run or content.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use onlooker_evidence::{report, statement};
+use onlooker_evidence::documents::{report, statement};
 use onlooker_host::http::{
     self, Bytes, Handler, HeaderValue, Request, Response, StatusCode, header,
 };

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use onlooker_evidence::statement::{Acknowledgement, Finding, Standing};
+use onlooker_evidence::documents::statement::{Acknowledgement, Finding, Standing};
 use onlooker_host::time::now;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde::Serialize;

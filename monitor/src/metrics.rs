@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use onlooker_evidence::statement::Standing;
+use onlooker_evidence::documents::statement::Standing;
 use onlooker_host::time::now;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};

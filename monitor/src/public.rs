@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use onlooker_evidence::{report, statement};
+use onlooker_evidence::documents::{report, statement};
 use onlooker_host::files;
 use onlooker_tlog::Hash;
 use onlooker_tlog::tile::{ProvedTiles, Tile};

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use onlooker_evidence::report::{Conflict, Report};
-use onlooker_evidence::statement::{self, Finding, Standing, Statement, Tree};
+use onlooker_evidence::documents::report::{Conflict, Report};
+use onlooker_evidence::documents::statement::{self, Finding, Standing, Statement, Tree};
 use onlooker_host::files;
 use onlooker_tlog::{Hash, Signer, merkle};
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use onlooker_evidence::report::utc;
+use onlooker_evidence::documents::report::utc;
 use onlooker_host::files::{self, DirLock};
 use onlooker_host::time::now;
 use onlooker_tlog::{Hash, Signer, VerifierKey};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use onlooker_evidence::statement::{self, Statement};
+use onlooker_evidence::documents::statement::{self, Statement};
 use onlooker_host::files;
 use onlooker_tlog::VerifierKey;
 use serde::{Deserialize, Serialize};

@@ -20,8 +20,7 @@ use crate::ledger::Ledger;
 pub const FILE_NAME: &str = "monitor.db";
 const SCHEMA: Schema = Schema {
     application_id: i32::from_be_bytes(*b"OLKM"),
-    version: 1,
-    sql: include_str!("schema.sql"),
+    migrations: &[include_str!("schema.sql")],
 };
 
 pub struct Store {

@@ -1,6 +1,6 @@
 //! The one-word answer to "is this log honest?", which the page, the metrics and the terminal share.
 
-use onlooker_evidence::statement::Standing;
+use onlooker_evidence::documents::statement::Standing;
 use serde::Serialize;
 
 use crate::status::Status;
@@ -79,7 +79,7 @@ impl Status {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use onlooker_evidence::statement::End;
+    use onlooker_evidence::documents::statement::End;
     use onlooker_tlog::{Hash, Signer};
     use serde_json::json;
 

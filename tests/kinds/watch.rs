@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use onlooker_evidence::statement::{Finding, Standing, Statement};
+use onlooker_evidence::documents::statement::{Finding, Standing, Statement};
 use onlooker_host::http::Request;
 use onlooker_tlog::VerifierKey;
 use serde_json::Value;

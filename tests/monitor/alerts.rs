@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use onlooker_evidence::statement::Standing::Conflict;
+use onlooker_evidence::documents::statement::Standing::Conflict;
 use onlooker_monitor::status::Status;
 use serde_json::Value;
 

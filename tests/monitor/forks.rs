@@ -1,6 +1,6 @@
 //! `checkpoint consistency`, on what the log itself serves.
 
-use onlooker_evidence::statement::Standing::{Conflict, Warning};
+use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_host::time::now;
 use onlooker_tlog::Signer;
 

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onlooker_evidence::statement::Standing::{Conflict, Warning};
+use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_tlog::{Checkpoint, Hash};
 use serde_json::json;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use onlooker_evidence::statement::Standing::{Acknowledged, Conflict, Warning};
+use onlooker_evidence::documents::statement::Standing::{Acknowledged, Conflict, Warning};
 use onlooker_host::time::now;
 
 use crate::support::monitor::*;

@@ -1,6 +1,6 @@
 //! `registry leaves`: each registry is exactly the leaves that it is owed.
 
-use onlooker_evidence::statement::Standing::{Conflict, Warning};
+use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::tracekit::sample::Log;
 use onlooker_evidence::tracekit::{Leaf, LeafType};
 use onlooker_tlog::Hash;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use onlooker_evidence::statement::Standing::{Acknowledged, Conflict, Warning};
+use onlooker_evidence::documents::statement::Standing::{Acknowledged, Conflict, Warning};
 use onlooker_evidence::tracekit::sample::{Log, Tree};
 use onlooker_host::time::now;
 use onlooker_tlog::{Fork, Hash, SignedCheckpoint, Signer, VerifierKey};

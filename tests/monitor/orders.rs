@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use onlooker_evidence::report::Report;
-use onlooker_evidence::statement::Standing::{Acknowledged, Conflict, Warning};
+use onlooker_evidence::documents::report::Report;
+use onlooker_evidence::documents::statement::Standing::{Acknowledged, Conflict, Warning};
 use onlooker_tlog::Hash;
 use serde_json::json;
 

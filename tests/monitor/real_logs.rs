@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use onlooker_evidence::statement::Standing::{Acknowledged, Conflict};
+use onlooker_evidence::documents::statement::Standing::{Acknowledged, Conflict};
 use onlooker_tlog::{Checkpoint, VerifierKey};
 use serde_json::{Value, json};
 use tempfile::TempDir;

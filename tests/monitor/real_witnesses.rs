@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use onlooker_evidence::report::utc;
-use onlooker_evidence::statement::Standing::Conflict;
+use onlooker_evidence::documents::report::utc;
+use onlooker_evidence::documents::statement::Standing::Conflict;
 use onlooker_host::time::now;
 use onlooker_tlog::encoding::from_base64;
 use onlooker_tlog::{Hash, KeyType, VerifierKey};

@@ -1,7 +1,7 @@
 //! The rules on records: each fires alone, once and for good, and none fires on an honest log.
 
+use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::json::canonical;
-use onlooker_evidence::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::tracekit::sample::{Log, Tree, kid, record_key};
 use onlooker_evidence::tracekit::{SIGNER_RUN_ID, SIGNER_TENANT, spell_hash};
 use onlooker_host::time::now;

@@ -1,8 +1,8 @@
 //! `rekor anchors`: what the signer says that it anchored, and what Rekor holds under its publishing key.
 
 use jiff::Timestamp;
+use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::json::canonical;
-use onlooker_evidence::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::tracekit::sample::{Log, Tree};
 use onlooker_tlog::Hash;
 use onlooker_tlog::encoding::{from_base64, to_base64};

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use onlooker_evidence::report::utc;
-use onlooker_evidence::statement::Standing::Conflict;
+use onlooker_evidence::documents::report::utc;
+use onlooker_evidence::documents::statement::Standing::Conflict;
 use onlooker_host::time::now;
 use serde_json::json;
 

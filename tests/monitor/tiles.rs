@@ -1,6 +1,6 @@
 //! `--kind tlog-tiles`: any C2SP log.
 
-use onlooker_evidence::statement::Standing::{Conflict, Warning};
+use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::tracekit::sample::Tree;
 use onlooker_tlog::{KeyType, Signer, VerifierKey};
 use rcgen::{KeyPair, PublicKeyData, SigningKey};

@@ -1,6 +1,6 @@
 //! `--without-records`: conflicts still fail bundles, but no report vouches for a record.
 
-use onlooker_evidence::statement::Standing::Conflict;
+use onlooker_evidence::documents::statement::Standing::Conflict;
 use onlooker_evidence::tracekit::Leaf;
 use onlooker_evidence::tracekit::sample::Log;
 use onlooker_tlog::Hash;

@@ -1,6 +1,6 @@
 //! `timely witnessing`: a warning by default, and a conflict only under a window.
 
-use onlooker_evidence::statement::Standing::{Conflict, Warning};
+use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::tracekit::sample::Log;
 use onlooker_host::time::now;
 use onlooker_monitor::status::Status;

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use onlooker_evidence::statement::{Standing, Statement};
+use onlooker_evidence::documents::statement::{Standing, Statement};
 use onlooker_evidence::tracekit::sample;
 use onlooker_host::files::DirLock;
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use onlooker_evidence::report::Report;
+use onlooker_evidence::documents::report::Report;
 use onlooker_host::client::{Client, ClientOptions};
 
 use crate::support::monitor::*;

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use onlooker_evidence::report::Report;
-use onlooker_evidence::statement::Statement;
+use onlooker_evidence::documents::report::Report;
+use onlooker_evidence::documents::statement::Statement;
 use onlooker_tlog::encoding::from_base64;
 use onlooker_tlog::tile::{ProvedTiles, Tile};
 use onlooker_tlog::{Fork, Hash, SignedCheckpoint, Signer, VerifierKey};

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use onlooker_evidence::report::Report;
-use onlooker_evidence::statement::{Finding, Standing, Statement};
+use onlooker_evidence::documents::report::Report;
+use onlooker_evidence::documents::statement::{Finding, Standing, Statement};
 use onlooker_evidence::tracekit::sample::{Log, Tree};
 use onlooker_host::time::now;
 use onlooker_monitor::status::Status;

@@ -14,7 +14,7 @@ fn every_command_of_the_guide_succeeds() {
     audit.write("report.json", caught_fork().0.read("monitor/report.json"));
     let (copy, now) = (
         audit.serve_copy(),
-        onlooker_evidence::report::utc(onlooker_host::time::now()),
+        onlooker_evidence::documents::report::utc(onlooker_host::time::now()),
     );
 
     let guide = guide::read("docs/verify.md");

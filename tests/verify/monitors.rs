@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use onlooker_evidence::report::utc;
+use onlooker_evidence::documents::report::utc;
 use onlooker_evidence::tracekit::sample::{Log, kid, record_key};
 use onlooker_host::time;
 use serde_json::{Value, json};

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 
 use super::report::{KIND, Seen};
 use super::{Bundle, RunEntry, Trust, VerifiedRun, Violation};
-use crate::assurance::{Assurance, Level};
-use crate::envelope::OpenError;
-use crate::monitored::{Comparison, Examined, Opinions, open_pinned};
-use crate::statement::Statement;
+use crate::documents::envelope::OpenError;
+use crate::documents::statement::Statement;
 use crate::trust::MonitorPin;
-use crate::verdict::{Check, Integrity, Status, Verdict};
+use crate::verify::assurance::{Assurance, Level};
+use crate::verify::monitors::{Comparison, Examined, Opinions, open_pinned};
+use crate::verify::verdict::{Check, Integrity, Status, Verdict};
 
 const NOT_RUN: &str = "SealedRun's JSON Schema was applied only to the members that these checks read; the scope, \
                        approval, receipt and parent-run checks of its versions after 0.6 were not run";

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::VerifiedRun;
 use crate::json::Json;
-use crate::monitored::Comparison;
+use crate::verify::monitors::Comparison;
 
 /// The statement's `kind`. Its `origin` is the principal's ID.
 pub const KIND: &str = "sealedrun";

@@ -16,8 +16,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use onlooker_evidence::report;
-use onlooker_evidence::statement::{self, Standing, Statement, Tree};
+use onlooker_evidence::documents::report;
+use onlooker_evidence::documents::statement::{self, Standing, Statement, Tree};
 use onlooker_tlog::Checkpoint;
 use onlooker_tlog::tile::Tile;
 use tokio::task::block_in_place;

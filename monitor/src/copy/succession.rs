@@ -2,7 +2,7 @@
 //! not erase what it once published.
 
 use anyhow::{Result, bail, ensure};
-use onlooker_evidence::statement::{Finding, Standing, Statement};
+use onlooker_evidence::documents::statement::{Finding, Standing, Statement};
 
 use crate::ledger::MAX_LISTED;
 
@@ -67,7 +67,7 @@ fn is_crowded_out(old: &Finding, ours: &Statement) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use onlooker_evidence::statement::End;
+    use onlooker_evidence::documents::statement::End;
 
     use super::*;
     use crate::finding::Fault;

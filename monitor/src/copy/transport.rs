@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
-use onlooker_evidence::statement;
+use onlooker_evidence::documents::statement;
 use onlooker_host::client::Client;
 
 const MAX_CODE: usize = 64;

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use onlooker_evidence::report;
-use onlooker_evidence::statement::Statement;
+use onlooker_evidence::documents::report;
+use onlooker_evidence::documents::statement::Statement;
 use onlooker_host::alert::Alerter;
 use onlooker_host::client::Client;
 use onlooker_host::time::now;

@@ -1,7 +1,7 @@
 //! Carrying out the operator's orders.
 
 use anyhow::Result;
-use onlooker_evidence::statement::End;
+use onlooker_evidence::documents::statement::End;
 use onlooker_host::time::now;
 
 use super::{END, Monitor};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
-use onlooker_evidence::report;
-use onlooker_evidence::statement::{self, Standing, Statement};
+use onlooker_evidence::documents::report;
+use onlooker_evidence::documents::statement::{self, Standing, Statement};
 use onlooker_host::files;
 use onlooker_host::time::now;
 use tokio::task::block_in_place;

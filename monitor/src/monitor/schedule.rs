@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::join;
-use onlooker_evidence::statement::Standing;
+use onlooker_evidence::documents::statement::Standing;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

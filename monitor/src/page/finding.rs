@@ -1,6 +1,6 @@
 //! A finding and its evidence in words.
 
-use onlooker_evidence::statement::{Finding, Standing};
+use onlooker_evidence::documents::statement::{Finding, Standing};
 use onlooker_host::text::shorten;
 use onlooker_tlog::{Checkpoint, Note};
 use serde::Deserialize;

@@ -5,8 +5,8 @@ mod overview;
 mod words;
 
 use askama::Template;
-use onlooker_evidence::report::utc;
-use onlooker_evidence::statement::Standing;
+use onlooker_evidence::documents::report::utc;
+use onlooker_evidence::documents::statement::Standing;
 
 use self::finding::FindingView;
 pub use self::overview::{Overview, Row};

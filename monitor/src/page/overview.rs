@@ -1,7 +1,7 @@
 //! Many logs on one page: how many have each verdict, then a row for each, the most urgent first.
 
 use askama::Template;
-use onlooker_evidence::statement::Standing;
+use onlooker_evidence::documents::statement::Standing;
 use onlooker_host::time::now;
 
 use super::tone;

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use onlooker_evidence::report::utc;
+use onlooker_evidence::documents::report::utc;
 use onlooker_host::text::{printable, shorten};
 
 const MAX_CHARACTERS: usize = 2000;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use onlooker_evidence::report::utc;
+use onlooker_evidence::documents::report::utc;
 use onlooker_evidence::tracekit::Record;
 use onlooker_host::time::now;
 use onlooker_tlog::{Policy, SignedCheckpoint, VerifierKey};

@@ -8,8 +8,8 @@ mod tracekit;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
+use onlooker_evidence::documents::statement::Statement;
 use onlooker_evidence::json::Canonical;
-use onlooker_evidence::statement::Statement;
 
 use crate::ledger::Ledger;
 use crate::options::{Kind, Options};

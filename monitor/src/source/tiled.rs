@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use onlooker_evidence::statement::Statement;
+use onlooker_evidence::documents::statement::Statement;
 use onlooker_evidence::trust::Trust;
 use onlooker_host::client::Client;
 use onlooker_tlog::{KeyType, Policy};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
-use onlooker_evidence::statement::Statement;
+use onlooker_evidence::documents::statement::Statement;
 
 use super::Source;
 use super::tiled::TiledLog;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::{join, join_all};
+use onlooker_evidence::documents::statement;
 use onlooker_evidence::json::Json;
-use onlooker_evidence::statement;
 use onlooker_host::text::printable;
 use onlooker_tlog::{Fork, Hash, SignedCheckpoint, note};
 use tokio::task::block_in_place;

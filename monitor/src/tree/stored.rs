@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use onlooker_evidence::statement;
+use onlooker_evidence::documents::statement;
 use onlooker_host::time::now;
 use onlooker_tlog::tile::{self, ProvedTiles, Tile};
 use onlooker_tlog::{Checkpoint, Frontier, Hash, Leaves};

@@ -1,6 +1,6 @@
 //! Anchors, in the monitor and in `verify`.
 
-use onlooker_evidence::statement::Standing;
+use onlooker_evidence::documents::statement::Standing;
 use rcgen::ExtendedKeyUsagePurpose;
 use serde_json::{Value, json};
 

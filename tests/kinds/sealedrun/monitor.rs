@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use onlooker_evidence::statement::Standing;
+use onlooker_evidence::documents::statement::Standing;
 use serde_json::json;
 
 use super::sign::{Agent, Keys, PAIRS, Run, TOOL, minutes_ago};

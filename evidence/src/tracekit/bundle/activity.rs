@@ -11,7 +11,7 @@ use super::schema;
 use super::tally::Tally;
 use super::tiers::Tiers;
 use crate::tracekit::{Event, Kind};
-use crate::verdict::{Check, Problems, Status, Verdict};
+use crate::verify::verdict::{Check, Problems, Status, Verdict};
 
 /// Gaps that say nothing against a run's own records.
 const HARMLESS_GAPS: [&str; 8] = [

@@ -8,12 +8,12 @@ use onlooker_tlog::{Hash, KeyType, Note, note};
 
 use super::{Basis, Source, Stop, malformed, view};
 use crate::anchor::rekor2;
-use crate::assurance::Anchor;
+use crate::documents::report::utc;
 use crate::json;
-use crate::report::utc;
 use crate::tracekit::{Record, spelling};
 use crate::trust::RekorPin;
-use crate::verdict::{Check, Verdict};
+use crate::verify::assurance::Anchor;
+use crate::verify::verdict::{Check, Verdict};
 use crate::zip::{Archive, ZipError};
 
 const PROOFS: &str = "proofs/records.json";

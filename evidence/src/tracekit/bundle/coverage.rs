@@ -3,7 +3,7 @@
 use super::tally::Tally;
 use crate::json::Json;
 use crate::tracekit::Event;
-use crate::verdict::{Check, Problems, Status};
+use crate::verify::verdict::{Check, Problems, Status};
 
 pub(super) const CLASSES: [&str; 5] = [
     "model_calls",

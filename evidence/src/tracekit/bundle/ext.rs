@@ -7,7 +7,7 @@ use super::shape::is_lower_name;
 use super::tally::Tally;
 use crate::json::Json;
 use crate::tracekit::Event;
-use crate::verdict::{Check, Problems, Status};
+use crate::verify::verdict::{Check, Problems, Status};
 
 const AMENDED: &str = "amended";
 const OPENSHELL_POLICY: &str = "openshell.policy";

@@ -11,7 +11,7 @@ use super::{Basis, Source, Stop, schema};
 use crate::tracekit::certificate::{Certificate, Revocation};
 use crate::tracekit::keys::{Declaration, Epoch, RecordKey, Signature, check_claims};
 use crate::tracekit::{ALGORITHM, Claim, Kind, LogId, Record, spell_hash};
-use crate::verdict::{Check, Problems, Status, Verdict};
+use crate::verify::verdict::{Check, Problems, Status, Verdict};
 use crate::zip::Archive;
 
 /// Enough signatures to share one inversion well, and few enough to keep every core busy.

@@ -7,7 +7,7 @@ use onlooker_tlog::Hash;
 use super::Source;
 use crate::json::{self, Json};
 use crate::tracekit::spelling::lower_hex;
-use crate::verdict::{Check, Status, Verdict};
+use crate::verify::verdict::{Check, Status, Verdict};
 use crate::zip::{Archive, ZipError};
 
 const NAME: &str = "manifest.json";

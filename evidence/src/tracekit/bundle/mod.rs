@@ -31,11 +31,11 @@ use self::run_set::RunSet;
 use self::runs::Runs;
 use super::certificate::Revocation;
 use super::{ALGORITHM, open_note};
-use crate::assurance::{Assurance, Level, quorum_check};
 use crate::json::{self, Json};
-use crate::monitored::{Examined, Subject};
 use crate::trust::Trust;
-use crate::verdict::{Check, Integrity, Problems, Status, Verdict};
+use crate::verify::assurance::{Assurance, Level, quorum_check};
+use crate::verify::monitors::{Examined, Subject};
+use crate::verify::verdict::{Check, Integrity, Problems, Status, Verdict};
 use crate::zip::{Archive, Limits, ZipError};
 
 const LIMITS: Limits = Limits {

@@ -13,7 +13,7 @@ use super::tally::Tally;
 use super::{Source, Stop};
 use crate::json::Json;
 use crate::tracekit::spelling;
-use crate::verdict::{Check, Problems, Status};
+use crate::verify::verdict::{Check, Problems, Status};
 use crate::zip::Archive;
 
 struct Cite {

@@ -12,12 +12,12 @@ use super::lines::for_each_batch;
 use super::runs::{Runs, file_name};
 use super::tally::Tally;
 use super::{Basis, Source, Stop, malformed, view};
-use crate::assurance::describe_quorum;
 use crate::json::Json;
 use crate::tracekit::{
     Kind, Leaf, Record, open_note, registry_keys, registry_origin, run_hash, spelling,
 };
-use crate::verdict::{Check, Problems, Status, Verdict};
+use crate::verify::assurance::describe_quorum;
+use crate::verify::verdict::{Check, Problems, Status, Verdict};
 use crate::zip::{Archive, ZipError};
 
 const INDEX: &str = "registry/run-set.json";

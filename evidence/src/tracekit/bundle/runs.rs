@@ -11,7 +11,7 @@ use super::{Basis, Source, Stop, malformed};
 use crate::json::Json;
 use crate::tracekit::chain::Run as Chain;
 use crate::tracekit::{Kind, Record};
-use crate::verdict::{Check, Integrity, Problems, Status, Verdict};
+use crate::verify::verdict::{Check, Integrity, Problems, Status, Verdict};
 use crate::zip::Archive;
 
 /// What is remembered of a run: its two ends, and who registered it.

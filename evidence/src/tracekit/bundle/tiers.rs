@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::schema::SOURCES;
 use crate::tracekit::Event;
-use crate::verdict::{Check, Problems, Status};
+use crate::verify::verdict::{Check, Problems, Status};
 
 /// Weakest first.
 const TIERS: [&str; 4] = ["untiered", "T3", "T1", "T2"];

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 pub use self::served::Tree;
 use super::{ALGORITHM, Leaf, Owed, Record, SIGNER_RUN_ID, SIGNER_TENANT, ZERO_HASH};
 use super::{registry_origin, run_hash, spell_hash};
+use crate::documents::report::utc;
 use crate::json;
-use crate::report::utc;
 
 #[derive(Clone, Debug)]
 pub struct Log {

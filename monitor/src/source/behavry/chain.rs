@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use onlooker_evidence::behavry::{Break, Link, breaks};
-use onlooker_evidence::report::utc;
+use onlooker_evidence::documents::report::utc;
 use onlooker_host::time::now;
 use onlooker_tlog::Hash;
 use serde_json::json;

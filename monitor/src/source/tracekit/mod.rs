@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
-use onlooker_evidence::statement::Statement;
+use onlooker_evidence::documents::statement::Statement;
 use onlooker_evidence::tracekit::{is_registry_origin, open_note};
 use onlooker_tlog::{Checkpoint, KeyType, NoteError, SignedCheckpoint};
 

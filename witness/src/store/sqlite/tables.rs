@@ -8,8 +8,7 @@ use crate::store::{Damaged, Digest, Fact, IncidentRow, Incidents, LogId, Logs, P
 
 pub const SCHEMA: Schema = Schema {
     application_id: i32::from_be_bytes(*b"OnlW"),
-    version: 1,
-    sql: "CREATE TABLE logs (
+    migrations: &["CREATE TABLE logs (
               id BLOB NOT NULL UNIQUE,
               sponsor BLOB,
               expires INTEGER,
@@ -24,7 +23,7 @@ pub const SCHEMA: Schema = Schema {
               delivered INTEGER NOT NULL,
               record TEXT NOT NULL
           ) STRICT;
-          CREATE INDEX incidents_by_log ON incidents (log, id)",
+          CREATE INDEX incidents_by_log ON incidents (log, id)"],
 };
 
 const SELECT_LOGS: &str = "SELECT id, sponsor, expires, record, digest FROM logs";

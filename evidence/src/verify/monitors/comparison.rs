@@ -3,7 +3,7 @@
 use onlooker_tlog::tile::{ProvedTiles, Tile};
 use onlooker_tlog::{Checkpoint, Hash};
 
-use crate::statement::Tree;
+use crate::documents::statement::Tree;
 
 /// How a checkpoint stands to a tree that a monitor checked.
 pub(super) enum Relation {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use onlooker_evidence::envelope::OpenError;
-use onlooker_evidence::monitored::{Examined, Opinions, Subject, open_pinned};
-use onlooker_evidence::report::{self, Report, utc};
-use onlooker_evidence::statement::{self, Statement};
+use onlooker_evidence::documents::envelope::OpenError;
+use onlooker_evidence::documents::report::{self, Report, utc};
+use onlooker_evidence::documents::statement::{self, Statement};
 use onlooker_evidence::trust::MonitorPin;
-use onlooker_evidence::verdict::{Check, Verdict};
+use onlooker_evidence::verify::monitors::{Examined, Opinions, Subject, open_pinned};
+use onlooker_evidence::verify::verdict::{Check, Verdict};
 use onlooker_host::client::{Client, ClientOptions, FetchError, parse_url};
 use onlooker_host::time;
 

@@ -10,12 +10,12 @@ use onlooker_tlog::Checkpoint;
 pub(crate) use self::comparison::Comparison;
 pub use self::comparison::ReadTile;
 use self::comparison::{Relation, behind, compare, relate};
-use crate::assurance::Assurance;
-use crate::envelope::OpenError;
-use crate::report::{Report, utc};
-use crate::statement::{Finding, Standing, Statement};
+use crate::documents::envelope::OpenError;
+use crate::documents::report::{Report, utc};
+use crate::documents::statement::{Finding, Standing, Statement};
 use crate::trust::{Class, MonitorPin};
-use crate::verdict::{Check, Integrity, Problems, Status, Verdict};
+use crate::verify::assurance::Assurance;
+use crate::verify::verdict::{Check, Integrity, Problems, Status, Verdict};
 
 const CHECK: &str = "monitor";
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::Resettable;
-use onlooker_evidence::report::{self, Report};
+use onlooker_evidence::documents::report::{self, Report};
 use onlooker_evidence::tracekit::sample::Log;
 use onlooker_host::client::{Client, ClientOptions, Url};
 use onlooker_host::http::{self, Request, StatusCode};

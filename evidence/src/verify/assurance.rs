@@ -2,10 +2,10 @@
 
 use onlooker_tlog::{Cosignature, KeyType, Policy, SignedCheckpoint, VerifierKey};
 
-use crate::monitored::Opinions;
-use crate::report::utc;
+use crate::documents::report::utc;
 use crate::trust::{Class, Trust};
-use crate::verdict::{Check, Status};
+use crate::verify::monitors::Opinions;
+use crate::verify::verdict::{Check, Status};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use onlooker_evidence::assurance::{Assurance, quorum_check};
-use onlooker_evidence::monitored::{Examined, Subject};
 use onlooker_evidence::trust::Trust;
-use onlooker_evidence::verdict::{Check, Integrity, Verdict};
+use onlooker_evidence::verify::assurance::{Assurance, quorum_check};
+use onlooker_evidence::verify::monitors::{Examined, Subject};
+use onlooker_evidence::verify::verdict::{Check, Integrity, Verdict};
 use onlooker_host::files;
 use onlooker_tlog::merkle::leaf_hash;
 use onlooker_tlog::tlog_proof::{TlogProof, TlogProofError};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use onlooker_evidence::statement::{self, Tree};
+use onlooker_evidence::documents::statement::{self, Tree};
 use onlooker_host::client::{Client, Url, redact};
 use onlooker_host::files;
 use onlooker_tlog::tile::Tile;

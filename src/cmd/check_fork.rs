@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use onlooker_evidence::documents::report::{Accusation, utc};
 use onlooker_evidence::json::{self, Json};
-use onlooker_evidence::report::{Accusation, utc};
 use onlooker_evidence::tracekit::{is_registry_origin, registry_keys};
-use onlooker_evidence::{sealedrun, statement};
+use onlooker_evidence::{documents::statement, sealedrun};
 use onlooker_host::files;
 use onlooker_host::text::{ascii_json, printable};
 use onlooker_tlog::{SignedCheckpoint, VerifierKey};

@@ -5,7 +5,7 @@ use onlooker_tlog::{Fork, Hash, Signer, VerifierKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::envelope::{Envelope, OpenError, round_large_integers};
+use crate::documents::envelope::{Envelope, OpenError, round_large_integers};
 use crate::json::{self, Canonical, Json};
 
 pub const FORMAT: &str = "onlooker.monitor.statement.v1";

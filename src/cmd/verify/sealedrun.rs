@@ -4,11 +4,11 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use onlooker_evidence::monitored::Opinions;
+use onlooker_evidence::documents::statement;
 use onlooker_evidence::sealedrun::{self, Runs, Trust};
-use onlooker_evidence::statement;
 use onlooker_evidence::trust::{self, MonitorPin};
-use onlooker_evidence::verdict::Verdict;
+use onlooker_evidence::verify::monitors::Opinions;
+use onlooker_evidence::verify::verdict::Verdict;
 use onlooker_host::files;
 
 use super::monitors::{Monitors, unusable};
@@ -69,7 +69,7 @@ fn ask(
     let document = source.named_document().unwrap_or_else(|| {
         source
             .document(statement::FILE_NAME)
-            .or_else(|_| source.document(onlooker_evidence::report::FILE_NAME))
+            .or_else(|_| source.document(onlooker_evidence::documents::report::FILE_NAME))
     })?;
     source.keep_document(statement::FILE_NAME, &document);
     runs.judge(&document, pins, now, opinions).map_err(unusable)

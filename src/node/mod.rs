@@ -1,12 +1,11 @@
-//! `onlooker run` and `onlooker check-config`: a witness and many monitors in one process, from one file.
+//! A node: a witness and many monitors in one process, from one file.
 
+pub mod config;
 mod http;
 mod roles;
 
-use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,33 +17,17 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::config::{Config, ConfigFile};
 use self::http::Overview;
 use self::roles::Roles;
-use crate::config::{Config, ConfigFile};
 use crate::secrets;
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(60);
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The node's TOML file; paths in it are relative to its folder
-    #[arg(long, value_name = "FILE", default_value = "onlooker.toml")]
-    config: PathBuf,
-}
-
-pub fn check(args: &Args) -> Result<ExitCode> {
-    let config = ConfigFile::enter(&args.config)?.load()?;
-    writeln!(
-        io::stdout(),
-        "The configuration is valid: {}.",
-        config.summary()
-    )?;
-    Ok(ExitCode::SUCCESS)
-}
-
-pub async fn run(args: Args) -> Result<ExitCode> {
+/// Runs the roles of the file at `path` until SIGTERM, and reads the file again on SIGHUP.
+pub async fn run(path: &Path) -> Result<()> {
     let (stop, mut hangups) = (signal::shutdown(), signal(SignalKind::hangup())?);
-    let file = ConfigFile::enter(&args.config)?;
+    let file = ConfigFile::enter(path)?;
     let config = file.load()?;
     let overview = Arc::new(Overview::default());
     let roles = Roles::new(overview.clone(), stop.clone());
@@ -72,7 +55,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     let outcome: Result<()> = serve.await;
     node.roles.stop_all().await;
-    outcome.map(|()| ExitCode::SUCCESS)
+    outcome
 }
 
 struct Node {

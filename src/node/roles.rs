@@ -12,8 +12,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::config::{Role, RoleOptions};
 use super::http::Overview;
-use crate::config::{Role, RoleOptions};
 
 /// Starting or stopping a role is mostly waiting for the disk, on a thread of its own.
 const AT_ONCE: usize = 8;

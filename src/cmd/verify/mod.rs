@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use onlooker_evidence::monitored::Examined;
 use onlooker_evidence::tracekit::bundle::{self, Revocations};
 use onlooker_evidence::trust::Trust;
-use onlooker_evidence::verdict::Verdict;
+use onlooker_evidence::verify::monitors::Examined;
+use onlooker_evidence::verify::verdict::Verdict;
 use onlooker_host::files;
 use onlooker_host::text::{ascii_json, printable};
 use onlooker_monitor::read_trust;

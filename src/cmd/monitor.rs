@@ -97,7 +97,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Some(Command::Submit { folder, file }) => (
             folder,
             Order::Submit {
-                notes: crate::verify::notes_in(&file)?,
+                notes: super::verify::notes_in(&file)?,
             },
         ),
     };

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use onlooker_evidence::report::Report;
+use onlooker_evidence::documents::report::Report;
 use onlooker_host::signal;
 use serde_json::json;
 

@@ -6,7 +6,7 @@ use onlooker_tlog::{Checkpoint, Fork, Hash, Signer, VerifierKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::envelope::{Envelope, OpenError};
+use crate::documents::envelope::{Envelope, OpenError};
 
 pub const FORMAT: &str = "tracekit.monitor.report.v1";
 pub const FILE_NAME: &str = "report.json";

@@ -1,0 +1,5 @@
+//! Verdicts on evidence, and what monitors add to them.
+
+pub mod assurance;
+pub mod monitors;
+pub mod verdict;

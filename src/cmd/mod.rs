@@ -1,0 +1,10 @@
+//! One module for each command, with its flags and its printing.
+
+pub mod check_fork;
+pub mod demo;
+pub mod manual;
+pub mod monitor;
+pub mod run;
+pub mod status;
+pub mod verify;
+pub mod witness;
