@@ -5,6 +5,7 @@ pub mod behavry;
 pub mod documents;
 pub mod json;
 pub mod sealedrun;
+pub mod time;
 pub mod tracekit;
 pub mod trust;
 pub mod verify;

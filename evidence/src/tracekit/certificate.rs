@@ -13,20 +13,28 @@ use crate::trust::Issuer;
 /// The schema allows well under this.
 const MAX_SIGNED_BYTES: usize = 1 << 20;
 
+/// Why a key's certificate does not hold.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CertificateError {
+    /// The key was declared without one.
     #[error("the key has no certificate")]
     Absent,
+    /// A member is missing, extra or of the wrong type.
     #[error("not a certificate issuance entry")]
     Malformed,
+    /// No pinned issuer signed it.
     #[error("certificate not signed by a pinned issuer")]
     Issuer,
+    /// The checkpoint of the issuer's log does not open.
     #[error("issuance checkpoint: {0}")]
     Checkpoint(#[from] OpenError),
+    /// Too few pinned witnesses cosigned that checkpoint.
     #[error("the issuance checkpoint lacks a quorum of pinned cosignatures")]
     Quorum,
+    /// The proof that it is in the issuer's log fails.
     #[error("certificate not in the issuer's issuance log")]
     NotLogged,
+    /// It names another key or another log.
     #[error("the certificate is for another key or log")]
     Subject,
 }
@@ -36,9 +44,11 @@ pub enum CertificateError {
 pub struct Certificate {
     /// The issuer's verifier key.
     pub issuer: String,
+    /// The issuer's name for it, which a revocation repeats.
     pub serial: String,
-    /// Unix seconds, both inclusive.
+    /// The first second at which the key may sign, in Unix time.
     pub not_before: i64,
+    /// The last second at which the key may sign.
     pub not_after: i64,
     /// As in [`Record::tenant`].
     pub tenants: Vec<Hash>,
@@ -144,14 +154,18 @@ impl Certificate {
     }
 }
 
+/// Why a revocation does not count.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RevocationError {
+    /// A member is missing, extra or of the wrong type.
     #[error("malformed revocation")]
     Malformed,
+    /// No pinned issuer signed the revocation of this serial.
     #[error("revocation of serial {0:.64} not signed by a pinned issuer")]
     Issuer(String),
 }
 
+/// A pinned issuer's word that a certificate no longer counts.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Revocation {
     issuer: String,
@@ -185,6 +199,7 @@ impl Revocation {
         ))
     }
 
+    /// Whether it is of `certificate`.
     pub fn revokes(&self, certificate: &Certificate) -> bool {
         self.issuer == certificate.issuer && self.serial == certificate.serial
     }

@@ -10,11 +10,14 @@ pub enum Run {
     /// No record yet.
     #[default]
     New,
-    /// The `run_seq` and hash of its last record.
+    /// It has records, and no `run.final`.
     Open {
+        /// The `run_seq` of its last record.
         run_seq: u64,
+        /// The hash of its last record.
         head: Hash,
     },
+    /// It has had its `run.final`.
     Finished,
 }
 

@@ -50,7 +50,9 @@ impl Epoch {
 /// One key as an epoch declares it.
 #[derive(Clone, Copy, Debug)]
 pub struct Declaration<'a> {
+    /// The id that records will name the key by.
     pub kid: Option<Hash>,
+    /// Whether `alg` is `ed25519`.
     pub alg_is_ed25519: bool,
     pub(super) spki: Json<'a>,
     pub(super) certificate: Json<'a>,
@@ -62,6 +64,7 @@ impl Declaration<'_> {
         spelling::bytes(self.spki)
     }
 
+    /// Whether `kid` is the SHA-256 of `spki`, as it must be.
     pub fn kid_matches_spki(&self) -> bool {
         self.spki()
             .is_some_and(|spki| self.kid == Some(Hash::of(spki)))
@@ -81,6 +84,7 @@ impl Declaration<'_> {
         RecordKey::from_spki(&self.spki()?)
     }
 
+    /// Whether it comes with a certificate, valid or not.
     pub fn has_certificate(&self) -> bool {
         self.certificate.exists()
     }
@@ -94,6 +98,7 @@ pub struct RecordKey {
 }
 
 impl RecordKey {
+    /// A key that has checked nothing yet.
     pub fn new(public: PublicKey) -> Self {
         Self {
             public,
@@ -101,18 +106,22 @@ impl RecordKey {
         }
     }
 
+    /// Reads a DER SubjectPublicKeyInfo. `None` unless it is an Ed25519 key that the strict rules allow.
     pub fn from_spki(spki: &[u8]) -> Option<Self> {
         PublicKey::from_bytes(spki.strip_prefix(SPKI_PREFIX)?).map(Self::new)
     }
 
+    /// The Ed25519 key itself.
     pub fn public(&self) -> &PublicKey {
         &self.public
     }
 
+    /// The key as a DER SubjectPublicKeyInfo.
     pub fn spki(&self) -> Vec<u8> {
         [SPKI_PREFIX, self.public.as_bytes()].concat()
     }
 
+    /// The id that records name the key by.
     pub fn kid(&self) -> Hash {
         Hash::of(self.spki())
     }
@@ -164,6 +173,7 @@ impl RecordKey {
 /// What came of checking a claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
+    /// The key that the claim names made the signature.
     Good,
     /// It fails the strict rules, is malformed, or is of another algorithm.
     Bad,

@@ -6,14 +6,21 @@ use onlooker_tlog::Hash;
 
 use super::{LogId, Record, spelling};
 
+/// The kind of record that a leaf points to. Its number is the leaf's first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum LeafType {
+    /// A `run.registered`.
     RunRegistered = 1,
+    /// A `run.final`.
     RunFinal = 2,
+    /// A `log.closed`.
     LogClosed = 3,
+    /// A `key.retire`.
     KeyRetire = 4,
+    /// A `capture.gap` that concerns the whole tenant.
     Gap = 5,
+    /// A `trace.tamper` that concerns the whole tenant.
     Tamper = 6,
 }
 
@@ -43,16 +50,23 @@ impl LeafType {
     }
 }
 
+/// One entry of a registry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leaf {
+    /// The kind of record that it points to.
     pub leaf_type: LeafType,
+    /// See [`run_hash`].
     pub run_hash: Hash,
+    /// The log that holds the record.
     pub log_id: LogId,
+    /// The record's position in that log.
     pub seq: u64,
+    /// The record's `hash`.
     pub record_hash: Hash,
 }
 
 impl Leaf {
+    /// The length of every leaf, in bytes.
     pub const SIZE: usize = 89;
 
     /// `None` for another length or an unknown type.
@@ -70,6 +84,7 @@ impl Leaf {
         })
     }
 
+    /// The leaf as a registry holds it.
     pub fn encode(&self) -> Vec<u8> {
         [
             &[self.leaf_type as u8][..],
@@ -99,19 +114,27 @@ impl Leaf {
     }
 }
 
+/// How a leaf names a run without giving its id away.
 pub fn run_hash(tenant_salt: &[u8], run_id: &str) -> Hash {
     Hash::of_parts(&[tenant_salt, run_id.as_bytes()])
 }
 
+const REGISTRY_INFIX: &str = "/registry/";
+
+/// The origin of a tenant's registry: `<log_origin>/registry/<32 hex>`.
 pub fn registry_origin(log_origin: &str, tenant_salt: &[u8]) -> String {
     let Hash(id) = Hash::of_parts(&[b"registry ", tenant_salt]);
-    format!("{log_origin}/registry/{}", hex::encode(&id[..16]))
+    format!("{log_origin}{REGISTRY_INFIX}{}", hex::encode(&id[..16]))
 }
 
-/// Whether `origin` is `<log_origin>/registry/<32 hex>`.
+/// Splits a registry's origin into its log's origin and its id of 32 hex digits. `None` for any other origin.
+pub fn parse_registry_origin(origin: &str) -> Option<(&str, &str)> {
+    origin
+        .rsplit_once(REGISTRY_INFIX)
+        .filter(|(_, id)| spelling::lower_hex::<16>(id.as_bytes()).is_some())
+}
+
+/// Whether `origin` is that of a registry of the log `log_origin`.
 pub fn is_registry_origin(origin: &str, log_origin: &str) -> bool {
-    let id = origin
-        .strip_prefix(log_origin)
-        .and_then(|rest| rest.strip_prefix("/registry/"));
-    id.is_some_and(|id| spelling::lower_hex::<16>(id.as_bytes()).is_some())
+    parse_registry_origin(origin).is_some_and(|(log, _)| log == log_origin)
 }

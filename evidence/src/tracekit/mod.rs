@@ -8,10 +8,14 @@ pub mod keys;
 mod leaf;
 mod note;
 mod record;
+#[cfg(any(test, feature = "sample"))]
 pub mod sample;
 mod spelling;
+pub mod validity;
 
-pub use leaf::{Leaf, LeafType, is_registry_origin, registry_origin, run_hash};
+pub use leaf::{
+    Leaf, LeafType, is_registry_origin, parse_registry_origin, registry_origin, run_hash,
+};
 pub use note::{OpenError, open_note, registry_keys};
 pub use record::{Claim, Event, Kind, LogId, Owed, Record, RecordError, run_digest, tenant_digest};
 pub use spelling::spell_hash;

@@ -9,12 +9,16 @@ use onlooker_tlog::{
 const MAX_SIGNATURES: usize = 64;
 const MAX_NAME: usize = 255;
 
+/// Why a note does not count.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum OpenError {
+    /// It is malformed, or a pinned key's signature on it is wrong.
     #[error(transparent)]
     Note(#[from] NoteError),
+    /// No pinned Ed25519 key of its origin signed it.
     #[error("no signature from a pinned log key for the note's origin")]
     Unsigned,
+    /// A pinned SLH-DSA key of its origin did not sign it.
     #[error("no SLH-DSA signature from the pinned hybrid key for the note's origin")]
     NoHybridLine,
 }

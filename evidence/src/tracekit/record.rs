@@ -8,13 +8,18 @@ use onlooker_tlog::Hash;
 use super::keys::Epoch;
 use super::{ALGORITHM, LeafType, SIGNER_RUN_ID, SIGNER_TENANT, spelling};
 use crate::json::{self, Canonical, Json};
+use crate::time;
 
+/// The random id that a log puts in each of its records.
 pub type LogId = [u8; 16];
 
+/// Why a line is not a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecordError {
+    /// The line is not strict JSON.
     #[error("not strict JSON: {0}")]
     Json(#[from] json::Error),
+    /// The line lacks the six members, version 2 or a well-formed `hash`.
     #[error("not a v2 record")]
     Shape,
 }
@@ -27,9 +32,13 @@ pub struct Record {
     pub hash: Hash,
     /// Whether that is the event's hash. If not, nothing vouches for the fields below.
     pub hash_matches: bool,
+    /// Whether `event` is a JSON object.
     pub event_is_object: bool,
+    /// The position in the log that the record claims.
     pub seq: Option<u64>,
+    /// The hash of the log's record before it.
     pub prev_hash: Option<Hash>,
+    /// The log that it claims to be in.
     pub log_id: Option<LogId>,
     /// See [`tenant_digest`].
     pub tenant: Hash,
@@ -37,35 +46,55 @@ pub struct Record {
     pub run: Hash,
     /// Whether `run_id` is the signer's own, in any tenant.
     pub in_signer_run: bool,
+    /// Its position in its run.
     pub run_seq: Option<u64>,
+    /// The hash of the run's record before it.
     pub run_prev_hash: Option<Hash>,
+    /// When the signer wrote it, by the signer's clock.
     pub ts: Option<Timestamp>,
+    /// Its type, and what it says if it is a lifecycle record.
     pub kind: Kind,
+    /// The registries that must hold a leaf for it, if any.
     pub owed: Option<Owed>,
 }
 
 /// What a lifecycle record says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// `run.registered`, which begins a run.
     RunRegistered,
+    /// `run.final`, which ends a run.
     RunFinal {
+        /// The `run_seq` of the record before it.
         head_run_seq: Option<u64>,
+        /// The hash of the record before it.
         head_hash: Option<Hash>,
     },
+    /// `signer.epoch`, which declares record keys.
     Epoch(Epoch),
+    /// `key.retire`, which ends a record key.
     KeyRetire {
+        /// The key that is retired.
         kid: Option<Hash>,
+        /// The last record that the key may sign.
         last_seq: Option<u64>,
     },
+    /// `log.closed`, which ends the log.
     LogClosed {
+        /// The log's last seq, which should be this record's own.
         final_seq: Option<u64>,
     },
+    /// `capture.gap`: something went unrecorded.
     Gap {
+        /// Whether it concerns every tenant, and not one run.
         tenant_level: bool,
     },
+    /// `trace.tamper`: the signer found something changed.
     Tamper {
+        /// Whether it concerns every tenant, and not one run.
         tenant_level: bool,
     },
+    /// Any other type, whether or not this release knows it.
     Other,
 }
 
@@ -81,30 +110,50 @@ pub enum Owed {
 /// A record's signature, ready to be checked later or on another thread. The tree does not cover it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
+    /// The key that the record names.
     pub kid: Option<Hash>,
+    /// Whether `alg` is `ed25519`.
     pub alg_is_ed25519: bool,
+    /// `sig`, if it is 64 bytes of base64.
     pub signature: Option<[u8; 64]>,
+    /// What the key must have signed.
     pub message: Vec<u8>,
 }
 
 /// A record's event in canonical form, for a reader that wants more than the summary.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Event<'a> {
+    /// The whole event. Each other field is the member of that name, which may be absent.
     pub whole: Json<'a>,
+    /// How the signer got a call's arguments.
     pub args_source: Json<'a>,
+    /// The body, whose shape depends on the type.
     pub data: Json<'a>,
+    /// Additions that a verifier need not understand, by name.
     pub ext: Json<'a>,
+    /// The log's id.
     pub log_id: Json<'a>,
+    /// The hash of the log's record before it.
     pub prev_hash: Json<'a>,
+    /// The run's name within its tenant.
     pub run_id: Json<'a>,
+    /// The hash of the run's record before it.
     pub run_prev_hash: Json<'a>,
+    /// The position in the run.
     pub run_seq: Json<'a>,
+    /// The position in the log.
     pub seq: Json<'a>,
+    /// What captured the event, such as `hook` or `gateway`.
     pub source: Json<'a>,
+    /// The tenant's name.
     pub tenant: Json<'a>,
+    /// How strong the evidence of a tool call is.
     pub tier: Json<'a>,
+    /// The tool call that the event concerns.
     pub tool_call_id: Json<'a>,
+    /// The time.
     pub ts: Json<'a>,
+    /// The record type, such as `run.final`.
     pub r#type: Json<'a>,
 }
 
@@ -139,7 +188,7 @@ impl Record {
             in_signer_run,
             run_seq: event.run_seq.as_u64(),
             run_prev_hash: spelling::hash(event.run_prev_hash),
-            ts: event.ts.as_str().and_then(|ts| ts.parse().ok()),
+            ts: event.ts.as_str().and_then(|ts| time::parse(&ts)),
             owed: kind.owed(in_signer_run && !event.tenant.is(SIGNER_TENANT)),
             kind,
         };
@@ -153,8 +202,7 @@ impl Record {
 
     /// `ts` in whole Unix seconds; a time before 1970 is 0.
     pub fn unix_time(&self) -> Option<u64> {
-        self.ts
-            .map(|ts| ts.as_second().try_into().unwrap_or_default())
+        self.ts.map(time::unix_seconds)
     }
 }
 

@@ -10,6 +10,7 @@ use super::lines::{Entry, Line, for_each_batch};
 use super::{Basis, Source, Stop, schema};
 use crate::tracekit::certificate::{Certificate, Revocation};
 use crate::tracekit::keys::{Declaration, Epoch, RecordKey, Signature, check_claims};
+use crate::tracekit::validity::{KeyFacts, Validity};
 use crate::tracekit::{ALGORITHM, Claim, Kind, LogId, Record, spell_hash};
 use crate::verify::verdict::{Check, Problems, Status, Verdict};
 use crate::zip::Archive;
@@ -22,10 +23,7 @@ const MAX_KEYS_PER_EPOCH: usize = 16;
 struct Key {
     /// `None` for a key that the strict rules refuse, under which nothing verifies.
     key: Option<RecordKey>,
-    from: u64,
-    until: Option<u64>,
-    certificate: Option<Certificate>,
-    revoked_after: Option<i64>,
+    facts: KeyFacts,
 }
 
 /// A record, with what is wrong with it taken alone.
@@ -106,18 +104,18 @@ impl Keyring {
                 }
             }
         }
-        for checked in self.check(std::slice::from_ref(line))? {
-            activity.observe_outside_runs(&checked);
-            self.problems.extend(checked.problem);
-        }
         if let Kind::KeyRetire { kid, last_seq } = record.kind {
             self.has_retirement = true;
             match kid.and_then(|kid| self.keys.get_mut(&kid)) {
-                Some(key) => key.until = last_seq,
+                Some(key) => key.facts.retire(last_seq.unwrap_or(u64::MAX)),
                 None => self
                     .problems
                     .push(format_args!("seq {seq}: retires an unknown key")),
             }
+        }
+        for checked in self.check(std::slice::from_ref(line))? {
+            activity.observe_outside_runs(&checked);
+            self.problems.extend(checked.problem);
         }
         Ok(())
     }
@@ -144,25 +142,14 @@ impl Keyring {
         } else {
             return Err("it has no certificate, and the trust config pins issuers".into());
         };
-        let revoking = revocations
-            .iter()
-            .filter(|revocation| certificate.iter().any(|own| revocation.revokes(own)));
-        // Declaring a key again does not lift its revocation.
-        let earlier = self.keys.get(&kid).and_then(|key| key.revoked_after);
-        let revoked_after = revoking
-            .map(|revocation| revocation.last_seq)
-            .chain(earlier)
-            .min();
-        self.keys.insert(
-            kid,
-            Key {
-                key: declared.key(),
-                from: seq,
-                until: None,
-                certificate,
-                revoked_after,
-            },
-        );
+        let key = self.keys.entry(kid).or_insert_with(|| Key {
+            key: declared.key(),
+            facts: KeyFacts::default(),
+        });
+        key.facts.declare(seq, certificate);
+        for revocation in revocations {
+            key.facts.apply(revocation);
+        }
         Ok(())
     }
 
@@ -229,45 +216,32 @@ impl Keyring {
             "its algorithm is not allowed, or is not the key's",
         )?;
         let seq = record.seq.ok_or("its seq is not a position in the log")?;
-        let declared = claim
-            .kid
-            .and_then(|kid| self.keys.get_key_value(&kid))
-            .filter(|(_, key)| key.from <= seq);
+        let declared = claim.kid.and_then(|kid| self.keys.get_key_value(&kid));
         let (kid, key) = declared.ok_or("unknown kid")?;
+        let validity = key.facts.judge(seq, record);
+        ensure(validity != Validity::NotYetDeclared, "unknown kid")?;
         ensure(signature == Signature::Good, "bad signature")?;
-        if key.until.is_some_and(|last| seq > last) {
-            return Err(format!(
-                "signed by key {} after its key.retire",
-                spell_hash(kid)
-            ));
+        if validity != Validity::Retired {
+            schema::check(source.get("event"), event.r#type)?;
+            ensure(record.log_id == self.log_id, "another log's record")?;
         }
-        schema::check(source.get("event"), event.r#type)?;
-        ensure(record.log_id == self.log_id, "another log's record")?;
-        let Some(certificate) = &key.certificate else {
-            return Ok(None);
-        };
-        let outside = |what| {
-            Err(format!(
-                "{what} outside the certificate of key {}",
-                spell_hash(kid)
-            ))
-        };
-        if !certificate.is_valid_at(record.ts) {
-            return outside(format!("its time, {}, is", event.ts));
+        let kid = || spell_hash(kid);
+        let outside = |what| Err(format!("{what} outside the certificate of key {}", kid()));
+        match validity {
+            Validity::Valid | Validity::NotYetDeclared => Ok(None),
+            Validity::Retired => Err(format!("signed by key {} after its key.retire", kid())),
+            Validity::OutsideCertifiedTime => outside(format!("its time, {}, is", event.ts)),
+            Validity::OutsideCertifiedTenants => {
+                outside(format!("tenant '{:.64}' is", event.tenant))
+            }
+            Validity::Revoked(last_seq) => {
+                let serial = key.facts.certificate.as_ref().map_or("", |own| &own.serial);
+                Ok(Some(format!(
+                    "key {} (serial {serial:.64}) is revoked after seq {last_seq}",
+                    kid()
+                )))
+            }
         }
-        if !certificate.covers_tenant_of(record) {
-            return outside(format!("tenant '{:.64}' is", event.tenant));
-        }
-        let revoked_after = key
-            .revoked_after
-            .filter(|&last| i128::from(seq) > i128::from(last));
-        Ok(revoked_after.map(|last| {
-            format!(
-                "key {} (serial {:.64}) is revoked after seq {last}",
-                spell_hash(kid),
-                certificate.serial
-            )
-        }))
     }
 
     /// Every `key.retire` that a registry points to must be among the key records.
@@ -311,7 +285,7 @@ impl Keyring {
         let certificates = self
             .keys
             .values()
-            .filter_map(|key| key.certificate.as_ref());
+            .filter_map(|key| key.facts.certificate.as_ref());
         let issuers: BTreeSet<_> = certificates
             .clone()
             .filter_map(|own| own.issuer.split('+').next())

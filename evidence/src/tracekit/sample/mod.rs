@@ -19,8 +19,10 @@ use super::{registry_origin, run_hash, spell_hash};
 use crate::documents::report::utc;
 use crate::json;
 
+/// A record log with its registries.
 #[derive(Clone, Debug)]
 pub struct Log {
+    /// The record log.
     pub records: Tree,
     /// By tenant.
     pub registries: BTreeMap<String, Tree>,
@@ -68,14 +70,17 @@ impl Log {
         Ok(log)
     }
 
+    /// The record log's origin.
     pub fn origin(&self) -> &str {
         self.vkey().name()
     }
 
+    /// The key that signs the record log's notes.
     pub fn vkey(&self) -> &VerifierKey {
         self.records.signer.vkey()
     }
 
+    /// The number of records.
     pub fn size(&self) -> u64 {
         self.records.size()
     }
@@ -94,7 +99,7 @@ impl Log {
         self.finish(tenant, run_id);
     }
 
-    /// Like each method that writes one record, it gives that record's seq.
+    /// Writes a run's `run.registered`. Like each method that writes one record, it gives that record's seq.
     pub fn register(&mut self, tenant: &str, run_id: &str) -> u64 {
         let identity = json!({ "scheme": "uid", "subject": "1000", "attested": true });
         self.write(
@@ -105,6 +110,7 @@ impl Log {
         )
     }
 
+    /// Writes a run's `run.final`.
     pub fn finish(&mut self, tenant: &str, run_id: &str) -> u64 {
         let (run_seq, hash) = self
             .runs
@@ -127,6 +133,7 @@ impl Log {
         )
     }
 
+    /// Writes `log.closed`.
     pub fn close(&mut self) -> u64 {
         self.write_own("log.closed", json!({ "final_seq": self.size() }))
     }
@@ -151,6 +158,7 @@ impl Log {
         self.write(SIGNER_TENANT, SIGNER_RUN_ID, kind, data)
     }
 
+    /// Writes the next record of a run, of type `kind`.
     pub fn write(&mut self, tenant: &str, run_id: &str, kind: &str, data: Value) -> u64 {
         self.append(&self.seal(&self.event(tenant, run_id, kind, data)))
     }
@@ -239,6 +247,7 @@ impl Log {
     }
 }
 
+/// A tenant's salt, from which its registry's origin and its run hashes follow.
 pub fn salt(tenant: &str) -> [u8; 32] {
     Hash::of_parts(&[b"sample salt ", tenant.as_bytes()]).0
 }

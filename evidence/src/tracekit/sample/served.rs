@@ -9,7 +9,9 @@ use super::Log;
 /// The record log or one registry. Its note always covers all of it.
 #[derive(Clone, Debug)]
 pub struct Tree {
+    /// Signs the tree's notes.
     pub signer: Signer,
+    /// The Merkle tree.
     pub hashes: merkle::Tree,
     /// Each as it is in an entry bundle, with its newline or its length.
     pub entries: Vec<Vec<u8>>,
@@ -50,6 +52,7 @@ impl Tree {
         self.entries.pop()
     }
 
+    /// The number of entries.
     pub fn size(&self) -> u64 {
         self.hashes.size()
     }
@@ -59,6 +62,7 @@ impl Tree {
         self.hashes.checkpoint(self.signer.vkey().name()).text()
     }
 
+    /// The signed note, with the cosignatures so far.
     pub fn note(&self) -> String {
         self.signer.sign_note(&self.text()) + &self.cosignatures
     }
