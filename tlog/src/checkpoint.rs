@@ -8,12 +8,16 @@ use crate::{Hash, Note, NoteError, VerifierKey};
 /// What a note claims about a tree. Extension lines are signed with it, but say nothing about the tree.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checkpoint {
+    /// The name of the log.
     pub origin: String,
+    /// How many entries the tree has.
     pub size: u64,
+    /// The tree's root hash.
     pub root: Hash,
 }
 
 impl Checkpoint {
+    /// Reads the text of a note, without its signature lines.
     pub fn parse(text: &str) -> Result<Self, NoteError> {
         use NoteError::Malformed;
         let mut lines = text.split_terminator('\n');
@@ -37,6 +41,7 @@ impl Checkpoint {
         Self::parse(Note::parse(note)?.text)
     }
 
+    /// The three lines that a log signs for this tree.
     pub fn text(&self) -> String {
         format!("{}\n{}\n{}\n", self.origin, self.size, self.root)
     }
@@ -45,8 +50,11 @@ impl Checkpoint {
 /// A cosignature that verified.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cosignature {
+    /// The witness's key.
     pub key: VerifierKey,
+    /// When the witness signed, in Unix seconds, or 0 if it did not say.
     pub time: u64,
+    /// The signature line, with its newline.
     pub line: String,
 }
 
@@ -83,7 +91,8 @@ impl SignedCheckpoint {
         witnesses: impl IntoIterator<Item = &'k VerifierKey>,
     ) -> Result<Self, NoteError> {
         let checkpoint = Checkpoint::parse(note.text)?;
-        let (mut log_lines, mut signers) = (String::new(), Vec::new());
+        let mut log_lines = String::new();
+        let mut signers = Vec::new();
         for key in log_keys {
             if let Some((line, _)) = note
                 .signed_by(key, &checkpoint)?
@@ -148,6 +157,7 @@ impl SignedCheckpoint {
         self.signers.contains(&key.id())
     }
 
+    /// The cosignatures that verified, at most one for each key.
     pub fn cosignatures(&self) -> &[Cosignature] {
         &self.cosignatures
     }

@@ -7,23 +7,28 @@ use ed25519_dalek::VerifyingKey;
 /// The DER that comes before the key in a SubjectPublicKeyInfo (RFC 8410).
 pub const SPKI_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
+/// A public key that those rules allow.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PublicKey(VerifyingKey);
 
 impl PublicKey {
+    /// Reads the 32 bytes of a key. Gives `None` if the rules refuse it.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let key = VerifyingKey::try_from(bytes).ok()?;
         (is_reduced(key.as_bytes()) && !key.is_weak()).then_some(Self(key))
     }
 
+    /// The 32 bytes of the key.
     pub fn as_bytes(&self) -> &[u8; 32] {
         self.0.as_bytes()
     }
 
+    /// The decompressed key, for callers that do their own arithmetic on the curve.
     pub fn as_dalek(&self) -> &VerifyingKey {
         &self.0
     }
 
+    /// Whether `signature` is this key's signature of `message`.
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(&ED25519, self.as_bytes())
             .verify(message, signature)

@@ -24,7 +24,9 @@ pub fn decimal(text: &str) -> Option<u64> {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {problem}")]
 pub struct LineError {
+    /// The line's number, from 1.
     pub line: usize,
+    /// The fault, in words.
     pub problem: String,
 }
 

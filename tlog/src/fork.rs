@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::merkle::{ProofError, verify_consistency};
 use crate::{Checkpoint, Hash, NoteError, SignedCheckpoint, VerifierKey};
 
+/// The evidence of a fork, as it is published. Nothing in it is verified until [`verify`](Self::verify) is called.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fork {
     /// The two signed notes, the smaller tree first.
@@ -15,12 +16,16 @@ pub struct Fork {
     pub proof: Vec<Hash>,
 }
 
+/// Why some evidence proves no fork.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ForkError {
+    /// A note is malformed, or the log did not sign it.
     #[error(transparent)]
     Note(#[from] NoteError),
+    /// The consistency proof does not hold.
     #[error(transparent)]
     Proof(#[from] ProofError),
+    /// The larger tree extends the smaller one.
     #[error("the two notes agree")]
     Consistent,
 }

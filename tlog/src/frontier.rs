@@ -3,6 +3,7 @@
 use crate::tile::{HEIGHT, Tile, TileError, WIDTH, to_hashes};
 use crate::{Hash, merkle};
 
+/// The right edge of one tree. The default is the empty tree.
 #[derive(Debug, Clone, Default)]
 pub struct Frontier {
     size: u64,
@@ -20,6 +21,7 @@ pub struct Leaves {
 }
 
 impl Leaves {
+    /// Takes leaf hashes, and works out their root if they fill a tile.
     pub fn new(hashes: Vec<Hash>) -> Self {
         Self {
             tile_root: (hashes.len() as u64 == WIDTH).then(|| merkle::root(&hashes)),
@@ -27,6 +29,7 @@ impl Leaves {
         }
     }
 
+    /// The leaf hashes, in order.
     pub fn hashes(&self) -> &[Hash] {
         &self.hashes
     }
@@ -47,7 +50,7 @@ impl Leaves {
 }
 
 impl Frontier {
-    /// `read` gives at least the content of each tile of [`Tile::edge`].
+    /// The edge of a tree of `size` leaves. `read` gives at least the content of each tile of [`Tile::edge`].
     pub fn load<E: From<TileError>>(
         size: u64,
         mut read: impl FnMut(Tile) -> Result<Vec<u8>, E>,
@@ -65,6 +68,7 @@ impl Frontier {
         Ok(frontier)
     }
 
+    /// How many leaves the tree has.
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -94,7 +98,8 @@ impl Frontier {
 
     /// Appends the root of a full subtree at a tile level. The size is a multiple of that subtree's.
     fn push(&mut self, level: u8, mut hash: Hash, filled: &mut Vec<(Tile, Vec<Hash>)>) {
-        let (old_size, lowest) = (self.size, HEIGHT * u32::from(level));
+        let old_size = self.size;
+        let lowest = HEIGHT * u32::from(level);
         self.size = old_size.saturating_add(1 << lowest);
         for height in lowest..u64::BITS {
             let level = (height / HEIGHT) as u8;
@@ -118,10 +123,12 @@ impl Frontier {
         self.peaks.push(hash);
     }
 
+    /// Each tile that is not yet full, with its hashes, from the top level down.
     pub fn partial_tiles(&self) -> impl Iterator<Item = (Tile, &[Hash])> {
         Tile::edge(self.size).map(|tile| (tile, self.levels[usize::from(tile.level)].as_slice()))
     }
 
+    /// The tree's root hash.
     pub fn root(&self) -> Hash {
         merkle::join(self.peaks.iter().copied())
     }

@@ -7,10 +7,12 @@ use sha2::{Digest, Sha256};
 
 use crate::encoding::{from_base64, to_base64};
 
+/// The 32 bytes of a SHA-256 hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, std::hash::Hash)]
 pub struct Hash(pub [u8; 32]);
 
 impl Hash {
+    /// The hash of `bytes`.
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(bytes).into())
     }
@@ -26,21 +28,24 @@ impl Hash {
         )
     }
 
+    /// Takes exactly 32 bytes as a hash.
     pub fn from_slice(bytes: &[u8]) -> Option<Self> {
         bytes.try_into().ok().map(Self)
     }
 
+    /// Reads canonical base64.
     pub fn from_base64(text: impl AsRef<[u8]>) -> Option<Self> {
         Self::from_slice(&from_base64(text)?)
     }
 
-    /// Lower case only.
+    /// Reads 64 hex digits, in lower case only.
     pub fn from_hex(text: &str) -> Option<Self> {
         let mut bytes = [0; 32];
         hex::decode_to_slice(text, &mut bytes).ok()?;
         (!text.bytes().any(|byte| byte.is_ascii_uppercase())).then_some(Self(bytes))
     }
 
+    /// The hash as 64 lower-case hex digits.
     pub fn to_hex(&self) -> String {
         hex::encode(self.0)
     }

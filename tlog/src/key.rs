@@ -10,14 +10,19 @@ use crate::note::SignatureLine;
 use crate::signature::PublicKey;
 use crate::{Checkpoint, Hash};
 
+/// A signature type. Its value is the byte that comes before the public key in a verifier key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, std::hash::Hash)]
 #[repr(u8)]
 pub enum KeyType {
+    /// Ed25519 over the note's text.
     Ed25519 = 0x01,
+    /// ECDSA with SHA-256 over the note's text.
     Ecdsa = 0x02,
     /// A timestamped Ed25519 cosignature.
     Cosignature = 0x04,
+    /// An RFC 6962 tree head signature, as c2sp.org/static-ct-api uses it.
     StaticCt = 0x05,
+    /// A timestamped ML-DSA-44 cosignature.
     MlDsa44 = 0x06,
     /// Tracekit's hybrid line: SLH-DSA-SHA2-128s.
     SlhDsa = 0xff,
@@ -33,27 +38,36 @@ impl KeyType {
         Self::SlhDsa,
     ];
 
+    /// Whether a witness can cosign with a key of this type.
     pub fn cosigns(self) -> bool {
         matches!(self, Self::Cosignature | Self::MlDsa44)
     }
 }
 
+/// Why a verifier key cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum KeyError {
+    /// The text does not have the three parts of a verifier key.
     #[error("a verifier key reads <name>+<8 hex digits>+<base64>")]
     Syntax,
+    /// The text is a signing key.
     #[error("this is a private key; give its verifier key")]
     Private,
+    /// The name, which is quoted here, is not allowed.
     #[error("the key name {0} is empty or holds a space, a control character or a plus sign")]
     Name(String),
+    /// The type byte is not one of [`KeyType`].
     #[error("signature type {0:#04x} is not supported")]
     Type(u8),
+    /// The bytes are no public key of this type.
     #[error("the public key is not a valid {0:?} key")]
     Material(KeyType),
+    /// The key ID is not the one that the other parts give.
     #[error("the key ID does not match the name and the public key")]
     Id,
 }
 
+/// A named public key that checks signature lines. It parses from, and prints as, a vkey.
 #[derive(Clone)]
 pub struct VerifierKey {
     name: String,
@@ -115,18 +129,22 @@ impl VerifierKey {
         }
     }
 
+    /// The name on this key's signature lines.
     pub fn name(&self) -> &str {
         &self.name
     }
 
+    /// The key ID, with which each of its signatures begins.
     pub fn id(&self) -> [u8; 4] {
         self.id
     }
 
+    /// The signature type.
     pub fn kind(&self) -> KeyType {
         self.kind
     }
 
+    /// The public key, in the form that [`new`](Self::new) takes.
     pub fn public(&self) -> &[u8] {
         self.public.as_bytes()
     }

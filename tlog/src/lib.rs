@@ -1,4 +1,30 @@
 //! The C2SP transparency log formats, with no I/O. Each module opens with the format that it implements.
+//!
+//! A log signs a checkpoint, a witness cosigns it, and a client checks both and then proves that an entry is in the
+//! tree:
+//!
+//! ```
+//! use onlooker_tlog::merkle::{self, Path, Tree};
+//! use onlooker_tlog::{Policy, SignedCheckpoint, Signer};
+//!
+//! let log = Signer::new("log.example", &[1; 32])?;
+//! let witness = Signer::new("witness.example", &[2; 32])?;
+//! let tree: Tree = ["first", "second", "third"].into_iter().collect();
+//! let text = tree.checkpoint("log.example").text();
+//! let note = log.sign_note(&text) + &witness.cosign(&text, 1_800_000_000);
+//! let proof = tree.proof(&Path::inclusion(1, 3)?).ok_or("no such leaf")?;
+//!
+//! // The client has only the two public keys, the note, the entry and its proof.
+//! let policy = Policy::threshold([witness.cosignature_vkey().clone()], 1);
+//! let checkpoint =
+//!     SignedCheckpoint::open(note.as_bytes(), "log.example", [log.vkey()], policy.witness_keys())?;
+//! assert!(policy.is_met_by(&checkpoint));
+//! let leaf = merkle::leaf_hash(b"second");
+//! merkle::verify_inclusion(1, &leaf, checkpoint.size, &checkpoint.root, &proof)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![deny(missing_docs)]
 
 mod checkpoint;
 pub mod cosignature;

@@ -4,12 +4,16 @@
 use crate::VerifierKey;
 use crate::encoding::{Line, LineError, excerpt, typed_lines};
 
+/// One log of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ListedLog {
+    /// The key that signs its checkpoints.
     pub key: VerifierKey,
+    /// Its origin, which is the key's name unless the list gives another.
     pub origin: String,
     /// How many checkpoints a day the log may submit.
     pub qpd: u32,
+    /// How to reach its operator, as free text.
     pub contact: String,
 }
 
@@ -36,6 +40,7 @@ pub fn entries(
     }))
 }
 
+/// Reads a whole list.
 pub fn parse(text: &str) -> Result<Vec<ListedLog>, LineError> {
     entries(text)?.collect()
 }

@@ -4,19 +4,27 @@ use crate::encoding::{excerpt, from_base64};
 use crate::key::is_key_name;
 use crate::{Checkpoint, VerifierKey};
 
+/// The size of the largest note that is read.
 pub const MAX_BYTES: usize = 1 << 20;
+/// The most signature lines that a note may have.
 pub const MAX_SIGNATURES: usize = 100;
 
+/// Why a note is refused. Text that comes from the note is quoted and escaped.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum NoteError {
+    /// It breaks the format in the way that is named.
     #[error("malformed note: {0}")]
     Malformed(&'static str),
+    /// Its origin, given here, is not the one that was asked for.
     #[error("the note is of another log, {0}")]
     Origin(String),
+    /// No line claims to be by one of the log's keys.
     #[error("the note has no signature by the log's key")]
     Unsigned,
+    /// A line claims to be by the known key of this name, and does not verify.
     #[error("the note has a bad signature by {0}")]
     BadSignature(String),
+    /// Two lines claim to be by the known key of this name.
     #[error("the note has two signatures by {0}")]
     SignedTwice(String),
 }
@@ -24,21 +32,27 @@ pub enum NoteError {
 /// A well-formed note, of which nothing is verified yet.
 #[derive(Debug, Clone)]
 pub struct Note<'a> {
-    /// With its final newline.
+    /// The signed text, with its final newline.
     pub text: &'a str,
+    /// The signature lines, in order. There is at least one.
     pub signatures: Vec<SignatureLine<'a>>,
 }
 
+/// One signature line, not yet verified.
 #[derive(Debug, Clone)]
 pub struct SignatureLine<'a> {
     /// The whole line, with its newline.
     pub line: &'a str,
+    /// The name of the key that it claims to be by.
     pub name: &'a str,
+    /// The ID of that key.
     pub key_id: [u8; 4],
+    /// The bytes after the key ID.
     pub signature: Vec<u8>,
 }
 
 impl<'a> Note<'a> {
+    /// Splits a note into its text and its signature lines.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, NoteError> {
         use NoteError::Malformed;
         if bytes.len() > MAX_BYTES {
@@ -53,7 +67,8 @@ impl<'a> Note<'a> {
         let gap = note
             .rfind("\n\n")
             .ok_or(Malformed("no empty line comes before the signatures"))?;
-        let (text, lines) = (&note[..=gap], note[gap + 2..].split_inclusive('\n'));
+        let text = &note[..=gap];
+        let lines = note[gap + 2..].split_inclusive('\n');
         let signatures: Vec<_> = lines
             .take(MAX_SIGNATURES + 1)
             .map(SignatureLine::parse)

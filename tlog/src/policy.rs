@@ -6,19 +6,26 @@ use std::collections::{HashMap, HashSet};
 use crate::encoding::{LineError, excerpt, typed_lines};
 use crate::{Hash, KeyType, SignedCheckpoint, VerifierKey};
 
+/// The most definitions that a policy may have.
 pub const MAX_LINES: usize = 1000;
 
+/// A log that a policy trusts.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Log {
-    /// Its name is the log's origin.
+    /// The log's key. Its name is the log's origin.
     pub key: VerifierKey,
+    /// Where the log is served.
     pub url: Option<String>,
 }
 
+/// A witness that a policy trusts.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Witness {
+    /// What the policy's groups call it.
     pub name: String,
+    /// Its cosignature key.
     pub key: VerifierKey,
+    /// Where it takes checkpoints.
     pub url: Option<String>,
 }
 
@@ -34,7 +41,7 @@ struct Group {
     members: Vec<Member>,
 }
 
-/// The default has no witness and asks for none.
+/// Trusted logs and witnesses, and a quorum of those witnesses. The default has no witness and asks for none.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Policy {
     logs: Vec<Log>,
@@ -95,14 +102,17 @@ impl Policy {
         self
     }
 
+    /// The logs, in the order of the file.
     pub fn logs(&self) -> &[Log] {
         &self.logs
     }
 
+    /// The witnesses, in the order of the file.
     pub fn witnesses(&self) -> &[Witness] {
         &self.witnesses
     }
 
+    /// The key of each witness.
     pub fn witness_keys(&self) -> impl Iterator<Item = &VerifierKey> + Clone {
         self.witnesses.iter().map(|witness| &witness.key)
     }
@@ -127,6 +137,7 @@ impl Policy {
         self.quorum.is_none_or(|quorum| holds(&quorum, &groups))
     }
 
+    /// Whether the cosignatures on `checkpoint` make a quorum.
     pub fn is_met_by(&self, checkpoint: &SignedCheckpoint) -> bool {
         self.is_quorum(|key| {
             checkpoint
@@ -136,8 +147,10 @@ impl Policy {
         })
     }
 
+    /// Reads a policy file.
     pub fn parse(text: &str) -> Result<Self, LineError> {
-        let (mut reader, mut last_line) = (Reader::default(), 1);
+        let mut reader = Reader::default();
+        let mut last_line = 1;
         for (count, line) in typed_lines(text)?.enumerate() {
             last_line = line.number;
             if count == MAX_LINES {

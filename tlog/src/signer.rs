@@ -4,6 +4,7 @@ use ed25519_dalek::{Signer as _, SigningKey};
 
 use crate::{KeyError, KeyType, VerifierKey, cosignature};
 
+/// A named Ed25519 signing key.
 #[derive(Debug, Clone)]
 pub struct Signer {
     secret: SigningKey,
@@ -12,6 +13,7 @@ pub struct Signer {
 }
 
 impl Signer {
+    /// The key that `seed` gives. It fails only if `name` cannot be a key's name.
     pub fn new(name: &str, seed: &[u8; 32]) -> Result<Self, KeyError> {
         let secret = SigningKey::from_bytes(seed);
         let vkey = |kind| VerifierKey::new(name, kind, secret.verifying_key().as_bytes());
@@ -32,6 +34,7 @@ impl Signer {
         &self.cosignature_vkey
     }
 
+    /// The bare Ed25519 signature of `message`.
     pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.secret.sign(message).to_bytes()
     }

@@ -4,30 +4,41 @@ use crate::encoding::{decimal, from_base64};
 use crate::merkle::{ProofError, verify_inclusion};
 use crate::{Checkpoint, Hash, NoteError, Policy, SignedCheckpoint};
 
+/// The first line of every proof.
 pub const HEADER: &str = "c2sp.org/tlog-proof@v1\n";
 
+/// Why a proof does not hold.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TlogProofError {
+    /// It breaks the format in the way that is named.
     #[error("malformed tlog-proof: {0}")]
     Malformed(&'static str),
+    /// Its note is malformed, or the log did not sign it.
     #[error(transparent)]
     Note(#[from] NoteError),
+    /// Too few of the policy's witnesses cosigned its checkpoint.
     #[error("the cosignatures do not make the policy's quorum")]
     Quorum,
+    /// The inclusion proof does not lead from the entry to the checkpoint's root.
     #[error("the entry is not in the tree: {0}")]
     Inclusion(#[from] ProofError),
 }
 
+/// A well-formed proof, of which nothing is verified yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TlogProof<'a> {
-    /// Not authenticated.
+    /// Data for the application, which nothing authenticates.
     pub extra: Option<Vec<u8>>,
+    /// The entry's position in the log.
     pub index: u64,
+    /// The inclusion proof, from the leaf up.
     pub proof: Vec<Hash>,
+    /// The signed checkpoint.
     pub note: &'a str,
 }
 
 impl<'a> TlogProof<'a> {
+    /// Splits a proof into its parts.
     pub fn parse(text: &'a str) -> Result<Self, TlogProofError> {
         use TlogProofError::Malformed;
         let rest = text

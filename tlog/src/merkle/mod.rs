@@ -10,14 +10,17 @@ pub use tree::Tree;
 
 use crate::Hash;
 
+/// The root of the tree with no leaves.
 pub fn empty_root() -> Hash {
     Hash::of([])
 }
 
+/// The hash of the leaf that holds the entry `data`.
 pub fn leaf_hash(data: &[u8]) -> Hash {
     Hash::of_parts(&[&[0], data])
 }
 
+/// The hash of the node with these two children.
 pub fn node_hash(left: &Hash, right: &Hash) -> Hash {
     let mut node = [1; 65];
     node[1..33].copy_from_slice(&left.0);

@@ -6,12 +6,21 @@ use std::ops::Range;
 use super::{empty_root, left_width, node_hash};
 use crate::Hash;
 
+/// Why a proof does not hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum ProofError {
+    /// No such proof exists for these positions and sizes.
     #[error("the proved range is not a subtree of the tree")]
     Range,
+    /// The proof has the wrong number of hashes.
     #[error("the proof has {found} hashes where it needs {needed}")]
-    Length { found: usize, needed: usize },
+    Length {
+        /// How many it has.
+        found: usize,
+        /// How many the sizes call for.
+        needed: usize,
+    },
+    /// The hashes give another root.
     #[error("the proof does not lead to the root")]
     Root,
     /// The proof reaches the root, so it shows what the proved range really hashes to.
@@ -44,10 +53,12 @@ pub fn is_subtree(range: &Range<u64>) -> bool {
 }
 
 impl Path {
+    /// The proof that leaf `index` is in a tree of `size` leaves.
     pub fn inclusion(index: u64, size: u64) -> Result<Self, ProofError> {
         Self::subtree(index..index.saturating_add(1), size)
     }
 
+    /// The proof that a tree of `size` leaves extends one of `old_size`.
     pub fn consistency(old_size: u64, size: u64) -> Result<Self, ProofError> {
         if old_size == 0 {
             Ok(Self::default())
@@ -56,11 +67,14 @@ impl Path {
         }
     }
 
+    /// The proof that the leaves in `rest` are a subtree of a tree of `size` leaves.
     pub fn subtree(mut rest: Range<u64>, size: u64) -> Result<Self, ProofError> {
         if !is_subtree(&rest) || rest.end > size {
             return Err(ProofError::Range);
         }
-        let (start, mut node, mut steps) = (rest.start, 0..size, Vec::new());
+        let start = rest.start;
+        let mut node = 0..size;
+        let mut steps = Vec::new();
         while node != rest {
             let middle = node.start + left_width(node.end - node.start);
             if rest.end <= middle {
@@ -75,7 +89,8 @@ impl Path {
                     },
                     node.start..middle,
                 ));
-                (node.start, rest.start) = (middle, rest.start.max(middle));
+                node.start = middle;
+                rest.start = rest.start.max(middle);
             }
         }
         if rest.start != start {
@@ -116,6 +131,7 @@ impl Path {
     }
 }
 
+/// Checks that the leaf hash `leaf` is at `index` in the tree with this `size` and `root`.
 pub fn verify_inclusion(
     index: u64,
     leaf: &Hash,
@@ -126,7 +142,7 @@ pub fn verify_inclusion(
     Path::inclusion(index, size)?.verify(leaf, proof, root)
 }
 
-/// The empty tree is consistent with every tree, by an empty proof.
+/// Checks that the second tree extends the first. The empty tree is consistent with every tree, by an empty proof.
 pub fn verify_consistency(
     old_size: u64,
     old_root: &Hash,
@@ -145,6 +161,7 @@ pub fn verify_consistency(
     path.verify(old_root, proof, &empty)
 }
 
+/// Checks that the leaves in `range` hash to `hash` in the tree with this `size` and `root`.
 pub fn verify_subtree(
     range: Range<u64>,
     hash: &Hash,

@@ -6,24 +6,30 @@ use super::{Path, leaf_hash, root};
 use crate::tile::{self, Tile};
 use crate::{Checkpoint, Hash};
 
+/// A tree that keeps every leaf hash, and works out the rest when asked.
 #[derive(Debug, Clone, Default)]
 pub struct Tree {
+    /// The leaf hashes, in order.
     pub leaves: Vec<Hash>,
 }
 
 impl Tree {
+    /// Appends the entry `data`.
     pub fn push(&mut self, data: &[u8]) {
         self.leaves.push(leaf_hash(data));
     }
 
+    /// How many leaves the tree has.
     pub fn size(&self) -> u64 {
         self.leaves.len() as u64
     }
 
+    /// The tree's root hash.
     pub fn root(&self) -> Hash {
         root(&self.leaves)
     }
 
+    /// The tree's checkpoint under the name `origin`.
     pub fn checkpoint(&self, origin: &str) -> Checkpoint {
         Checkpoint {
             origin: origin.into(),
@@ -32,13 +38,14 @@ impl Tree {
         }
     }
 
-    /// `None` past the last leaf, as for the other methods.
+    /// The root over the leaves in `range`, or `None` if that goes past the last leaf.
     pub fn hash(&self, range: Range<u64>) -> Option<Hash> {
         self.leaves
             .get(range.start.try_into().ok()?..range.end.try_into().ok()?)
             .map(root)
     }
 
+    /// The hashes of a proof, or `None` if it is for a larger tree.
     pub fn proof(&self, path: &Path) -> Option<Vec<Hash>> {
         path.nodes()
             .into_iter()
@@ -46,6 +53,7 @@ impl Tree {
             .collect()
     }
 
+    /// The content of a tile, or `None` if the tree does not have it.
     pub fn tile(&self, tile: Tile) -> Option<Vec<u8>> {
         let step = tile::WIDTH.checked_pow(tile.level.into())?;
         let hash =

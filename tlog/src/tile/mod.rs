@@ -9,16 +9,20 @@ pub use proved::{ProvedTiles, TileError};
 use crate::Hash;
 use crate::encoding::decimal;
 
+/// How many hashes a full tile holds, and how many entries a full bundle.
 pub const WIDTH: u64 = 256;
 pub(crate) const HEIGHT: u32 = 8;
 /// Enough for any 64-bit size.
 const LEVELS: u8 = 8;
 
+/// The coordinates of a tile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, std::hash::Hash)]
 pub struct Tile {
+    /// Level 0 holds leaf hashes, and each level above holds the roots of the full tiles below it.
     pub level: u8,
+    /// Its position within the level, from 0.
     pub index: u64,
-    /// From 1 to 256.
+    /// How many hashes it holds, from 1 to 256.
     pub width: u16,
 }
 
@@ -57,10 +61,12 @@ impl Tile {
             })
     }
 
+    /// Whether it holds 256 hashes, and so will never grow.
     pub fn is_full(self) -> bool {
         u64::from(self.width) == WIDTH
     }
 
+    /// The tile that this one becomes when it fills.
     pub fn full(self) -> Self {
         Self {
             width: WIDTH as u16,
@@ -87,11 +93,12 @@ impl Tile {
         start..start.saturating_add(self.width.into())
     }
 
+    /// The size of its content.
     pub fn byte_len(self) -> usize {
         usize::from(self.width) * size_of::<Hash>()
     }
 
-    /// Such as `tile/0/x001/234.p/5`.
+    /// Where it is served, such as `tile/0/x001/234.p/5`.
     pub fn path(self) -> String {
         self.path_under(self.level)
     }
@@ -102,7 +109,8 @@ impl Tile {
     }
 
     fn path_under(self, folder: impl std::fmt::Display) -> String {
-        let (mut digits, mut rest) = (format!("{:03}", self.index % 1000), self.index / 1000);
+        let mut digits = format!("{:03}", self.index % 1000);
+        let mut rest = self.index / 1000;
         while rest > 0 {
             digits = format!("x{:03}/{digits}", rest % 1000);
             rest /= 1000;
@@ -131,6 +139,7 @@ impl Tile {
     }
 }
 
+/// The content of a tile with these hashes.
 pub fn to_bytes(hashes: &[Hash]) -> Vec<u8> {
     hashes
         .iter()

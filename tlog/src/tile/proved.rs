@@ -9,18 +9,24 @@ use std::ops::Range;
 use super::{HEIGHT, Tile, WIDTH, to_hashes};
 use crate::{Hash, merkle};
 
+/// Why tiles prove nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TileError {
+    /// This tile has the wrong length, or is not one of the tree's.
     #[error("{} has the wrong length", .0.path())]
     Length(Tile),
+    /// This full tile does not hash to what the tile above it holds.
     #[error("{} is not what the signed root commits to", .0.path())]
     Unproved(Tile),
+    /// The partial tiles do not hash to the root.
     #[error("the hash tiles do not give the signed root")]
     Root,
+    /// A hash was asked for before the tiles that it needs were inserted.
     #[error("the tiles at hand do not cover the leaves {0:?}")]
     Missing(Range<u64>),
 }
 
+/// The tiles of one tree that have been proved against its root so far.
 #[derive(Debug, Clone)]
 pub struct ProvedTiles {
     size: u64,
@@ -32,7 +38,8 @@ type Tiles = BTreeMap<Tile, Vec<Hash>>;
 
 /// The full subtrees that make up `node`, each as a tile level and a run of hashes within one tile.
 fn runs(node: &Range<u64>) -> impl Iterator<Item = (u8, Range<u64>)> {
-    let (mut start, width) = (node.start, node.end.saturating_sub(node.start));
+    let mut start = node.start;
+    let width = node.end.saturating_sub(node.start);
     (0..u64::BITS)
         .rev()
         .filter(move |height| width >> height & 1 == 1)
@@ -63,6 +70,7 @@ fn node_hash(tiles: &Tiles, size: u64, node: &Range<u64>) -> Option<Hash> {
 }
 
 impl ProvedTiles {
+    /// Starts with no tiles, from a size and a root that the caller has reason to trust.
     pub fn new(size: u64, root: Hash) -> Self {
         Self {
             size,
@@ -71,10 +79,12 @@ impl ProvedTiles {
         }
     }
 
+    /// How many leaves the tree has.
     pub fn size(&self) -> u64 {
         self.size
     }
 
+    /// The root that the tiles are bound to.
     pub fn root(&self) -> Hash {
         self.root
     }
