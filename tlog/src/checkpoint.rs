@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use crate::encoding::{decimal, excerpt};
-use crate::{Hash, Note, NoteError, VerifierKey};
+use crate::{Hash, KeyType, Note, NoteError, VerifierKey};
 
 /// What a note claims about a tree. Extension lines are signed with it, but say nothing about the tree.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,6 +58,13 @@ pub struct Cosignature {
     pub line: String,
 }
 
+impl Cosignature {
+    /// When the witness signed, in Unix seconds. A cosignature with time 0 dates nothing.
+    pub fn signed_at(&self) -> Option<u64> {
+        (self.time != 0).then_some(self.time)
+    }
+}
+
 /// A checkpoint that its log signed. Only verification makes one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SignedCheckpoint {
@@ -70,6 +77,7 @@ pub struct SignedCheckpoint {
 
 impl SignedCheckpoint {
     /// Needs a line by one of `log_keys`. Lines by other keys than these and `witnesses` are ignored and dropped.
+    /// So is a witness's ML-DSA line with time 0: that signs a subtree, and is no cosignature of a checkpoint.
     pub fn open<'k>(
         note: &[u8],
         origin: &str,
@@ -113,7 +121,10 @@ impl SignedCheckpoint {
             cosignatures: Vec::new(),
         };
         for key in witnesses {
-            if let Some((line, time)) = note.signed_by(key, &signed.checkpoint)? {
+            let signs_a_subtree = |time| key.kind() == KeyType::MlDsa44 && time == 0;
+            if let Some((line, time)) = note.signed_by(key, &signed.checkpoint)?
+                && !signs_a_subtree(time)
+            {
                 signed.add(Cosignature {
                     key: key.clone(),
                     time,

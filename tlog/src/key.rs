@@ -149,6 +149,11 @@ impl VerifierKey {
         self.public.as_bytes()
     }
 
+    /// Whether two witness keys speak for one witness: they share a name, as a rotation's pair does, or a public key.
+    pub fn is_same_witness(&self, other: &Self) -> bool {
+        self.name == other.name || self.public() == other.public()
+    }
+
     /// Whether `line` claims to be by this key.
     pub fn matches(&self, line: &SignatureLine<'_>) -> bool {
         if self.any_name {

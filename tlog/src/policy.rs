@@ -52,7 +52,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Any `required` of `keys`. One public key counts once, whatever its names.
+    /// Any `required` witnesses. Keys of [one witness](VerifierKey::is_same_witness) count once between them.
     pub fn threshold(keys: impl IntoIterator<Item = VerifierKey>, required: usize) -> Self {
         let witnesses: Vec<_> = keys
             .into_iter()
@@ -62,21 +62,13 @@ impl Policy {
                 url: None,
             })
             .collect();
-        let mut groups: Vec<Group> = Vec::new();
-        let mut by_public_key = HashMap::new();
-        for (index, witness) in witnesses.iter().enumerate() {
-            let group = *by_public_key
-                .entry(witness.key.public())
-                .or_insert(groups.len());
-            groups.resize(
-                by_public_key.len(),
-                Group {
-                    threshold: 1,
-                    members: Vec::new(),
-                },
-            );
-            groups[group].members.push(Member::Witness(index));
-        }
+        let mut groups: Vec<_> = keys_by_witness(&witnesses)
+            .into_iter()
+            .map(|keys| Group {
+                threshold: 1,
+                members: keys.into_iter().map(Member::Witness).collect(),
+            })
+            .collect();
         let quorum = Some(Member::Group(groups.len())).filter(|_| required > 0);
         groups.push(Group {
             threshold: required,
@@ -164,9 +156,16 @@ impl Policy {
                 return Err(line.error("it holds a control character"));
             }
             let words: Vec<_> = line.value.split_ascii_whitespace().collect();
-            reader
-                .line(&line.keyword, &words)
-                .map_err(|problem| line.error(problem))?;
+            let has_comment = words.iter().any(|word| word.starts_with('#'));
+            match reader.line(&line.keyword, &words) {
+                Ok(()) => {}
+                Err(_) if has_comment => {
+                    return Err(line.error(
+                        "a comment needs a line of its own, and cannot follow a definition",
+                    ));
+                }
+                Err(problem) => return Err(line.error(problem)),
+            }
         }
         if !reader.has_quorum {
             return Err(LineError {
@@ -176,6 +175,24 @@ impl Policy {
         }
         Ok(reader.policy)
     }
+}
+
+/// The positions in `witnesses` of each witness's keys. A key that is linked to two sets joins them.
+fn keys_by_witness(witnesses: &[Witness]) -> Vec<Vec<usize>> {
+    let mut sets: Vec<Vec<usize>> = Vec::new();
+    for (index, Witness { key, .. }) in witnesses.iter().enumerate() {
+        let is_linked = |set: &mut Vec<usize>| {
+            set.iter()
+                .any(|&other| witnesses[other].key.is_same_witness(key))
+        };
+        let joined = sets
+            .extract_if(.., is_linked)
+            .flatten()
+            .chain([index])
+            .collect();
+        sets.push(joined);
+    }
+    sets
 }
 
 #[derive(Default)]

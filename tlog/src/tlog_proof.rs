@@ -1,6 +1,6 @@
 //! Offline proofs (c2sp.org/tlog-proof): a header, optional extra data, an index, an inclusion proof and a note.
 
-use crate::encoding::{decimal, from_base64};
+use crate::encoding::{decimal, excerpt, from_base64};
 use crate::merkle::{ProofError, verify_inclusion};
 use crate::{Checkpoint, Hash, NoteError, Policy, SignedCheckpoint};
 
@@ -16,6 +16,9 @@ pub enum TlogProofError {
     /// Its note is malformed, or the log did not sign it.
     #[error(transparent)]
     Note(#[from] NoteError),
+    /// The policy has no key for this origin, so it can say nothing of the proof.
+    #[error("the policy names no log with the origin {0}")]
+    UnknownLog(String),
     /// Too few of the policy's witnesses cosigned its checkpoint.
     #[error("the cosignatures do not make the policy's quorum")]
     Quorum,
@@ -75,6 +78,9 @@ impl<'a> TlogProof<'a> {
             .iter()
             .map(|log| &log.key)
             .filter(|key| key.name() == origin);
+        if log_keys.clone().next().is_none() {
+            return Err(TlogProofError::UnknownLog(excerpt(&origin)));
+        }
         let checkpoint = SignedCheckpoint::open(
             self.note.as_bytes(),
             &origin,

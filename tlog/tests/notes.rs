@@ -1,6 +1,7 @@
 //! Keys, notes, forks, lists, policies and offline proofs.
 #![cfg(test)]
 
+use aws_lc_rs::signature::{KeyPair, ML_DSA_44_SIGNING, PqdsaKeyPair};
 use onlooker_tlog::merkle::{self, Path, Tree};
 use onlooker_tlog::tlog_proof::{HEADER, TlogProof, TlogProofError};
 use onlooker_tlog::*;
@@ -192,6 +193,63 @@ fn one_public_key_counts_once_toward_a_threshold() {
             .at_least_one()
             .is_quorum(|_| false)
     );
+}
+
+#[test]
+fn keys_with_one_name_are_one_witness() {
+    let [old, other] = ["a", "b"].map(witness_key);
+    let new = witness_key("rotated").renamed("a").unwrap();
+    let policy = Policy::threshold([old.clone(), other.clone(), new.clone()], 2);
+    assert!(!policy.is_quorum(|key| key.name() == "a"));
+    assert!(policy.is_quorum(|key| *key != old));
+    // The last key shares its name with the first, and its public key with the second.
+    let link = other.renamed("a").unwrap();
+    assert!(!Policy::threshold([old, other, link], 2).is_quorum(|_| true));
+}
+
+#[test]
+fn a_comment_after_a_definition_is_named_as_the_cause() {
+    let key = witness_key("w");
+    for text in [
+        format!("witness w {key} https://w.example #main\nquorum w"),
+        format!("witness w {key}\ngroup g any w # ours\nquorum g"),
+        format!("witness w {key}\nquorum w # ours"),
+    ] {
+        let error = Policy::parse(&text).unwrap_err();
+        assert!(error.problem.contains("comment"), "{error}");
+    }
+}
+
+#[test]
+fn a_subtrees_signature_is_no_cosignature_and_time_zero_dates_nothing() {
+    let pair = PqdsaKeyPair::from_seed(&ML_DSA_44_SIGNING, &[7; 32]).unwrap();
+    let key = VerifierKey::new("w", KeyType::MlDsa44, pair.public_key().as_ref()).unwrap();
+    let head = ["a", "b"].iter().collect::<Tree>().checkpoint(ORIGIN);
+    let log = signer(ORIGIN);
+    let dates = |line: String| {
+        let note = log.sign_note(&head.text()) + &line;
+        let opened = SignedCheckpoint::open(
+            note.as_bytes(),
+            ORIGIN,
+            [log.vkey()],
+            [&key, &witness_key("e")],
+        )
+        .unwrap();
+        opened
+            .cosignatures()
+            .iter()
+            .map(|line| line.signed_at())
+            .collect::<Vec<_>>()
+    };
+    let ml_dsa_line = |time| {
+        let message = cosignature::subtree_message("w", time, ORIGIN, 0..2, &head.root).unwrap();
+        let mut signature = vec![0; ML_DSA_44_SIGNING.signature_len()];
+        pair.sign(&message, &mut signature).unwrap();
+        cosignature::line(&key, time, &signature)
+    };
+    assert_eq!(dates(ml_dsa_line(5)), [Some(5)]);
+    assert_eq!(dates(ml_dsa_line(0)), []);
+    assert_eq!(dates(signer("e").cosign(&head.text(), 0)), [None]);
 }
 
 #[test]

@@ -85,7 +85,9 @@ fn check(proof: &TlogProof<'_>, leaf: &Hash, trust: &Trust) -> Examined {
             let check = match error {
                 TlogProofError::Quorum => "witness quorum",
                 TlogProofError::Inclusion(_) => "inclusion",
-                TlogProofError::Malformed(_) | TlogProofError::Note(_) => "checkpoint",
+                TlogProofError::Malformed(_)
+                | TlogProofError::Note(_)
+                | TlogProofError::UnknownLog(_) => "checkpoint",
             };
             return Verdict {
                 checks: vec![Check::fail(check, error)],
@@ -116,7 +118,6 @@ fn check(proof: &TlogProof<'_>, leaf: &Hash, trust: &Trust) -> Examined {
         ..Verdict::default()
     };
     Examined {
-        subject_name: None,
         monitor_line: verdict.checks.len(),
         verdict,
         assurance: Some(Assurance::new(
@@ -132,5 +133,6 @@ fn check(proof: &TlogProof<'_>, leaf: &Hash, trust: &Trust) -> Examined {
             kind: None,
             first_entry: index,
         }),
+        ..Examined::default()
     }
 }

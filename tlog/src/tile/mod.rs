@@ -80,11 +80,24 @@ impl Tile {
     }
 
     /// Its content, from itself or else from the start of its [`fallback`](Self::fallback). An error is about itself.
-    pub fn read<E>(self, read: impl Fn(Self) -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
+    pub fn read<E>(self, mut read: impl FnMut(Self) -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
         let mut bytes = read(self)
             .or_else(|gone| self.fallback().and_then(|full| read(full).ok()).ok_or(gone))?;
         bytes.truncate(self.byte_len());
         Ok(bytes)
+    }
+
+    /// What a server gives for this tile or its bundle or, if that error `is_gone`, for its
+    /// [`fallback`](Self::fallback), which is longer. An error is about the tile itself.
+    pub async fn fetch<T, E, F: Future<Output = Result<T, E>>>(
+        self,
+        get: impl Fn(Self) -> F,
+        is_gone: impl Fn(&E) -> bool,
+    ) -> Result<T, E> {
+        match (get(self).await, self.fallback()) {
+            (Err(error), Some(full)) if is_gone(&error) => get(full).await.or(Err(error)),
+            (result, _) => result,
+        }
     }
 
     /// The positions of its hashes within its level: at level 0, its entries.
