@@ -9,30 +9,39 @@ use serde_json::Value;
 
 use crate::json::{self, Canonical, Json, MAX_SAFE_INTEGER};
 
+/// One kind of signed document.
 #[derive(Debug, Clone, Copy)]
 pub struct Envelope {
+    /// The member that holds the body.
     pub name: &'static str,
-    /// With its newline.
+    /// The line that is signed before the body, with its newline.
     pub context: &'static str,
     /// What the body's `format` must be.
     pub format: &'static str,
 }
 
+/// Why a document was not opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
+    /// It is not JSON, or has a duplicate key or the like.
     #[error("not strict JSON: {0}")]
     Json(#[from] json::Error),
+    /// It is not an envelope of this name. It may be another kind of document.
     #[error("not a signed {0}")]
     Shape(&'static str),
+    /// The signature does not verify. Another key may have made it.
     #[error("not signed by this key")]
     Signature,
+    /// It is signed, but in a format that this release does not read.
     #[error("its format is not {0}")]
     Format(&'static str),
+    /// It is signed, but a member is missing or of the wrong type.
     #[error("signed, but malformed: {0}")]
     Body(#[from] serde_json::Error),
 }
 
 impl Envelope {
+    /// The whole document for `body`.
     pub fn sign(&self, mut body: Value, signer: &Signer) -> Vec<u8> {
         round_large_integers(&mut body);
         let signature = signer.sign(&self.message(&json::canonical(&body)));

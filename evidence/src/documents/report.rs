@@ -8,29 +8,41 @@ use serde_json::{Map, Value, json};
 
 use crate::documents::envelope::{Envelope, OpenError};
 
+/// The `format` of a report's body.
 pub const FORMAT: &str = "tracekit.monitor.report.v1";
+/// Its name in a monitor's public folder.
 pub const FILE_NAME: &str = "report.json";
+/// How it is signed.
 pub const ENVELOPE: Envelope = Envelope {
     name: "report",
     context: "tracekit monitor report v1\n",
     format: FORMAT,
 };
 
+/// A monitor's word on one tree of a log.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Report {
+    /// The log's origin.
     pub origin: String,
+    /// The size of the tree of which every record was checked.
     pub checked_size: u64,
+    /// That tree's root.
     pub checked_root: Hash,
-    /// Unix seconds.
+    /// When the check was made, in Unix seconds.
     pub time: u64,
+    /// What the monitor holds against the log. Any of them fails every bundle.
     pub conflicts: Vec<Conflict>,
+    /// The names of the rules that ran.
     pub rules_checked: Vec<String>,
 }
 
+/// One fault that a report holds against a log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Conflict {
+    /// The name of the rule that found it.
     #[serde(default, deserialize_with = "any_as_text")]
     pub rule: String,
+    /// The fault, in words.
     pub detail: String,
     /// For a fork, the members of a [`Fork`]. Tracekit's own monitor gives its `notes` alone.
     #[serde(flatten)]
@@ -76,6 +88,7 @@ impl Report {
         self.rules_checked.iter().any(|rule| rule == AVAILABILITY)
     }
 
+    /// The signed document.
     pub fn sign(&self, signer: &Signer) -> Vec<u8> {
         let body = json!({
             "format": FORMAT,
@@ -89,7 +102,8 @@ impl Report {
         ENVELOPE.sign(body, signer)
     }
 
-    /// A size, root or time that cannot be read becomes zero, which covers no checkpoint and is never fresh.
+    /// Reads a report that `key` signed. A size, root or time that cannot be read becomes zero, which covers no
+    /// checkpoint and is never fresh.
     pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
         let body: Body = serde_json::from_value(ENVELOPE.open(document, key)?)?;
         let time = body
@@ -111,6 +125,7 @@ impl Report {
 }
 
 impl Conflict {
+    /// A conflict whose evidence is `fork`, if there is one.
     pub fn new(rule: impl Into<String>, detail: impl Into<String>, fork: Option<&Fork>) -> Self {
         let evidence = json!(fork).as_object().cloned().unwrap_or_default();
         Self {
@@ -166,14 +181,13 @@ mod tests {
     }
 
     fn report(conflicts: Vec<Conflict>) -> Report {
-        let (origin, rules_checked) = ("log.example".into(), vec!["log chain".into()]);
         Report {
-            origin,
+            origin: "log.example".into(),
             checked_size: 7,
             checked_root: Hash::of("root"),
             time: 1_798_880_718,
             conflicts,
-            rules_checked,
+            rules_checked: vec!["log chain".into()],
         }
     }
 

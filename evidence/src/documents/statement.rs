@@ -8,24 +8,29 @@ use serde_json::Value;
 use crate::documents::envelope::{Envelope, OpenError, round_large_integers};
 use crate::json::{self, Canonical, Json};
 
+/// The `format` of a statement's body.
 pub const FORMAT: &str = "onlooker.monitor.statement.v1";
 /// Its name in a monitor's public folder.
 pub const FILE_NAME: &str = "statement.json";
+/// The size of the largest statement or report that is read.
 pub const MAX_BYTES: usize = 64 << 20;
+/// How it is signed.
 pub const ENVELOPE: Envelope = Envelope {
     name: "statement",
     context: "onlooker monitor statement v1\n",
     format: FORMAT,
 };
 
-/// Times are Unix seconds. Readers ignore members that they do not know.
+/// A statement's body. Times are Unix seconds. Readers ignore members that they do not know.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
+    /// Always [`FORMAT`].
     pub format: String,
-    /// As in `--kind`.
+    /// The kind of log, as in `--kind`.
     pub kind: String,
     /// The log's origin, or what names it in a kind that has none.
     pub origin: String,
+    /// When the watch began.
     pub watched_since: u64,
     /// When the statement was signed. Findings are current as of then.
     pub time: u64,
@@ -33,10 +38,11 @@ pub struct Statement {
     pub checked_at: Option<u64>,
     /// False if only hashes were read.
     pub records_checked: bool,
+    /// The names of the rules that ran.
     pub rules_checked: Vec<String>,
     /// The log's own tree first, then its registries.
     pub trees: Vec<Tree>,
-    /// Oldest first.
+    /// What the monitor has found, oldest first.
     pub findings: Vec<Finding>,
     /// How many more there are than the list's cap allows.
     pub findings_omitted: u64,
@@ -49,8 +55,10 @@ pub struct Statement {
     pub details: Value,
 }
 
+/// One Merkle tree that the monitor checked: the log's own, or a registry.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tree {
+    /// The origin on the tree's checkpoints.
     pub origin: String,
     /// Where its `checkpoint` and `tile/` are in the public folder: empty, or ending in a slash.
     pub path: String,
@@ -58,14 +66,17 @@ pub struct Tree {
     pub from: u64,
     /// The entries up to here were checked, and their hash tiles are published.
     pub size: u64,
+    /// The tree's root at `size`.
     pub root: Hash,
     /// The newest note proved to extend that tree, with the pinned cosignatures seen on it.
     pub note: Option<String>,
 }
 
+/// How much a finding weighs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
+    /// Fails nothing, but `verify --strict` refuses it.
     Warning,
     /// Fails every bundle of the log.
     Conflict,
@@ -73,43 +84,57 @@ pub enum Standing {
     Acknowledged,
 }
 
+/// One fault that the monitor found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// The same for the same fault, in every statement.
     pub id: String,
+    /// The name of the rule that found it.
     pub rule: String,
+    /// The fault, in words.
     pub detail: String,
+    /// How much it weighs now.
     pub standing: Standing,
     /// Whether it can never be acknowledged.
     pub proof: bool,
     /// Whether it is a warning that never ends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lasting: bool,
+    /// When the monitor first saw it.
     pub first_seen: u64,
     /// When it became a conflict or, for a warning, when it will.
     pub conflict_at: Option<u64>,
+    /// The evidence, if it is a fork.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork: Option<Fork>,
     /// Other evidence, such as the seq and hash of a record.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub evidence: Value,
+    /// The operator's decision, if it was acknowledged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acknowledgement: Option<Acknowledgement>,
 }
 
+/// The operator's decision to accept a finding.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acknowledgement {
+    /// When it was made.
     pub time: u64,
+    /// Why, in the operator's words.
     pub reason: String,
 }
 
+/// The operator's decision to stop watching the log.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
+    /// When it was made.
     pub time: u64,
+    /// Why, in the operator's words.
     pub reason: String,
 }
 
 impl Statement {
+    /// The signed document.
     pub fn sign(&self, signer: &Signer) -> Vec<u8> {
         ENVELOPE.sign(serde_json::json!(self), signer)
     }
@@ -133,6 +158,7 @@ impl Statement {
         )
     }
 
+    /// Reads a statement that `key` signed.
     pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
         let (statement, details) = Self::open_apart(document, key, |details| details.to_value())?;
         Ok(Self {
@@ -156,14 +182,17 @@ impl Statement {
         })?
     }
 
+    /// As [`open`](Self::open), with `details` left null.
     pub fn open_without_details(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
         Self::open_apart(document, key, |_| ()).map(|(statement, ())| statement)
     }
 
+    /// The tree with this origin.
     pub fn tree(&self, origin: &str) -> Option<&Tree> {
         self.trees.iter().find(|tree| tree.origin == origin)
     }
 
+    /// The findings of one standing.
     pub fn findings_that_are(&self, standing: Standing) -> impl Iterator<Item = &Finding> {
         self.findings
             .iter()

@@ -45,6 +45,7 @@ pub fn examine(
             subject_name: Some("the run"),
             monitor_line,
             assurance,
+            ..Examined::default()
         },
         runs,
     )

@@ -7,12 +7,19 @@ use crate::trust::{Class, Trust};
 use crate::verify::monitors::Opinions;
 use crate::verify::verdict::{Check, Status};
 
+/// The detail of the `keys` warning that a bundle could be withholding a key's retirement.
+pub const RETIREMENTS_WARNING: &str = "retirements not proven complete";
+/// The clause of the `Assurance:` line that says the same.
+pub const RETIREMENTS_CLAUSE: &str = "key retirements not proven complete";
+
+/// The first word of the line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     /// Nobody.
     Dev,
     /// Only the log's own operator, or too few others.
     Local,
+    /// A quorum of witnesses that the log's operator does not run.
     Witnessed,
     /// A SealedRun run, which has no witnesses' quorum: only its agent stands behind it.
     Signed,
@@ -23,13 +30,17 @@ pub enum Level {
 /// A verified entry in a Rekor log.
 #[derive(Debug, Clone)]
 pub struct Anchor {
+    /// The origin of that Rekor log.
     pub log: String,
+    /// Who runs it.
     pub class: Class,
+    /// The entry's RFC 3161 time, in Unix seconds.
     pub time: u64,
 }
 
 impl Level {
-    /// An independent anchor counts as one witness toward a quorum that is a plain number.
+    /// The level that the cosignatures and the anchor earn. An independent anchor counts as one witness toward a quorum
+    /// that is a plain number.
     pub fn of(checkpoint: &SignedCheckpoint, anchor: Option<&Anchor>, trust: &Trust) -> Self {
         let independent = |key: &VerifierKey| {
             trust.witness_class(key).is_independent()
@@ -61,6 +72,7 @@ impl Level {
         }
     }
 
+    /// The word for it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Dev => "dev",
@@ -83,6 +95,7 @@ pub fn describe_quorum(checkpoint: &SignedCheckpoint, trust: &Trust) -> String {
     )
 }
 
+/// The `witness quorum` line.
 pub fn quorum_check(checkpoint: &SignedCheckpoint, trust: &Trust) -> Check {
     let line = Check::pass("witness quorum", describe_quorum(checkpoint, trust));
     line.unless(trust.witnesses.is_met_by(checkpoint), Status::Fail)
@@ -91,9 +104,11 @@ pub fn quorum_check(checkpoint: &SignedCheckpoint, trust: &Trust) -> Check {
 /// The line, but for the monitors, which are asked last.
 #[derive(Debug, Clone)]
 pub struct Assurance {
+    /// The level without monitors.
     pub level: Level,
-    /// Clauses before the monitors' and after them.
+    /// The clauses that come before the monitors'.
     pub before: Vec<String>,
+    /// The clauses that come after them.
     pub after: Vec<String>,
 }
 

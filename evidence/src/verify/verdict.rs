@@ -6,19 +6,28 @@ use std::fmt::Write;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+/// How one check went.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
+    /// It found nothing.
     Pass,
+    /// It found something that `--strict` refuses.
     Warn,
+    /// The evidence is bad.
     Fail,
 }
 
+/// One line of a verdict.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Check {
+    /// The check's name.
     pub check: &'static str,
+    /// How it went.
     pub status: Status,
+    /// What it found, in a few words.
     pub detail: String,
+    /// The particulars, which are listed under the line.
     pub problems: Vec<String>,
 }
 
@@ -32,14 +41,17 @@ impl Check {
         }
     }
 
+    /// A line that passes.
     pub fn pass(check: &'static str, detail: impl ToString) -> Self {
         Self::new(Status::Pass, check, detail)
     }
 
+    /// A line that warns.
     pub fn warn(check: &'static str, detail: impl ToString) -> Self {
         Self::new(Status::Warn, check, detail)
     }
 
+    /// A line that fails.
     pub fn fail(check: &'static str, detail: impl ToString) -> Self {
         Self::new(Status::Fail, check, detail)
     }
@@ -50,6 +62,7 @@ impl Check {
         if holds { self } else { Self { status, ..self } }
     }
 
+    /// Lists one more problem under the line.
     #[must_use]
     pub fn with_problem(mut self, problem: impl ToString) -> Self {
         self.problems.push(problem.to_string());
@@ -76,8 +89,10 @@ pub struct Problems {
 }
 
 impl Problems {
+    /// How many problems keep their text.
     pub const SHOWN: usize = 20;
 
+    /// Counts one more problem.
     pub fn push(&mut self, problem: impl ToString) {
         self.count += 1;
         if self.shown.len() < Self::SHOWN {
@@ -85,10 +100,12 @@ impl Problems {
         }
     }
 
+    /// How many there are, shown or not.
     pub fn len(&self) -> usize {
         self.count
     }
 
+    /// Whether there is none.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
@@ -116,18 +133,24 @@ pub enum Integrity {
     Unfinished,
     /// The evidence or the trust config could not be read at all. Holds the whole text of the line.
     Refused(String),
-    /// Holds the reason.
+    /// Something could not be checked. Holds the reason.
     Unverifiable(String),
-    /// Holds what follows the word, such as ` TO HEAD 3 (open)`.
+    /// Every check was made. Holds what follows the word, such as ` TO HEAD 3 (open)`.
     Verified(String),
 }
 
+/// All that `verify` says about one piece of evidence.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Verdict {
+    /// The lines, in the order in which they are printed.
     pub checks: Vec<Check>,
+    /// How far the checks got.
     pub integrity: Integrity,
+    /// The text of the `Assurance:` line, if a checkpoint verified.
     pub assurance: Option<String>,
+    /// The text of the `Findings:` line, if the bundle holds signed findings.
     pub findings: Option<String>,
+    /// Remarks that change no result.
     pub notes: Vec<String>,
 }
 
@@ -142,6 +165,7 @@ impl Verdict {
         }
     }
 
+    /// Adds a line.
     pub fn push(&mut self, check: Check) {
         self.checks.push(check);
     }
@@ -182,6 +206,7 @@ impl Verdict {
         self.assurance.as_deref().unwrap_or("none")
     }
 
+    /// The report of `--json`.
     pub fn to_json(&self, strict: bool) -> Value {
         let (integrity, exit_code) = self.conclusion(strict);
         let mut document = json!({

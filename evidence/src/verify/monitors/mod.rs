@@ -15,6 +15,7 @@ use crate::documents::report::{Report, utc};
 use crate::documents::statement::{Finding, Standing, Statement};
 use crate::trust::{Class, MonitorPin};
 use crate::verify::assurance::Assurance;
+use crate::verify::contents::Contents;
 use crate::verify::verdict::{Check, Integrity, Problems, Status, Verdict};
 
 const CHECK: &str = "monitor";
@@ -42,6 +43,8 @@ pub struct Examined {
     /// Where the monitors' lines go in the verdict.
     pub monitor_line: usize,
     pub assurance: Option<Assurance>,
+    /// The runs that the evidence holds.
+    pub contents: Contents,
 }
 
 impl From<Verdict> for Examined {
