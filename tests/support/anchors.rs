@@ -56,8 +56,10 @@ impl Authority {
             KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap(),
         )
         .unwrap();
-        let (mut signer, key) = (CertificateParams::default(), p256());
-        (signer.is_ca, signer.extended_key_usages) = (IsCa::ExplicitNoCa, vec![purpose]);
+        let key = p256();
+        let mut signer = CertificateParams::default();
+        signer.is_ca = IsCa::ExplicitNoCa;
+        signer.extended_key_usages = vec![purpose];
         signer.key_identifier_method = KeyIdMethod::PreSpecified(KEY_ID.into());
         Self {
             root_pem: root.pem(),
@@ -73,11 +75,9 @@ impl Authority {
             0x18,
             &[time.strftime("%Y%m%d%H%M%S%.fZ").to_string().as_bytes()],
         );
-        let (one, three, imprint) = (
-            [2, 1, 1],
-            [2, 1, 3],
-            der(0x30, &[SHA256, &der(4, &[&digest.0])]),
-        );
+        let one = [2, 1, 1];
+        let three = [2, 1, 3];
+        let imprint = der(0x30, &[SHA256, &der(4, &[&digest.0])]);
         let info = der(0x30, &[&one, POLICY, &imprint, &one, &time, &[2, 1, NONCE]]);
         let attribute = |oid, value: &[u8]| der(0x30, &[oid, &der(0x31, &[value])]);
         let [kind, hash] = [
@@ -131,15 +131,15 @@ impl Rekor {
 
     /// The receipt of `body`, as the second entry of two.
     pub fn log(&self, body: &Value, time: Timestamp) -> Value {
-        let (body, id, other) = (
-            canonical(body),
-            Hash::of(self.0.subject_public_key_info()),
-            Hash::of("other"),
-        );
+        let body = canonical(body);
+        let id = Hash::of(self.0.subject_public_key_info());
+        let other = Hash::of("other");
         let root = merkle::node_hash(&other, &merkle::leaf_hash(&body));
         let text = format!("rekor.test - 1\n2\n{root}\n");
         let line = to_base64([&id.0[..4], &self.0.sign(text.as_bytes()).unwrap()].concat());
-        let (body, time, id) = (to_base64(body), time.as_second(), id.to_hex());
+        let body = to_base64(body);
+        let time = time.as_second();
+        let id = id.to_hex();
         let promise =
             canonical(&json!({ "body": body, "integratedTime": time, "logID": id, "logIndex": 9 }));
         json!({

@@ -18,6 +18,7 @@ const MAX_BYTES: usize = 16 << 10;
 const MALFORMED: Error = Error::Malformed("a certificate");
 static TIME_STAMPING: ObjectIdentifier = ID_KP_TIME_STAMPING;
 
+/// A well-formed certificate, of which nothing is verified yet.
 #[derive(Debug, Clone)]
 pub struct Certificate {
     der: CertificateDer<'static>,
@@ -25,6 +26,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
+    /// Reads one certificate of at most 16 KiB.
     pub fn from_der(der: &[u8]) -> Result<Self, Error> {
         let parsed = (der.len() <= MAX_BYTES)
             .then(|| x509_cert::Certificate::from_der(der).ok())

@@ -6,6 +6,7 @@ use onlooker_tlog::{Hash, KeyType, ed25519};
 use rustls_pki_types::SubjectPublicKeyInfoDer;
 use rustls_pki_types::pem::PemObject;
 
+/// An Ed25519 or ECDSA P-256 public key.
 #[derive(Debug, Clone)]
 pub struct PublicKey {
     spki: Vec<u8>,
@@ -20,6 +21,7 @@ enum Algorithm {
 }
 
 impl PublicKey {
+    /// Reads a DER SubjectPublicKeyInfo.
     pub fn from_spki(spki: &[u8]) -> Option<Self> {
         let algorithm = match spki.strip_prefix(ed25519::SPKI_PREFIX) {
             Some(raw) => Algorithm::Ed25519(ed25519::PublicKey::from_bytes(raw)?.into()),
@@ -35,22 +37,27 @@ impl PublicKey {
         })
     }
 
+    /// Reads the first `PUBLIC KEY` block of a PEM text.
     pub fn from_pem(pem: &[u8]) -> Option<Self> {
         Self::from_spki(&SubjectPublicKeyInfoDer::from_pem_slice(pem).ok()?)
     }
 
+    /// Takes the 32 bytes of an Ed25519 key.
     pub fn from_ed25519(raw: &[u8]) -> Option<Self> {
         Self::from_spki(&[ed25519::SPKI_PREFIX, raw].concat())
     }
 
+    /// The key as a DER SubjectPublicKeyInfo.
     pub fn spki(&self) -> &[u8] {
         &self.spki
     }
 
+    /// The SHA-256 of [`Self::spki`].
     pub fn fingerprint(&self) -> Hash {
         Hash::of(&self.spki)
     }
 
+    /// Whether this is an ECDSA key, and not an Ed25519 one.
     pub fn is_p256(&self) -> bool {
         matches!(self.algorithm, Algorithm::P256(_))
     }
@@ -63,6 +70,7 @@ impl PublicKey {
         }
     }
 
+    /// Whether this key signed `message`.
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         match &self.algorithm {
             Algorithm::Ed25519(key) => key.verify(message, signature),

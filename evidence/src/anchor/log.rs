@@ -4,11 +4,16 @@ use onlooker_tlog::{Checkpoint, Hash, Note, merkle};
 
 use super::{Error, PublicKey, Validity, ensure};
 
+/// A pinned Rekor log.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Log {
+    /// Where the log is served. It is empty if only the key is known.
     pub base_url: String,
+    /// The ID by which receipts name the log.
     pub id: Hash,
+    /// The key that signs its checkpoints.
     pub key: PublicKey,
+    /// When that key may be relied on.
     pub validity: Validity,
 }
 

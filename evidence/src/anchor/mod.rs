@@ -18,16 +18,20 @@ pub use log::Log;
 pub use timestamp::Token;
 pub use trusted_root::TrustedRoot;
 
-/// No variant quotes its input, so each is safe to publish.
+/// Why a token, a receipt or a key is not accepted. No variant quotes its input, so each is safe to
+/// publish.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
+    /// The named part cannot be read.
     #[error("{0} is missing or malformed")]
     Malformed(&'static str),
     /// Neither good nor bad: the check could not run.
     #[error("{0}")]
     Unchecked(&'static str),
+    /// The check ran, and failed.
     #[error("{0}")]
     Invalid(&'static str),
+    /// No path of certificates leads from a timestamp's signer to a trusted root.
     #[error("the timestamp's signer does not chain to a trusted root ({0})")]
     Chain(String),
 }
@@ -43,11 +47,14 @@ pub(crate) fn ensure(holds: bool, otherwise: &'static str) -> Result<(), Error> 
 /// When a key or an authority may be relied on, both ends included.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Validity {
+    /// The first moment of validity.
     pub start: Timestamp,
+    /// The last moment of validity.
     pub end: Timestamp,
 }
 
 impl Validity {
+    /// No limit at either end.
     pub const ALWAYS: Self = Self {
         start: Timestamp::MIN,
         end: Timestamp::MAX,
@@ -67,6 +74,7 @@ impl Validity {
         Ok(Self { start, end })
     }
 
+    /// Whether `time` lies in the period.
     pub fn covers(&self, time: Timestamp) -> bool {
         (self.start..=self.end).contains(&time)
     }

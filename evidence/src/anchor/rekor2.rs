@@ -22,9 +22,11 @@ pub struct Pins {
 /// An anchor that verified.
 #[derive(Debug, Clone)]
 pub struct Anchored {
+    /// When the timestamp authority saw the note.
     pub time: Timestamp,
     /// The entry's index in its shard.
     pub index: u64,
+    /// The log that holds the entry.
     pub shard: Shard,
 }
 
@@ -33,6 +35,7 @@ pub struct Anchored {
 pub struct Shard {
     /// From the trusted root. Its checkpoint and tiles are under `/api/v2`.
     pub base_url: String,
+    /// The first line of the shard's checkpoints.
     pub origin: String,
     log: Log,
 }
@@ -76,6 +79,7 @@ impl Pins {
 }
 
 impl Shard {
+    /// The shard's log ID in the trusted root.
     pub fn id(&self) -> Hash {
         self.log.id
     }

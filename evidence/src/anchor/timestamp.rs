@@ -22,11 +22,14 @@ const TST_INFO: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.
 /// A well-formed token, of which nothing is verified yet.
 #[derive(Debug)]
 pub struct Token {
+    /// The time that the token claims.
     pub time: Timestamp,
     /// The SHA-256 value that was stamped; none under another algorithm.
     pub imprint: Option<Hash>,
-    /// None if the identifier is too short or too long for our reader, which takes nothing from the timestamp.
+    /// The authority's policy. It is `None` if the identifier is too short or too long for our
+    /// reader, which does not make the token invalid.
     pub policy: Option<String>,
+    /// The number that the requester asked to have repeated.
     pub nonce: Option<u128>,
     info: Vec<u8>,
     signers: Vec<SignerInfo>,
@@ -161,6 +164,7 @@ impl Token {
         })
     }
 
+    /// Checks that the token is of the SHA-256 value `digest`.
     pub fn stamps(&self, digest: &Hash) -> Result<(), Error> {
         ensure(
             self.imprint == Some(*digest),

@@ -6,14 +6,17 @@ use serde_json::Value;
 
 use super::{Certificate, Error, Log, PublicKey, Token, Validity, base64};
 
-/// An entry that cannot be used, such as a log with an RSA key, is left out, so nothing verifies under it.
+/// The logs and authorities that a trusted root pins. An entry that cannot be used, such as a log
+/// with an RSA key, is left out, so nothing verifies under it.
 #[derive(Debug, Clone)]
 pub struct TrustedRoot {
+    /// The Rekor logs, of either version.
     pub logs: Vec<Log>,
     authorities: Vec<(Certificate, Validity)>,
 }
 
 impl TrustedRoot {
+    /// Reads the JSON of a trusted root.
     pub fn parse(root: &Value) -> Self {
         let entries = |name: &str| root[name].as_array().into_iter().flatten();
         Self {

@@ -8,15 +8,19 @@ use onlooker_tlog::Hash;
 /// The signed members that place a head in the chain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Link {
+    /// The hash of the head's signed members.
     pub digest: Hash,
+    /// The start of the period that the head seals.
     pub start: Timestamp,
-    /// Excluded.
+    /// The end of that period, which is not part of it.
     pub end: Timestamp,
+    /// The digest of the head before it, if it names one.
     pub previous: Option<Hash>,
     /// Whether its schema has a pointer at all: v1 has none.
     pub chained: bool,
 }
 
+/// A way in which heads do not form one chain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Break {
     /// Two heads seal the same moment.
@@ -77,10 +81,8 @@ mod tests {
     use super::*;
 
     fn link(start: i64, end: i64, previous: Option<&Link>) -> Link {
-        let (digest, previous) = (
-            Hash::of(format!("{start} {end}")),
-            previous.map(|link| link.digest),
-        );
+        let digest = Hash::of(format!("{start} {end}"));
+        let previous = previous.map(|link| link.digest);
         let [start, end] = [start, end].map(|second| Timestamp::from_second(second).unwrap());
         Link {
             digest,
@@ -93,13 +95,11 @@ mod tests {
 
     #[test]
     fn an_upgrade_and_a_hole_in_time_are_no_break() {
-        let (old, first) = (
-            Link {
-                chained: false,
-                ..link(0, 1, None)
-            },
-            link(1, 2, None),
-        );
+        let old = Link {
+            chained: false,
+            ..link(0, 1, None)
+        };
+        let first = link(1, 2, None);
         assert_eq!(breaks(&[old, first, link(5, 6, Some(&first))]), []);
     }
 

@@ -20,22 +20,31 @@ const COPIED: [&str; 4] = ["event_count", "merkle_root", "period_end", "period_s
 /// Why a head is not the tenant's verified word. No variant quotes the head.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
+    /// The named member cannot be read.
     #[error("{0} is missing or malformed")]
     Malformed(&'static str),
+    /// The head is past our limit.
     #[error("it is larger than 64 KiB")]
     TooLarge,
+    /// The head may be of a later version.
     #[error("its schema is not one that we can check")]
     UnknownSchema,
+    /// The content was changed after it was hashed.
     #[error("its anchor_digest is not of its content")]
     BadDigest,
+    /// No known key is said to have signed it.
     #[error("it has no signature, or no pinned key and no key statement vouches for its signer")]
     UnknownKey,
+    /// The key that it names did not sign it.
     #[error("its signature does not verify")]
     BadSignature,
+    /// It was sealed before its key came into use, or after the key was retired.
     #[error("its key was not in use at the time")]
     KeyWindow,
+    /// It was sealed after its key was compromised.
     #[error("its key is declared compromised at the time")]
     CompromisedKey,
+    /// It is well signed, but for another tenant.
     #[error("it is another tenant's")]
     WrongTenant,
 }
@@ -43,13 +52,14 @@ pub enum Rejection {
 /// A well-formed head, of which nothing is verified yet.
 #[derive(Debug, Clone)]
 pub struct Head {
-    /// With the digest that we computed.
+    /// Its place in the chain, with the digest that we computed.
     pub link: Link,
-    /// Not signed. Its first characters are safe in a file name.
+    /// Behavry's name for the head, which is not signed. Its first characters are safe in a file
+    /// name.
     pub anchor_id: String,
     /// The bytes that are hashed and signed.
     pub canonical: Vec<u8>,
-    /// As it is spelt, which is how the feed wants it back.
+    /// The start of its period as it is spelt, which is how the feed wants it back.
     pub period_start: String,
     /// Not a tree, which unsigned padding could make a hundred times as large.
     members: Canonical,
@@ -65,6 +75,7 @@ pub struct SignedHead {
 }
 
 impl Head {
+    /// Reads a head's JSON, and computes its digest.
     pub fn parse(text: &[u8]) -> Result<Self, Rejection> {
         use Rejection::Malformed;
         if text.len() > MAX_BYTES {
@@ -139,6 +150,7 @@ impl Head {
         )
     }
 
+    /// Checks the digest, the signature, the tenant, and that the key was in use.
     pub fn verify(self, keys: &Keys) -> Result<SignedHead, Rejection> {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
         let [digest, sealed_at, kid, signature, tenant] = self.members.json().pick([

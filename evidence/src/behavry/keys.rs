@@ -10,6 +10,7 @@ use super::time;
 use crate::anchor::{Error, PublicKey, base64, ensure, member};
 use crate::json;
 
+/// Every key of one tenant, with the period in which each may sign.
 #[derive(Debug, Clone)]
 pub struct Keys {
     tenant: String,
@@ -32,11 +33,13 @@ pub(super) struct Key {
 pub struct Statement {
     /// The hash of what its signatures cover.
     pub id: Hash,
+    /// The statement's JSON, with its signatures.
     pub members: Value,
     signed: Vec<u8>,
 }
 
 impl Statement {
+    /// Takes a statement's JSON.
     pub fn new(members: Value) -> Self {
         let mut unsigned = members.as_object().cloned().unwrap_or_default();
         unsigned.remove("signatures");
@@ -123,6 +126,7 @@ impl Keys {
         Ok(pinned)
     }
 
+    /// The ID of the tenant whose keys these are.
     pub fn tenant(&self) -> &str {
         &self.tenant
     }

@@ -14,7 +14,7 @@ pub use head::{Head, Rejection, SignedHead};
 pub use keys::{Keys, Statement};
 pub use receipts::{Outcome, Receipts};
 
-/// A time with no offset is in UTC.
+/// Reads an ISO 8601 date or time. One with no offset is in UTC.
 pub fn parse_time(text: &str) -> Option<Timestamp> {
     text.parse().ok().or_else(|| {
         Offset::UTC

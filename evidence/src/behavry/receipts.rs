@@ -12,19 +12,26 @@ const PAYLOAD_TYPE: &str = "application/vnd.behavry.anchor-digest.v1";
 /// What tokens and receipts are checked against.
 #[derive(Debug, Clone)]
 pub struct Receipts {
+    /// The roots of the timestamp authorities whose tokens count.
     pub tsa_roots: Vec<Certificate>,
+    /// The Rekor logs whose receipts count.
     pub logs: Vec<Log>,
     /// How long after the end of its period a head may be stamped and logged.
     pub window: SignedDuration,
 }
 
+/// The result of checking a head's token or receipt.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
+    /// The head has none.
     Absent,
+    /// It could not be checked, for this reason.
     Skipped(&'static str),
+    /// It is not genuine.
     Failed(Error),
     /// Genuine, but outside the window.
     Late(Timestamp),
+    /// Genuine, and from this time within the window.
     Passed(Timestamp),
 }
 
@@ -39,6 +46,7 @@ impl Outcome {
 }
 
 impl Receipts {
+    /// Checks the head's RFC 3161 token.
     pub fn timestamp(&self, head: &SignedHead) -> Outcome {
         let tsa = &head.member("tsa");
         if tsa["token_der_b64"].is_null() || tsa["token_der_b64"] == "" {
@@ -59,7 +67,7 @@ impl Receipts {
         token.verify_chain(&self.tsa_roots, &[])
     }
 
-    /// Behavry's checks W1 to W3.
+    /// Checks the head's Rekor receipt, as Behavry's checks W1 to W3 do.
     pub fn receipt(&self, head: &SignedHead) -> Outcome {
         match &head.member("witness") {
             Value::Null => Outcome::Absent,

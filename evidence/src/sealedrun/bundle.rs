@@ -27,7 +27,9 @@ const PACKED_BYTES_PER_SECOND: u64 = 1 << 20;
 
 /// A bundle whose manifest and delegations verified. Anyone can make one, so compare its principal with a pin.
 pub struct Bundle<R> {
+    /// The signed list of its runs and files.
     pub manifest: Manifest,
+    /// The delegations that it holds, all of the manifest's principal.
     pub delegations: Delegations,
     pub(super) archive: Archive<R>,
 }
@@ -51,6 +53,7 @@ pub fn recognise(source: impl Read + Seek) -> Result<(), Violation> {
 }
 
 impl<R: Read + Seek> Bundle<R> {
+    /// Reads a zip, and verifies its manifest and delegations. It reads no run yet.
     pub fn open(source: R) -> Result<Self, Violation> {
         let mut archive =
             Archive::open(source, LIMITS).map_err(|error| Check::Bundle.fails(error))?;
@@ -100,6 +103,7 @@ impl<R: Read + Seek> Bundle<R> {
             .unwrap_or(Timestamp::MIN)
     }
 
+    /// Reads one run's file, and finds its delegation.
     pub fn read_run(&mut self, run: &RunEntry) -> Result<RunText, Violation> {
         let text = self.read_listed(&run.path(), LIMITS.entry_bytes)?;
         let first = Record::parse(lines(&text).next().unwrap_or_default())
@@ -133,7 +137,8 @@ pub struct RunText {
 impl RunText {
     /// The signed records, a few at a time, and last whatever is wrong with the first one that is not.
     pub fn batches(&self) -> impl Iterator<Item = Result<Vec<SignedRecord>, Violation>> {
-        let (mut lines, mut seq) = (Some(lines(&self.text)), self.first_seq);
+        let mut lines = Some(lines(&self.text));
+        let mut seq = self.first_seq;
         let batches = std::iter::from_fn(move || {
             let texts: Vec<_> = lines.as_mut()?.take(BATCH).collect();
             let (records, violation) = SignedRecord::verify_all(&texts, &self.delegation);

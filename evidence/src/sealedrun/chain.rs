@@ -5,9 +5,13 @@ use super::{Check, Kind, Record, SignedRecord, Violation};
 /// What the next record of a run must follow.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tip {
+    /// The run.
     pub run_id: String,
+    /// The seq that the next record must have.
     pub next_seq: u64,
+    /// The `prev_hash` that the next record must have.
     pub hash: String,
+    /// Whether the last record was `run_end`.
     pub ended: bool,
 }
 
@@ -27,6 +31,7 @@ impl Tip {
         }
     }
 
+    /// Checks that `record` comes next, and moves past it.
     pub fn advance(&mut self, record: &SignedRecord) -> Result<(), Violation> {
         self.admits(record)
             .map_err(|violation| violation.at(self.next_seq))?;

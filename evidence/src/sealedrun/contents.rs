@@ -66,7 +66,8 @@ impl<R: Read + Seek> Bundle<R> {
             Check::Bundle.requires(is_named, "a body is not named by its digest")?;
             self.read_listed(&path, LIMITS.entry_bytes)?;
         }
-        let (mut runs, mut seen) = (Vec::new(), Seen::default());
+        let mut runs = Vec::new();
+        let mut seen = Seen::default();
         for entry in self.manifest.runs.clone() {
             runs.push(
                 self.verify_run(&entry, witnesses, &mut seen)
@@ -93,7 +94,8 @@ impl<R: Read + Seek> Bundle<R> {
             witnessed: 0,
             hashes: Vec::new(),
         };
-        let (mut tip, mut policy_set) = (entry.tip(), None);
+        let mut tip = entry.tip();
+        let mut policy_set = None;
         for records in self.read_run(entry)?.batches() {
             let records = records?;
             let receipts: Vec<_> = records

@@ -13,8 +13,11 @@ const DOMAIN: &str = "sealedrun/delegation/v1";
 /// A delegation that its principal signed. Anyone can make a principal, so compare [`Self::principal_id`] with a pin.
 #[derive(Debug)]
 pub struct Delegation {
+    /// Its `delegation_id`.
     pub id: String,
+    /// Its hash in hex, by which runs name it.
     pub hash: String,
+    /// Its JSON, as it was spelt.
     pub text: String,
     pub(super) principal: KeySet,
     pub(super) agent: KeySet,
@@ -22,6 +25,7 @@ pub struct Delegation {
 }
 
 impl Delegation {
+    /// Reads a delegation, and checks that the principal that it names signed it.
     pub fn verify(text: &[u8]) -> Result<Self, Violation> {
         let canonical = seal::parse(text)?;
         let seal = Seal::read(canonical.json())?;
@@ -72,10 +76,12 @@ impl Delegation {
         })
     }
 
+    /// The ID of the keys that signed it.
     pub fn principal_id(&self) -> &str {
         &self.principal.id
     }
 
+    /// The ID of the keys that it delegates to.
     pub fn agent_id(&self) -> &str {
         &self.agent.id
     }
@@ -86,14 +92,17 @@ impl Delegation {
 pub struct Delegations(BTreeMap<String, Arc<Delegation>>);
 
 impl Delegations {
+    /// Adds one, in place of any with its hash.
     pub fn insert(&mut self, delegation: Arc<Delegation>) {
         self.0.insert(delegation.hash.clone(), delegation);
     }
 
+    /// The one with this hash.
     pub fn get(&self, hash: &str) -> Option<&Arc<Delegation>> {
         self.0.get(hash)
     }
 
+    /// All of them, in the order of their hashes.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Delegation>> {
         self.0.values()
     }

@@ -57,7 +57,8 @@ fn verify(
     verdict: &mut Verdict,
 ) -> Result<Runs, Violation> {
     let mut bundle = Bundle::open(source)?;
-    let (manifest, whole_at) = (&bundle.manifest, bundle.whole_at());
+    let manifest = &bundle.manifest;
+    let whole_at = bundle.whole_at();
     let principal_id = manifest.principal_id.clone();
     if !trust.principals.contains(&principal_id) {
         return Err(
@@ -148,9 +149,8 @@ impl Runs {
                 format!("the bundle does not hold run {missing}"),
             ));
         }
-        let (anchors, witnessed) = self.runs.iter().fold((0, 0), |(all, own), run| {
-            (all + run.anchors, own + run.witnessed)
-        });
+        let anchors: usize = self.runs.iter().map(|run| run.anchors).sum();
+        let witnessed: usize = self.runs.iter().map(|run| run.witnessed).sum();
         let receipts =
             format!("{witnessed} of {anchors} anchor receipt(s) verified under a listed witness");
         if !trust.witnesses.is_empty() {

@@ -14,6 +14,7 @@ pub struct Fork {
 }
 
 impl Fork {
+    /// The proof that these two records contradict each other, if they do.
     pub fn between(one: &SignedRecord, other: &SignedRecord) -> Option<Self> {
         contradict(one, other).then(|| Self {
             records: [one, other].map(|record| record.text.clone()),

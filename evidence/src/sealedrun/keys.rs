@@ -141,10 +141,8 @@ mod tests {
     #[test]
     fn an_ed25519_signature_whose_r_is_the_identity_is_refused() {
         // With the secret 1 and the nonce 0, S is the challenge.
-        let (key, r) = (
-            ED25519_BASEPOINT_POINT.compress().0,
-            EdwardsPoint::default().compress().0,
-        );
+        let key = ED25519_BASEPOINT_POINT.compress().0;
+        let r = EdwardsPoint::default().compress().0;
         let s = Scalar::from_bytes_mod_order_wide(
             &Sha512::digest([&r[..], &key, b"m"].concat()).into(),
         );

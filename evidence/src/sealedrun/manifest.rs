@@ -12,13 +12,18 @@ use crate::json::Json;
 
 const DOMAIN: &str = "sealedrun/manifest/v1";
 
+/// A bundle's `manifest.json`.
 #[derive(Debug, Clone)]
 pub struct Manifest {
+    /// The bundle's UUID.
     pub bundle_id: String,
-    /// By the exporter's clock.
+    /// When the bundle was exported, by the exporter's clock.
     pub created_at: Timestamp,
+    /// The principal of every delegation in the bundle.
     pub principal_id: String,
+    /// The runs that the bundle holds.
     pub runs: Vec<RunEntry>,
+    /// Whether the exporter left out the bodies of requests and responses.
     pub payloads_omitted: bool,
     /// Paths and their digests.
     pub(super) files: BTreeMap<String, String>,
@@ -28,14 +33,20 @@ pub struct Manifest {
     countersignatures: Option<Pair>,
 }
 
+/// What a manifest says of one run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunEntry {
+    /// The run's UUID.
     pub run_id: String,
+    /// The seq of the first record in the bundle.
     pub first_seq: u64,
+    /// The seq of the last record in the bundle.
     pub last_seq: u64,
     /// The first record's `prev_hash`.
     pub first_hash: String,
+    /// The last record's hash.
     pub last_hash: String,
+    /// Whether the last record is `run_end`.
     pub complete: bool,
 }
 

@@ -32,28 +32,46 @@ pub use witnesses::Witnesses;
 /// The checks of SealedRun's own verifier, under its names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Check {
+    /// The zip holds exactly the files that its manifest lists.
     Bundle,
+    /// The manifest is signed, and describes the bundle.
     Manifest,
+    /// The principal is pinned.
     Trust,
     /// Not a fault: the object is in a version of the format that we cannot check.
     Version,
+    /// The members that we read are there and well formed.
     Schema,
+    /// A record belongs to the run that holds it.
     Run,
+    /// Records are numbered without a gap.
     Seq,
+    /// No two records share an ID.
     RecordId,
+    /// A run keeps to one hash algorithm.
     HashAlg,
+    /// Nothing follows `run_end`.
     RunEnd,
+    /// A record names the hash of the one before.
     Chain,
+    /// A record's hash is of its content.
     Hash,
+    /// The principal delegated to the record's agent at the record's time.
     Delegation,
+    /// Both of the agent's keys signed the record.
     Signature,
+    /// The bodies are those that the records describe.
     Payload,
+    /// A record's policy set is its run's.
     Context,
+    /// An anchor is of an earlier record of its run.
     Anchor,
+    /// A listed witness signed an anchor's receipt.
     Witness,
 }
 
 impl Check {
+    /// The name in reports.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bundle => "bundle",
@@ -77,10 +95,12 @@ impl Check {
         }
     }
 
+    /// Whether a failure shows that something is wrong. If not, the object was only not checked.
     pub fn is_fault(self) -> bool {
         self != Self::Version
     }
 
+    /// A failure of this check.
     pub fn fails(self, detail: impl fmt::Display) -> Violation {
         Violation {
             check: self,
@@ -102,13 +122,18 @@ impl Check {
 /// A failed check. It quotes no content of a record.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct Violation {
+    /// The check that failed.
     pub check: Check,
+    /// The run in which it failed, if any.
     pub run_id: Option<String>,
+    /// The record at which it failed, if any.
     pub seq: Option<u64>,
+    /// What is wrong, in our own words.
     pub detail: String,
 }
 
 impl Violation {
+    /// The same failure, placed in a run.
     pub fn in_run(self, run_id: &str) -> Self {
         Self {
             run_id: Some(run_id.into()),
@@ -116,6 +141,7 @@ impl Violation {
         }
     }
 
+    /// The same failure, placed at a record.
     pub fn at(self, seq: u64) -> Self {
         Self {
             seq: Some(seq),

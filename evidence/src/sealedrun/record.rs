@@ -20,10 +20,14 @@ pub fn is_uuid(text: &str) -> bool {
         .eq(*b"00000000-0000-0000-0000-000000000000")
 }
 
+/// The kinds of record that our checks tell apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
+    /// The record at seq 0.
     RunStart,
+    /// The record that closes a run.
     RunEnd,
+    /// A record that holds an [`Anchor`].
     Anchor,
     /// Any other kind.
     Step,
@@ -32,7 +36,9 @@ pub enum Kind {
 /// A witness's receipt for an earlier record of the run.
 #[derive(Debug, Clone)]
 pub struct Anchor {
+    /// The seq of the anchored record.
     pub seq: u64,
+    /// The hash of the anchored record.
     pub hash: String,
     pub(super) kind: String,
     pub(super) witness: String,
@@ -42,16 +48,23 @@ pub struct Anchor {
 /// A well-formed record, of which nothing is verified yet.
 #[derive(Debug, Clone)]
 pub struct Record {
+    /// The UUID of its run.
     pub run_id: String,
+    /// Its own UUID.
     pub record_id: String,
+    /// Its place in the run, from 0.
     pub seq: u64,
+    /// What it records.
     pub kind: Kind,
-    /// By the recorder's clock.
+    /// When it happened, by the recorder's clock.
     pub occurred_at: Timestamp,
+    /// The principal that it names.
     pub principal_id: String,
+    /// The hash of the record before it, in hex.
     pub prev_hash: String,
+    /// The receipt that a record of the kind `anchor` holds.
     pub anchor: Option<Anchor>,
-    /// As it was spelt.
+    /// Its JSON, as it was spelt.
     pub text: String,
     pub(super) agent_id: String,
     /// The ID and hash that `run_start` names.
@@ -173,6 +186,7 @@ impl Record {
         matches!(self.kind, Kind::RunStart | Kind::Step)
     }
 
+    /// Checks the hash, and that the agent of `delegation` signed it while that was valid.
     pub fn verify(self, delegation: &Arc<Delegation>) -> Result<SignedRecord, Violation> {
         Check::Hash.requires(
             self.seal.is_intact(),
@@ -203,6 +217,7 @@ impl Record {
 }
 
 impl SignedRecord {
+    /// Parses a record, and verifies it under `delegation`.
     pub fn verify(text: &[u8], delegation: &Arc<Delegation>) -> Result<Self, Violation> {
         Record::parse(text)?.verify(delegation)
     }
@@ -224,6 +239,7 @@ impl SignedRecord {
         (records.collect(), violation)
     }
 
+    /// The delegation that it was verified under.
     pub fn delegation(&self) -> &Arc<Delegation> {
         &self.delegation
     }

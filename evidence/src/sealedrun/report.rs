@@ -22,8 +22,11 @@ pub(super) struct Seen {
 /// The last record of a run that the monitor holds. `details.runs` has them by run ID.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SeenRun {
+    /// The record's seq.
     pub seq: u64,
+    /// The record's hash.
     pub hash: String,
+    /// Whether the record is `run_end`.
     pub complete: bool,
     /// The record's own time, in Unix milliseconds.
     pub occurred_ms: i64,
@@ -57,7 +60,8 @@ impl Seen {
         whole_at: Timestamp,
         comparison: &mut Comparison,
     ) {
-        let (id, last) = (&run.entry.run_id, run.entry.last_seq);
+        let id = &run.entry.run_id;
+        let last = run.entry.last_seq;
         let Some(SeenRun {
             seq,
             hash,

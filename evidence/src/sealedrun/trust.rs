@@ -7,12 +7,16 @@ use serde_json::Value;
 use super::{Witnesses, is_key_id};
 use crate::trust::{MonitorPin, TrustError, from_file};
 
+/// What a verifier of SealedRun evidence pins.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Trust {
+    /// The IDs of the principals whose bundles count.
     #[serde(deserialize_with = "principals")]
     pub principals: Vec<String>,
+    /// The monitors whose statements count.
     pub monitors: Vec<MonitorPin>,
+    /// The authorities and logs whose receipts count.
     #[serde(deserialize_with = "witnesses")]
     pub witnesses: Witnesses,
     #[serde(rename = "$comment")]
@@ -22,6 +26,7 @@ pub struct Trust {
 }
 
 impl Trust {
+    /// Reads the JSON of a trust file.
     pub fn parse(text: &[u8]) -> Result<Self, TrustError> {
         from_file(text)
     }

@@ -11,6 +11,7 @@ use crate::anchor::{
 
 const MAX_CHAIN: usize = 8;
 
+/// The witnesses that a trust file lists.
 #[derive(Debug, Clone, Default)]
 pub struct Witnesses {
     authorities: Vec<Authority>,
@@ -65,6 +66,7 @@ impl Witnesses {
         Ok(())
     }
 
+    /// Whether none is listed.
     pub fn is_empty(&self) -> bool {
         self.authorities.is_empty() && self.logs.is_empty()
     }
