@@ -5,8 +5,8 @@ use onlooker_evidence::json::canonical;
 use onlooker_tlog::encoding::to_base64;
 use onlooker_tlog::{Hash, merkle};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, ExtendedKeyUsagePurpose, IsCa,
-    KeyIdMethod, KeyPair, PublicKeyData, SigningKey,
+    BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, ExtendedKeyUsagePurpose,
+    IsCa, KeyIdMethod, KeyPair, PublicKeyData, SigningKey,
 };
 use serde_json::{Value, json};
 
@@ -40,6 +40,7 @@ pub struct Authority {
     pub certificate: Vec<u8>,
     /// DER asks for it, but verifiers check the signature over the bytes as they are.
     pub sorts_attributes: bool,
+    intermediate: Vec<u8>,
     key: KeyPair,
 }
 
@@ -49,21 +50,44 @@ impl Authority {
     }
 
     pub fn certified_for(purpose: ExtendedKeyUsagePurpose) -> Self {
+        Self::certified_with(|signer| signer.extended_key_usages = vec![purpose])
+    }
+
+    /// One whose certificate has a critical extension that verifiers need not know.
+    pub fn with_unknown_extension() -> Self {
+        let mut extension = CustomExtension::from_oid_content(&[1, 2, 3, 4], vec![5, 0]);
+        extension.set_criticality(true);
+        Self::certified_with(|signer| signer.custom_extensions.push(extension))
+    }
+
+    /// Its certificate is from an intermediate that names no usage, as many real ones are.
+    fn certified_with(adjust: impl FnOnce(&mut CertificateParams)) -> Self {
         let mut root = CertificateParams::default();
         root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let mut intermediate = root.clone();
+        intermediate
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, "intermediate");
         let root = CertifiedIssuer::self_signed(
             root,
             KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap(),
         )
         .unwrap();
+        let intermediate = CertifiedIssuer::signed_by(intermediate, p256(), &root).unwrap();
         let key = p256();
         let mut signer = CertificateParams::default();
         signer.is_ca = IsCa::ExplicitNoCa;
-        signer.extended_key_usages = vec![purpose];
+        signer.extended_key_usages = vec![ExtendedKeyUsagePurpose::TimeStamping];
+        adjust(&mut signer);
         signer.key_identifier_method = KeyIdMethod::PreSpecified(KEY_ID.into());
         Self {
             root_pem: root.pem(),
-            certificate: signer.signed_by(&key, &root).unwrap().der().to_vec(),
+            certificate: signer
+                .signed_by(&key, &intermediate)
+                .unwrap()
+                .der()
+                .to_vec(),
+            intermediate: intermediate.der().to_vec(),
             sorts_attributes: true,
             key,
         }
@@ -103,7 +127,7 @@ impl Authority {
             ],
         );
         let content = der(0x30, &[TST_INFO, &der(0xa0, &[&der(4, &[&info])])]);
-        let certificates = der(0xa0, &[&self.certificate]);
+        let certificates = der(0xa0, &[&self.certificate, &self.intermediate]);
         let signed = der(
             0x30,
             &[

@@ -17,6 +17,8 @@ use super::{Certificate, Error, ensure};
 
 /// A token with a chain of four RSA certificates takes 8 KiB.
 const MAX_BYTES: usize = 32 << 10;
+/// CMS allows lengths that are not stated.
+const INDEFINITE_SEQUENCE: &[u8] = b"\x30\x80";
 const TST_INFO: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.9.16.1.4");
 
 /// A well-formed token, of which nothing is verified yet.
@@ -89,10 +91,16 @@ impl SignerInfo {
 impl Token {
     /// Reads a bare `TimeStampToken`.
     pub fn parse(der: &[u8]) -> Result<Self, Error> {
-        ensure(
-            der.len() <= MAX_BYTES,
-            "the timestamp token is larger than 32 KiB",
-        )?;
+        if der.len() > MAX_BYTES {
+            return Err(Error::Unchecked(
+                "the timestamp token is larger than 32 KiB",
+            ));
+        }
+        if der.starts_with(INDEFINITE_SEQUENCE) {
+            return Err(Error::Unchecked(
+                "the timestamp token is in BER, and we read DER",
+            ));
+        }
         Self::decode(der).ok_or(Error::Malformed("the timestamp token"))
     }
 
@@ -240,11 +248,7 @@ impl Token {
                 signed
             }
         };
-        let signature = &signer.signature;
-        let verified = candidates
-            .into_iter()
-            .any(|algorithm| certificate.signed(algorithm, message, signature));
-        ensure(verified, "the timestamp's signature does not verify")
+        certificate.verify_signature(&candidates, message, &signer.signature)
     }
 
     fn signer(&self) -> Result<&SignerInfo, Error> {

@@ -60,7 +60,12 @@ pub struct Canonical(Vec<u8>);
 
 impl Canonical {
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
-        scan::canonicalize(text).map(Self)
+        Self::parse_to_depth(text, MAX_DEPTH)
+    }
+
+    /// Like [`Canonical::parse`], for a format whose producers nest deeper.
+    pub(crate) fn parse_to_depth(text: &[u8], max_depth: usize) -> Result<Self, Error> {
+        scan::canonicalize(text, max_depth).map(Self)
     }
 
     /// Like [`Canonical::parse`], and also gives the text as it was spelt, where `1.0` is still not `1`.

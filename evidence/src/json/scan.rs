@@ -14,13 +14,13 @@ const MAX_TEXT: usize = 512 << 20;
 /// Only numbers get longer, `1e20` five times so. This is twice the size of a whole record.
 const MAX_GROWTH: usize = 2 << 20;
 
-pub(super) fn canonicalize(text: &[u8]) -> Result<Vec<u8>, Error> {
-    Scanner::<true>::scan(text, usize::MAX)
+pub(super) fn canonicalize(text: &[u8], max_depth: usize) -> Result<Vec<u8>, Error> {
+    Scanner::<true>::scan(text, usize::MAX, max_depth)
 }
 
 /// `max_containers` limits the arrays and objects.
 pub(super) fn check(text: &[u8], max_containers: usize) -> Result<(), Error> {
-    Scanner::<false>::scan(text, max_containers).map(drop)
+    Scanner::<false>::scan(text, max_containers, MAX_DEPTH).map(drop)
 }
 
 /// Where one `"key":value` lies in the output or, if there is none, in the text.
@@ -37,12 +37,13 @@ struct Scanner<'a, const WRITES: bool> {
     rest: &'a [u8],
     out: Vec<u8>,
     containers_left: usize,
+    max_depth: usize,
     /// The members of every object that is still open.
     members: Vec<Member>,
 }
 
 impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
-    fn scan(text: &'a [u8], containers_left: usize) -> Result<Vec<u8>, Error> {
+    fn scan(text: &'a [u8], containers_left: usize, max_depth: usize) -> Result<Vec<u8>, Error> {
         if text.len() > MAX_TEXT {
             return Err(Error {
                 fault: Fault::TooLong,
@@ -62,6 +63,7 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
             rest: text,
             out,
             containers_left,
+            max_depth,
             members,
         };
         match scanner.document() {
@@ -138,7 +140,7 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
         }
         match first {
             b'"' => self.string(),
-            b'{' | b'[' if depth == MAX_DEPTH => Err(Fault::Depth),
+            b'{' | b'[' if depth == self.max_depth => Err(Fault::Depth),
             b'{' => self.object(depth + 1),
             b'[' => self.array(depth + 1),
             b't' => self.word(b"true"),

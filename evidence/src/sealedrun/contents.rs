@@ -17,6 +17,8 @@ pub(super) struct VerifiedRun {
     pub anchors: usize,
     /// The anchors whose receipts a listed witness signed.
     pub witnessed: usize,
+    /// Why the first of the others was not checked.
+    pub unchecked: Option<&'static str>,
     hashes: Vec<String>,
 }
 
@@ -92,6 +94,7 @@ impl<R: Read + Seek> Bundle<R> {
             entry: entry.clone(),
             anchors: 0,
             witnessed: 0,
+            unchecked: None,
             hashes: Vec::new(),
         };
         let mut tip = entry.tip();
@@ -115,7 +118,8 @@ impl<R: Read + Seek> Bundle<R> {
                     .map_err(|own| own.at(record.seq))?;
                 run.anchors += usize::from(receipt.is_some());
                 match receipt {
-                    None | Some(Err(Error::Unchecked(_))) => {}
+                    None => {}
+                    Some(Err(Error::Unchecked(why))) => run.unchecked = run.unchecked.or(Some(why)),
                     Some(Ok(_)) => run.witnessed += 1,
                     Some(Err(error)) => return Err(Check::Witness.fails(error).at(record.seq)),
                 }

@@ -158,6 +158,12 @@ impl Runs {
                 Check::pass("witness", &receipts)
                     .unless(witnessed == anchors && anchors > 0, Status::Warn),
             );
+            verdict.notes.extend(self.runs.iter().filter_map(|run| {
+                Some(format!(
+                    "run {}: an anchor was not checked: {}",
+                    run.entry.run_id, run.unchecked?
+                ))
+            }));
         } else if anchors > 0 {
             verdict.notes.push(
                 "the trust config lists no witnesses, so no anchor's receipt was checked".into(),

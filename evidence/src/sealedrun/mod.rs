@@ -40,6 +40,8 @@ pub enum Check {
     Trust,
     /// Not a fault: the object is in a version of the format that we cannot check.
     Version,
+    /// Not a fault: the object is larger or deeper than we read.
+    Limit,
     /// The members that we read are there and well formed.
     Schema,
     /// A record belongs to the run that holds it.
@@ -78,6 +80,7 @@ impl Check {
             Self::Manifest => "manifest",
             Self::Trust => "trust",
             Self::Version => "version",
+            Self::Limit => "limit",
             Self::Schema => "schema",
             Self::Run => "run",
             Self::Seq => "seq",
@@ -97,7 +100,7 @@ impl Check {
 
     /// Whether a failure shows that something is wrong. If not, the object was only not checked.
     pub fn is_fault(self) -> bool {
-        self != Self::Version
+        !matches!(self, Self::Version | Self::Limit)
     }
 
     /// A failure of this check.

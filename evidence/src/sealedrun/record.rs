@@ -11,7 +11,6 @@ use super::{Check, Delegation, Violation, is_key_id};
 use crate::json::{Canonical, Json};
 
 const DOMAIN: &str = "sealedrun/record/v1";
-const MAX_RECEIPT_BYTES: usize = 128 << 10;
 
 /// Whether `text` is a UUID in lower case.
 pub fn is_uuid(text: &str) -> bool {
@@ -292,8 +291,7 @@ impl Anchor {
             hash: hex_digest(hash, seal.algorithm)?,
             kind: kind.as_str()?.into(),
             witness: witness.as_str()?.into(),
-            receipt: (receipt.as_bytes().len() <= MAX_RECEIPT_BYTES)
-                .then(|| Canonical::of_part(receipt))?,
+            receipt: Canonical::of_part(receipt),
         })
     }
 }

@@ -5,7 +5,10 @@ use jiff::Timestamp;
 
 use super::keys::{KeySet, Pair};
 use super::{Check, Violation};
-use crate::json::{Canonical, Json};
+use crate::json::{Canonical, Fault, Json};
+
+/// A recorder takes any nesting that Python's default limit on recursion allows.
+const MAX_DEPTH: usize = 1000;
 
 #[derive(Debug, Clone)]
 pub(super) struct Seal {
@@ -71,8 +74,11 @@ impl Seal {
 }
 
 pub(super) fn parse(text: &[u8]) -> Result<Canonical, Violation> {
-    Canonical::parse(text)
-        .map_err(|error| Check::Schema.fails(format_args!("it is not strict JSON: {error}")))
+    Canonical::parse_to_depth(text, MAX_DEPTH).map_err(|error| match error.fault {
+        Fault::Depth => Check::Limit.fails(format_args!("it is nested more than {MAX_DEPTH} deep")),
+        Fault::TooLong | Fault::Expands | Fault::Members => Check::Limit.fails(error),
+        _ => Check::Schema.fails(format_args!("it is not strict JSON: {error}")),
+    })
 }
 
 pub(super) fn required<T>(name: &str, value: Option<T>) -> Result<T, Violation> {

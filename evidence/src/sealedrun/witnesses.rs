@@ -8,8 +8,10 @@ use super::Anchor;
 use crate::anchor::{
     Certificate, Error, Log, PublicKey, Token, Validity, base64, ensure, member, rekor1,
 };
+use crate::json;
 
 const MAX_CHAIN: usize = 8;
+const MAX_RECEIPT_BYTES: usize = 128 << 10;
 
 /// The witnesses that a trust file lists.
 #[derive(Debug, Clone, Default)]
@@ -74,16 +76,26 @@ impl Witnesses {
     /// When a listed witness saw the anchored hash. A receipt of any other witness is [`Error::Unchecked`].
     pub fn verify(&self, anchor: &Anchor) -> Result<Timestamp, Error> {
         let unlisted = Err(Error::Unchecked("its witness is not in the list"));
-        let receipt = anchor.receipt.json().to_value();
+        let receipt = Some(anchor.receipt.as_bytes())
+            .filter(|text| text.len() <= MAX_RECEIPT_BYTES)
+            .and_then(|text| json::parse(text).ok())
+            .ok_or(Error::Unchecked(
+                "its receipt is larger or deeper than we read",
+            ))?;
         match anchor.kind.as_str() {
             "rfc3161" => {
                 let listed = self
                     .authorities
                     .iter()
                     .filter(|authority| authority.uri == anchor.witness);
+                // One authority that may have signed it outweighs others that did not.
                 listed
                     .map(|authority| authority.verify(&anchor.hash, &receipt))
-                    .reduce(Result::or)
+                    .min_by_key(|outcome| match outcome {
+                        Ok(_) => 0,
+                        Err(Error::Unchecked(_)) => 1,
+                        Err(_) => 2,
+                    })
                     .unwrap_or(unlisted)
             }
             "rekor" => {

@@ -136,3 +136,12 @@ fn an_anchor_of_another_record_is_proof_with_no_witness_listed() {
     let (_recorder, watch) = Recorder::watched(&agent, &[&run]);
     assert!(watch.expect(1, &["anchor"])[0].proof);
 }
+
+#[test]
+fn a_timestamp_that_we_cannot_evaluate_is_not_called_forged() {
+    let agent = Agent::new();
+    let authority = Authority::with_unknown_extension();
+    let trust = trust(&agent, &authority, &Rekor::new());
+    let run = Run::start(&agent).stamped(&authority).end();
+    verify(&run.bundle(), &trust, &["--strict"]).expect(3, "an extension that we cannot check");
+}
