@@ -63,6 +63,22 @@ pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
         .unwrap_or(text))
 }
 
+/// Parses a flag's value or, if that is the name of a file, the file's content. The error quotes
+/// neither, and fits clap's `value_parser`.
+pub fn value_or_file<T, E: ToString>(
+    value: &str,
+    parse: impl FnOnce(&[u8]) -> Result<T, E>,
+) -> Result<T, String> {
+    const MAX_BYTES: u64 = 64 << 10;
+    let path = Path::new(value.trim());
+    let content = if path.exists() {
+        read(path, MAX_BYTES).map_err(|error| format!("{error:#}"))?
+    } else {
+        value.into()
+    };
+    parse(&content).map_err(|error| error.to_string())
+}
+
 /// Makes the creation, renaming and removal of the files in `dir` durable.
 pub fn sync_dir(dir: &Path) -> Result<()> {
     File::open(dir)

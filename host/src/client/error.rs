@@ -12,10 +12,11 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum FetchError {
-    #[error("the server answered {status}{}", if status.is_redirection() { ", and redirects are not followed" } else { "" })]
+    #[error("the server answered {status}{}", advice(*status, *lacks_contact))]
     Status {
         status: StatusCode,
         retry_after: Option<Duration>,
+        lacks_contact: bool,
     },
     #[error("the reply is larger than the limit of {0} bytes")]
     TooLarge(usize),
@@ -29,6 +30,16 @@ pub enum FetchError {
     Insecure,
     #[error("{0}")]
     Setup(String),
+}
+
+fn advice(status: StatusCode, lacks_contact: bool) -> &'static str {
+    if status.is_redirection() {
+        ", and redirects are not followed"
+    } else if status == StatusCode::TOO_MANY_REQUESTS && lacks_contact {
+        "; some servers allow more to a client that gives an email address with --contact"
+    } else {
+        ""
+    }
 }
 
 impl FetchError {
@@ -56,7 +67,15 @@ impl FetchError {
         Self::Status {
             status: response.status(),
             retry_after,
+            lacks_contact: false,
         }
+    }
+
+    pub(super) fn suggesting_contact(mut self, is_lacking: bool) -> Self {
+        if let Self::Status { lacks_contact, .. } = &mut self {
+            *lacks_contact = is_lacking;
+        }
+        self
     }
 
     pub fn status(&self) -> Option<StatusCode> {

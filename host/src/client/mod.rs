@@ -23,6 +23,8 @@ pub use self::error::FetchError;
 use self::pool::Pool;
 use self::token::Token;
 
+const USER_AGENT: &str = concat!("onlooker/", env!("CARGO_PKG_VERSION"));
+
 /// How long a server may take to start its answer, or stay below the minimum rate.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -61,6 +63,20 @@ pub struct ClientOptions {
     /// HTTP proxy, in place of HTTPS_PROXY and HTTP_PROXY
     #[arg(long, value_name = "URL", help_heading = "Outgoing requests")]
     pub proxy: Option<SecretUrl>,
+    /// Your email address or URL, for the User-Agent; some logs throttle clients that give none
+    #[arg(long, value_name = "TEXT", value_parser = parse_contact, help_heading = "Outgoing requests")]
+    pub contact: Option<String>,
+}
+
+fn parse_contact(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    // A parenthesis or a backslash would end the header's comment.
+    let is_fit = |byte: u8| (b' '..=b'~').contains(&byte) && !b"()\\".contains(&byte);
+    if (1..=200).contains(&text.len()) && text.bytes().all(is_fit) {
+        Ok(text.into())
+    } else {
+        Err("expected up to 200 characters of printable ASCII, without parentheses or backslashes")
+    }
 }
 
 /// A URL that may hold a secret, or `@FILE` to read it from a file. It is never shown.
@@ -111,6 +127,7 @@ pub fn redact(url: &Url) -> String {
 pub struct Client {
     pool: Arc<Pool>,
     token: Option<Token>,
+    contact: Option<Arc<str>>,
     patience: Duration,
     is_direct: bool,
 }
@@ -125,6 +142,7 @@ impl Client {
         Ok(Self {
             pool: Pool::shared(options)?,
             token,
+            contact: options.contact.as_deref().map(Arc::from),
             patience: PATIENCE,
             is_direct: false,
         })
@@ -178,7 +196,7 @@ impl Client {
     pub async fn stream(&self, url: &Url, limit: usize) -> Result<Download, FetchError> {
         let response = self.send(self.request(Method::GET, url)?).await?;
         if response.status() != StatusCode::OK {
-            return Err(FetchError::refused(&response));
+            return Err(FetchError::refused(&response).suggesting_contact(self.contact.is_none()));
         }
         Download::new(response, limit, self.patience)
     }
@@ -238,7 +256,10 @@ impl Client {
         } else {
             self.pool.remote()
         };
-        let request = connections?.request(method, url.clone());
+        let mut request = connections?.request(method, url.clone());
+        if let Some(contact) = &self.contact {
+            request = request.header(header::USER_AGENT, format!("{USER_AGENT} ({contact})"));
+        }
         Ok(match &self.token {
             Some(token) => request.header(header::AUTHORIZATION, token.header()),
             None => request,

@@ -113,7 +113,7 @@ fn built(
         return Ok(client);
     }
     let builder = reqwest::Client::builder()
-        .user_agent(concat!("onlooker/", env!("CARGO_PKG_VERSION")))
+        .user_agent(super::USER_AGENT)
         .redirect(redirect::Policy::none())
         .pool_max_idle_per_host(32)
         // Without pings, requests would queue for ever on an HTTP/2 connection whose peer has vanished.

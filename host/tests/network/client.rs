@@ -236,3 +236,34 @@ async fn plain_http_goes_through_the_proxy_but_credentials_do_not() {
         "HTTP/1.1 / 127.0.0.1 0 Bearer secret"
     );
 }
+
+#[tokio::test]
+async fn a_contact_goes_into_the_user_agent_and_a_429_without_one_suggests_it() {
+    let answer = |head: String, mut stream: TcpStream| async move {
+        let status = if head.contains(" (ops@monitor.example)\r\n") {
+            200
+        } else {
+            429
+        };
+        stream
+            .write_all(format!("HTTP/1.0 {status} X\r\n\r\n").as_bytes())
+            .await
+    };
+    let url = url(serve_raw(answer).await, "/");
+    let get_as = async |contact: Option<&str>| {
+        let options = ClientOptions {
+            contact: contact.map(String::from),
+            ..ClientOptions::default()
+        };
+        let reply = Client::new(&options).unwrap().get(&url, 1).await;
+        reply.map_err(|error| error.to_string())
+    };
+    get_as(Some("ops@monitor.example")).await.unwrap();
+    assert!(get_as(None).await.unwrap_err().contains("--contact"));
+    assert!(
+        !get_as(Some("other"))
+            .await
+            .unwrap_err()
+            .contains("--contact")
+    );
+}
