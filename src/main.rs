@@ -13,7 +13,7 @@ use onlooker_host::text::printable;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
-use crate::cmd::{check_fork, demo, manual, monitor, run, status, verify, witness};
+use crate::cmd::{check_fork, demo, manual, monitor, run, status, verify, vkey, witness};
 
 /// A witness, monitor and verifier for transparency logs
 #[derive(Parser)]
@@ -39,6 +39,8 @@ enum Command {
     Verify(verify::Args),
     /// Confirm the evidence of a fork with only the log's key
     CheckFork(check_fork::Args),
+    /// Print a log's public key as a verifier key
+    Vkey(vkey::Args),
     /// Say how the watch of a log is going, from its monitor's folder
     Status(status::Args),
     /// Run a witness, many monitors or both from one file; SIGHUP reloads it
@@ -59,6 +61,7 @@ impl Command {
             Self::Monitor(args) => monitor::run(args).await,
             Self::Verify(args) => verify::run(args).await,
             Self::CheckFork(args) => check_fork::run(args).await,
+            Self::Vkey(args) => vkey::run(&args),
             Self::Status(args) => status::run(&args),
             Self::Run(args) => run::run(args).await,
             Self::CheckConfig(args) => run::check(&args),

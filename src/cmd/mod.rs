@@ -7,4 +7,5 @@ pub mod monitor;
 pub mod run;
 pub mod status;
 pub mod verify;
+pub mod vkey;
 pub mod witness;

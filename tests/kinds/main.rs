@@ -6,4 +6,5 @@ mod behavry;
 mod sealedrun;
 #[path = "../support/mod.rs"]
 mod support;
+mod vkey;
 mod watch;
