@@ -64,3 +64,20 @@ fn a_private_key_is_refused_and_not_shown() {
     let refusal = vkey(&[&secret]).expect_error("private key");
     assert!(!refusal.stderr.contains(secret.lines().nth(1).unwrap()));
 }
+
+#[test]
+fn a_witness_pins_a_ct_logs_key_as_it_is_published() {
+    let dir = tempfile::tempdir().unwrap();
+    let witness = |arguments: &[&str]| {
+        run(onlooker(["witness"])
+            .args(arguments)
+            .arg("--state")
+            .arg(dir.path().join("w")))
+    };
+    witness(&["init", "--name=witness.example/w"]).expect_code(0);
+    let key = to_base64(p256().subject_public_key_info());
+    witness(&["logs", "add", &key]).expect_error("--origin");
+    witness(&["logs", "add", &key, "--origin=ct.example/a"]).expect_code(0);
+    let vkey = printed(&[&key, "--kind=static-ct", "--origin=ct.example/a"]).to_string();
+    assert!(witness(&["logs", "list", "--json"]).stdout.contains(&vkey));
+}

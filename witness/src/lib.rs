@@ -15,6 +15,7 @@ pub mod log;
 mod metrics;
 mod ops;
 mod options;
+mod pinned;
 mod quota;
 mod refusal;
 mod register;

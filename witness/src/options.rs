@@ -15,6 +15,7 @@ use onlooker_tlog::VerifierKey;
 use crate::admin::TokenFile;
 use crate::catalog;
 use crate::lists::List;
+use crate::pinned::PinnedLog;
 use crate::state::Identity;
 
 pub(crate) const REGISTERED_QPD: u32 = 172_800;
@@ -29,9 +30,10 @@ pub struct Options {
     #[command(flatten, next_help_heading = None)]
     pub listen: ListenOptions,
 
-    /// Witness the log that this key is named after, and admit its Tracekit registries (repeatable)
-    #[arg(long = "log", value_name = "VKEY", help_heading = "Logs")]
-    pub pinned: Vec<VerifierKey>,
+    /// Witness this log, and admit its Tracekit registries. A vkey or a Sigsum key names its log; any other key, or
+    /// file of one, needs the origin before it (repeatable)
+    #[arg(long = "log", value_name = "[ORIGIN=]KEY", help_heading = "Logs")]
+    pinned: Vec<PinnedLog>,
 
     /// Add the logs of this logs/v0 list, a file or a URL (repeatable)
     #[arg(long = "logs", value_name = "FILE|URL", help_heading = "Logs")]
@@ -109,6 +111,10 @@ pub struct RegistrationOptions {
 }
 
 impl Options {
+    pub(crate) fn pinned_keys(&self) -> Vec<VerifierKey> {
+        self.pinned.iter().flat_map(|log| log.0.clone()).collect()
+    }
+
     /// Reads the files that the options name, and changes nothing.
     pub fn check(&self) -> Result<()> {
         self.identity.state.database.check()?;
@@ -136,7 +142,7 @@ impl Options {
             .as_deref()
             .map(TokenFile::open)
             .transpose()?;
-        for key in &self.pinned {
+        for key in &self.pinned_keys() {
             catalog::check_log_key(key).with_context(|| format!("--log {key}"))?;
         }
         let client = Client::new(&self.client)?;

@@ -183,7 +183,7 @@ impl Witness {
     }
 
     async fn pin_logs(&self) -> Result<()> {
-        let pinned = &self.options.pinned;
+        let pinned = &self.options.pinned_keys();
         // First the keys that their logs have, or another would replace one that came by registration.
         let mut ordered = Vec::new();
         for key in pinned {

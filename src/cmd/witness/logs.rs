@@ -3,13 +3,14 @@
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU32;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use onlooker_host::text::printable;
 use onlooker_host::time;
+use onlooker_tlog::PublishedKey;
 use onlooker_witness::catalog::{self, LogKey, Summary};
 use onlooker_witness::log::Log;
 use onlooker_witness::state::StateOptions;
-use onlooker_witness::store::Logs;
+use onlooker_witness::store::{Logs, Store};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -61,8 +62,27 @@ pub struct Keyed {
     #[command(flatten)]
     state: StateOptions,
 
-    #[command(flatten)]
-    key: LogKey,
+    /// The log's public key: a vkey, PEM, base64, hex or an ssh-ed25519 line, or a file of one
+    #[arg(value_parser = crate::cmd::vkey::parse_key)]
+    key: PublishedKey,
+
+    /// The first line of the log's checkpoints [default: a vkey's name, or what follows from a Sigsum key]
+    #[arg(long)]
+    origin: Option<String>,
+}
+
+impl Keyed {
+    /// Applies `change` to each verifier key that the given key can stand for.
+    async fn change(&self, change: impl AsyncFn(&dyn Store, &LogKey) -> Result<Log>) -> Result<()> {
+        let origin = self.origin.clone().or_else(|| self.key.default_origin());
+        let origin = origin.context("this key has no name: give the log's --origin")?;
+        let store = self.state.open().await?;
+        for vkey in self.key.readings(&origin)? {
+            let origin = Some(origin.clone());
+            change(&*store, &LogKey { vkey, origin }).await?;
+        }
+        Ok(())
+    }
 }
 
 impl Command {
@@ -75,7 +95,11 @@ impl Command {
                 return Ok(writeln!(io::stdout(), "reset the times of {count} logs")?);
             }
             Self::Add { log, qpd, contact } => {
-                catalog::add(&*log.state.open().await?, &log.key, qpd, contact.as_deref()).await
+                return log
+                    .change(async |store, key| {
+                        catalog::add(store, key, qpd, contact.as_deref()).await
+                    })
+                    .await;
             }
             Self::Pause(log) => {
                 catalog::set_paused(&*log.state.open().await?, &log.origin, true).await
@@ -83,8 +107,16 @@ impl Command {
             Self::Resume(log) => {
                 catalog::set_paused(&*log.state.open().await?, &log.origin, false).await
             }
-            Self::AddKey(log) => catalog::add_key(&*log.state.open().await?, &log.key).await,
-            Self::RemoveKey(log) => catalog::remove_key(&*log.state.open().await?, &log.key).await,
+            Self::AddKey(log) => {
+                return log
+                    .change(async |store, key| catalog::add_key(store, key).await)
+                    .await;
+            }
+            Self::RemoveKey(log) => {
+                return log
+                    .change(async |store, key| catalog::remove_key(store, key).await)
+                    .await;
+            }
         };
         changed.map(drop)
     }

@@ -39,15 +39,14 @@ pub enum Mistake {
     FollowsParent(String),
 }
 
-// A key and the log that it is for, as a command's arguments or as a request's body.
-#[derive(clap::Args, Deserialize)]
+/// A key and the log that it is for.
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LogKey {
     /// The log's verifier key
     pub vkey: VerifierKey,
 
-    /// The first line of the log's checkpoints [default: the key's name]
-    #[arg(long)]
+    /// The first line of the log's checkpoints, if that is not the key's name
     pub origin: Option<String>,
 }
 
