@@ -8,8 +8,7 @@ use super::*;
 
 const SCHEMA: Schema = Schema {
     application_id: 1,
-    version: 1,
-    sql: "",
+    migrations: &[""],
 };
 
 fn alert(id: &str, origin: &str) -> Alert {

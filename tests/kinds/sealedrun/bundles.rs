@@ -271,3 +271,20 @@ fn a_stale_monitor_proves_nothing_and_a_saved_one_does_as_of_then() {
     as_of(0).expect(0, "monitored by");
     as_of(7200).expect(2, "not fresh");
 }
+
+#[test]
+fn a_step_as_deep_as_a_recorder_takes_verifies_and_a_deeper_one_is_not_checked() {
+    let agent = Agent::new();
+    verify(
+        &Run::start(&agent).nested(990).bundle(),
+        &trust(&agent),
+        &[],
+    )
+    .expect(0, "VERIFIED");
+    verify(
+        &Run::start(&agent).nested(1001).bundle(),
+        &trust(&agent),
+        &[],
+    )
+    .expect(2, "nested more than 1000 deep");
+}

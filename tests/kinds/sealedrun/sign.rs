@@ -207,6 +207,16 @@ impl Run {
         (0..count).fold(self, |run, _| run.with(json!({})))
     }
 
+    /// Appends a step whose JSON is `depth` levels deep.
+    pub fn nested(self, depth: usize) -> Self {
+        let value = (2..depth).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
+        let mut run = self.steps(1);
+        let mut step = run.records.pop().unwrap();
+        step["extensions"]["com.example.deep"] = value;
+        run.records.push(run.agent.keys.seal("record", step));
+        run
+    }
+
     pub fn end(self) -> Self {
         self.with(json!({ "kind": "run_end" }))
     }
