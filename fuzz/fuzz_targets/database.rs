@@ -7,15 +7,17 @@ extern crate self as onlooker_host;
 
 #[path = "../../host/src/files.rs"]
 mod files;
-#[path = "../../witness/src/store/postgres/mark.rs"]
+#[path = "../../host/src/mark.rs"]
 mod mark;
+#[path = "../../witness/src/store/postgres/mark.rs"]
+mod replica_mark;
 #[path = "../../witness/src/store/postgres/url.rs"]
 mod url;
 
 use tokio_postgres::config::SslMode;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let _ = mark::Mark::parse(text.as_bytes());
+    let _ = <replica_mark::Mark as mark::Mark>::parse(text.as_bytes());
     let Ok(parsed) = text.parse::<url::DatabaseUrl>();
     let Ok(url::Database { hosts, config, .. }) = parsed.parse() else {
         return;

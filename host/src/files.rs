@@ -106,7 +106,7 @@ pub fn parent(path: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
-/// Sole use of a folder, until this is dropped or the process ends. It puts no file in the folder.
+/// Sole use of a folder on this host, until this is dropped or the process ends. It puts no file in the folder.
 #[derive(Debug)]
 pub struct DirLock(File);
 
@@ -115,6 +115,11 @@ impl DirLock {
     pub fn acquire(dir: &Path) -> Result<Self> {
         create_dir(dir)?;
         let file = File::open(dir).with_context(|| format!("cannot open {}", dir.display()))?;
+        Self::through(file, dir)
+    }
+
+    /// Holds `dir` by a lock on `file`.
+    pub(crate) fn through(file: File, dir: &Path) -> Result<Self> {
         match file.try_lock() {
             Ok(()) => Ok(Self(file)),
             Err(TryLockError::WouldBlock) => {

@@ -2,9 +2,12 @@
 
 pub mod alert;
 pub mod client;
+pub mod cross_host_lock;
+pub mod file_system;
 pub mod files;
 pub mod http;
 pub mod listen;
+pub mod mark;
 pub mod ops;
 pub mod page;
 mod reloading;

@@ -5,17 +5,38 @@
 //! durable, so it can lag but never lead, and a store that is behind it has lost commits.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
+use crate::file_system::FileSystem;
 use crate::files;
+use crate::mark::{Mark, MarkFile};
 
 /// How long a commit waits for another process, such as an admin command.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Stops a process of the first release that still has the store open. That release does not look at the version
+/// again, but it counts each commit with an UPDATE, where later ones use REPLACE.
+const STOP_FIRST_RELEASE: &str = "
+    CREATE TRIGGER IF NOT EXISTS stop_first_release BEFORE UPDATE ON progress
+    BEGIN SELECT RAISE(ABORT, 'a newer onlooker has migrated this store: upgrade'); END";
+
+/// A refusal that trying again will not change.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error(
+        "its format version is {found}, newer than the {known} that this onlooker reads: upgrade"
+    )]
+    Newer { found: usize, known: usize },
+    #[error(
+        "it holds {held} commits, but {} shows that {made} were made: it was damaged, or put back from an older copy",
+        mark.display()
+    )]
+    LostCommits { held: u64, made: u64, mark: PathBuf },
+}
 
 /// A kind of store, at the format version that this build reads and writes.
 #[derive(Debug, Clone, Copy)]
@@ -36,22 +57,50 @@ impl Schema {
         let version = format_version(connection)?;
         if let Some(migration) = self.migrations.get(version) {
             connection.execute_batch(migration)?;
+            connection.execute_batch(STOP_FIRST_RELEASE)?;
             connection.pragma_update(None, "user_version", version + 1)?;
         }
+        Ok(())
+    }
+
+    fn ensure_not_newer(&self, connection: &Connection) -> Result<()> {
+        let found = format_version(connection)?;
+        let known = self.version();
+        ensure!(found <= known, Unusable::Newer { found, known });
         Ok(())
     }
 }
 
 /// The number of migrations that a store has had.
 pub fn format_version(connection: &Connection) -> Result<usize> {
-    Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
+    let mut query = connection.prepare_cached("PRAGMA user_version")?;
+    Ok(query.query_row([], |row| row.get(0))?)
+}
+
+/// The number of commits that a store holds.
+pub fn commits(connection: &Connection) -> Result<u64> {
+    let mut query = connection.prepare_cached("SELECT commits FROM progress")?;
+    Ok(query.query_row([], |row| row.get(0))?)
+}
+
+/// The same, which must be at least the number that was `made`.
+fn commits_at_least(made: u64, connection: &Connection, store: &Path) -> Result<u64> {
+    let held = commits(connection)?;
+    if held < made {
+        let mark = mark_path(store);
+        bail!(Unusable::LostCommits { held, made, mark });
+    }
+    Ok(held)
 }
 
 /// A connection to a store. Several may be open on one store, in any processes.
 #[derive(Debug)]
 pub struct Database {
     connection: Connection,
-    mark: File,
+    schema: Schema,
+    mark: MarkFile<Commits>,
+    /// As of this connection's last commit.
+    commits: u64,
     path: PathBuf,
 }
 
@@ -64,15 +113,16 @@ impl Database {
     }
 
     /// Opens a store, and migrates it if it is older than this build.
-    /// It refuses one that is missing, empty, cut short, foreign, newer, or behind its mark.
+    /// It refuses one that is missing, empty, cut short, foreign, newer, behind its mark, or on a shared file system.
     pub fn open(path: &Path, schema: &Schema) -> Result<Self> {
         Self::open_marked(path, schema)
-            .and_then(|database| database.migrated(schema))
+            .and_then(Self::migrated)
             .with_context(|| format!("cannot use the store {}", path.display()))
     }
 
     /// Each migration is one transaction, so a kill leaves the store whole at one version or the next.
-    fn migrated(mut self, schema: &Schema) -> Result<Self> {
+    fn migrated(mut self) -> Result<Self> {
+        let schema = self.schema;
         while format_version(&self.connection)? < schema.version() {
             // The version is read again inside, since another process may have migrated meanwhile.
             self.commit(|transaction| schema.migrate_once(transaction))
@@ -89,6 +139,8 @@ impl Database {
     }
 
     fn open_marked(path: &Path, schema: &Schema) -> Result<Self> {
+        ensure!(path.try_exists()?, "it is missing");
+        ensure_local(path)?;
         // Read first, or a commit by another process could put the mark ahead of what we see of the store.
         let marked = read_mark(path);
         let connection = connect(path, schema, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
@@ -96,15 +148,7 @@ impl Database {
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON",
         )?;
-        let commits: u64 =
-            connection.query_row("SELECT commits FROM progress", [], |row| row.get(0))?;
-        let marked = marked?;
-        ensure!(
-            commits >= marked,
-            "it holds {commits} commits, but {} shows that {marked} were made: it was damaged, or put back from an \
-             older copy",
-            mark_path(path).display()
-        );
+        let commits = commits_at_least(marked?, &connection, path)?;
         // `VACUUM INTO` leaves a store with a rollback journal, whose commits a power cut can undo even under FULL.
         let journal: String =
             connection.pragma_update_and_check(None, "journal_mode", "WAL", |row| row.get(0))?;
@@ -116,13 +160,11 @@ impl Database {
         if let Ok(wal) = File::open(sibling(&path.canonicalize()?, "-wal")) {
             wal.sync_all()?;
         }
-        let mark = File::options()
-            .write(true)
-            .open(mark_path(path))
-            .context("cannot open its mark for writing")?;
         Ok(Self {
             connection,
-            mark,
+            schema: *schema,
+            mark: MarkFile::open(&mark_path(path))?,
+            commits,
             path: path.to_owned(),
         })
     }
@@ -136,25 +178,35 @@ impl Database {
         &self.path
     }
 
+    /// The number of commits that the store held when this connection last opened or changed it.
+    pub fn commits(&self) -> u64 {
+        self.commits
+    }
+
     /// Runs `change` in one transaction, which is on disk when this returns `Ok`. An `Err` from `change` undoes it.
+    /// It refuses a store that a newer release has migrated, or that was overwritten, since it was opened.
     pub fn commit<T>(&mut self, change: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
         let failed = || format!("cannot commit to the store {}", self.path.display());
         let transaction = self
             .connection
             .transaction_with_behavior(TransactionBehavior::Immediate)
             .with_context(failed)?;
+        self.schema
+            .ensure_not_newer(&transaction)
+            .with_context(failed)?;
+        let before =
+            commits_at_least(self.commits, &transaction, &self.path).with_context(failed)?;
         let outcome = change(&transaction)?;
+        let after = before.saturating_add(1);
         let finish = || -> Result<()> {
             transaction
-                .prepare_cached("UPDATE progress SET commits = commits + 1")?
-                .execute([])?;
-            let commits = transaction
-                .prepare_cached("SELECT commits FROM progress")?
-                .query_row([], |row| row.get(0))?;
+                .prepare_cached("REPLACE INTO progress (rowid, commits) VALUES (1, ?)")?
+                .execute([after])?;
             transaction.commit()?;
-            Ok(self.mark.write_all_at(mark_text(commits).as_bytes(), 0)?)
+            self.mark.write(&Commits(after))
         };
         finish().with_context(failed)?;
+        self.commits = after;
         Ok(outcome)
     }
 
@@ -176,6 +228,7 @@ fn build(path: &Path, schema: &Schema) -> Result<()> {
         !sibling(path, "-wal").exists() && read_mark(path).unwrap_or(0) == 0,
         "its -wal or .mark file shows that a store was there before, and has gone missing"
     );
+    ensure_local(files::parent(path))?;
     let staged = tempfile::NamedTempFile::new_in(files::parent(path))?;
     let connection = Connection::open(staged.path())?;
     let application_id = schema.application_id;
@@ -193,7 +246,7 @@ fn build(path: &Path, schema: &Schema) -> Result<()> {
     connection.pragma_update(None, "journal_mode", "WAL")?;
     connection.close().map_err(|(_, error)| error)?;
     staged.as_file().sync_all()?;
-    files::write_atomic(&mark_path(path), mark_text(0).as_bytes())?;
+    MarkFile::create(&mark_path(path), &Commits(0))?;
     staged.persist_noclobber(path)?;
     files::sync_dir(files::parent(path))
 }
@@ -214,12 +267,7 @@ fn connect(path: &Path, schema: &Schema, access: OpenFlags) -> Result<Connection
         pragma("application_id")? == schema.application_id,
         "it belongs to another program or role"
     );
-    let found = format_version(&connection)?;
-    let known = schema.version();
-    ensure!(
-        found <= known,
-        "its format version is {found}, newer than the {known} that this onlooker reads: upgrade"
-    );
+    schema.ensure_not_newer(&connection)?;
     // SQLite notices a missing page, but pads a partial one with zeros.
     ensure!(
         length.is_multiple_of(pragma("page_size")?.unsigned_abs().into()),
@@ -228,21 +276,36 @@ fn connect(path: &Path, schema: &Schema, access: OpenFlags) -> Result<Connection
     Ok(connection)
 }
 
-fn read_mark(store: &Path) -> Result<u64> {
-    let path = mark_path(store);
-    let text =
-        files::read_text(&path).context("without its mark, nothing shows that it is up to date")?;
-    let commits = text
-        .trim_end()
-        .parse()
-        .ok()
-        .filter(|&commits| mark_text(commits) == text);
-    commits.with_context(|| format!("its mark {} is damaged", path.display()))
+fn ensure_local(path: &Path) -> Result<()> {
+    match FileSystem::under(path)?.shared_as() {
+        Some(name) => bail!(
+            "it is on {name}, where neither its lock nor its write-ahead log holds across hosts: use a local disk or a \
+             block volume"
+        ),
+        None => Ok(()),
+    }
 }
 
-/// Of fixed width, so that one small write replaces it.
-fn mark_text(commits: u64) -> String {
-    format!("{commits:020}\n")
+/// What `<store>.mark` holds.
+#[derive(Debug)]
+struct Commits(u64);
+
+impl Mark for Commits {
+    const IF_DAMAGED: &str = "it must hold a count of commits";
+
+    fn text(&self) -> String {
+        format!("{:020}\n", self.0)
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        text.trim_end().parse().ok().map(Self)
+    }
+}
+
+fn read_mark(store: &Path) -> Result<u64> {
+    let Commits(commits) = MarkFile::read_at(&mark_path(store))
+        .context("without its mark, nothing shows that it is up to date")?;
+    Ok(commits)
 }
 
 fn mark_path(store: &Path) -> PathBuf {
@@ -302,6 +365,53 @@ mod tests {
             .query_row(query, [], |row| row.try_into())
             .unwrap();
         assert_eq!(found, (3, "wal".into()));
+    }
+
+    const NEXT: Schema = Schema {
+        migrations: &[
+            SCHEMA.migrations[0],
+            SCHEMA.migrations[1],
+            "ALTER TABLE notes ADD COLUMN length INTEGER; UPDATE notes SET length = length(text);",
+            "CREATE TABLE tags (name TEXT); CREATE UNIQUE INDEX one_of_each ON notes (text);",
+        ],
+        ..SCHEMA
+    };
+
+    #[test]
+    fn a_migration_that_fails_leaves_the_version_before_it_whole() {
+        let (_dir, database) = filled();
+        // The last migration makes its table, and then meets three equal notes.
+        assert!(refusal(database.path(), &NEXT).contains("cannot migrate it"));
+        let store = Database::inspect(database.path(), &NEXT).unwrap();
+        assert_eq!(format_version(&store).unwrap(), 3);
+        assert!(!store.table_exists(None, "tags").unwrap());
+        let lengths = store.query_row("SELECT sum(length) FROM notes", [], |row| row.get(0));
+        assert_eq!(lengths, Ok(3));
+    }
+
+    #[test]
+    fn older_releases_cannot_commit_once_the_store_is_migrated() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut older = Database::create(&dir.path().join("store.db"), &SCHEMA).unwrap();
+        let newer = Database::open(older.path(), &NEXT).unwrap();
+        assert_eq!(format_version(newer.connection()).unwrap(), 4);
+        let refusal = older.commit(|_| Ok(())).unwrap_err();
+        assert!(matches!(
+            refusal.downcast_ref(),
+            Some(Unusable::Newer { found: 4, known: 2 })
+        ));
+        let as_first_release = "UPDATE progress SET commits = commits + 1";
+        let refusal = older.connection().execute(as_first_release, []);
+        assert!(refusal.unwrap_err().to_string().contains("upgrade"));
+    }
+
+    #[test]
+    fn a_store_that_goes_back_while_it_is_open_takes_no_commit() {
+        let (_dir, mut database) = filled();
+        let rewind = "DELETE FROM progress; INSERT INTO progress VALUES (2)";
+        database.connection().execute_batch(rewind).unwrap();
+        let refusal = database.commit(|_| Ok(())).unwrap_err();
+        assert!(format!("{refusal:#}").contains("shows that 3 were made"));
     }
 
     #[test]

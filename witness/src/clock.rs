@@ -1,14 +1,12 @@
 //! Cosignature times, which for any one log never go back.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::mem;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use onlooker_host::files;
+use anyhow::Result;
+use onlooker_host::mark::{Mark, MarkFile};
 use onlooker_host::time::since_epoch;
 use parking_lot::Mutex;
 
@@ -24,7 +22,7 @@ const REMEMBERED_SECONDS: u64 = 86_400;
 /// The times that the stored heads do not account for: those of the replays that were not stored.
 pub struct Clock {
     memory: Mutex<Memory>,
-    mark: Mark,
+    mark: MarkFile<LatestReplay>,
 }
 
 struct Memory {
@@ -37,12 +35,12 @@ struct Memory {
 
 impl Clock {
     pub fn open(dir: &Path) -> Result<Self> {
-        let (mark, last_reading) = (Mark::open(dir)?, (since_epoch(), Instant::now()));
+        let mark = open_mark(dir)?;
         Ok(Self {
             memory: Mutex::new(Memory {
                 given: HashMap::new(),
-                unseen: mark.read()?,
-                last_reading,
+                unseen: mark.read()?.0,
+                last_reading: (since_epoch(), Instant::now()),
                 marked_for: 0,
             }),
             mark,
@@ -76,8 +74,8 @@ impl Clock {
             memory.given.insert(log, time);
         }
         if is_replay && memory.marked_for != time {
-            if self.mark.read()? < time {
-                self.mark.write(time)?;
+            if self.mark.read()?.0 < time {
+                self.mark.write(&LatestReplay(time))?;
             }
             memory.marked_for = time;
         }
@@ -106,52 +104,31 @@ impl Memory {
 
 /// Forgets the replays that were dated after `now`.
 pub fn reset(dir: &Path, now: u64) -> Result<()> {
-    let mark = Mark::open(dir)?;
-    mark.write(mark.read()?.min(now))
+    let mark = open_mark(dir)?;
+    mark.write(&LatestReplay(mark.read()?.0.min(now)))
 }
 
-/// The latest time of any replay. It is written at most once a second, in place and with no fsync, so that replays
-/// stay cheap.
-struct Mark {
-    file: File,
-    path: PathBuf,
+/// The latest time of any replay. It is written at most once a second and never synced, so that replays stay cheap.
+struct LatestReplay(u64);
+
+impl Mark for LatestReplay {
+    const IF_DAMAGED: &str = "check the clock, and delete it";
+
+    fn text(&self) -> String {
+        format!("{:020}", self.0)
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        text.parse().ok().map(Self)
+    }
 }
 
-impl Mark {
-    const DIGITS: usize = 20;
-
-    fn open(dir: &Path) -> Result<Self> {
-        let path = dir.join("clock.mark");
-        if !path.try_exists()? {
-            files::write_atomic(&path, &[b'0'; Self::DIGITS])?;
-        }
-        let file = File::options().read(true).write(true).open(&path);
-        Ok(Self {
-            file: file.with_context(|| format!("cannot open {}", path.display()))?,
-            path,
-        })
-    }
-
-    fn read(&self) -> Result<u64> {
-        let mut digits = [0; Self::DIGITS];
-        let time = self
-            .file
-            .read_exact_at(&mut digits, 0)
-            .ok()
-            .and_then(|()| str::from_utf8(&digits).ok()?.parse().ok());
-        time.with_context(|| {
-            format!(
-                "{} is damaged: check the clock, and delete it",
-                self.path.display()
-            )
-        })
-    }
-
-    fn write(&self, time: u64) -> Result<()> {
-        let digits = format!("{time:0width$}", width = Self::DIGITS);
-        self.file
-            .write_all_at(digits.as_bytes(), 0)
-            .with_context(|| format!("cannot write {}", self.path.display()))
+fn open_mark(dir: &Path) -> Result<MarkFile<LatestReplay>> {
+    let path = dir.join("clock.mark");
+    if path.try_exists()? {
+        MarkFile::open(&path)
+    } else {
+        MarkFile::create(&path, &LatestReplay(0))
     }
 }
 

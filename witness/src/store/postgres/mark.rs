@@ -1,13 +1,10 @@
 //! What a replica remembers of its database, in its own directory, so that it can tell another one or an older one.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
-use onlooker_host::files;
+use anyhow::Result;
+use onlooker_host::mark::{self, MarkFile};
 use onlooker_tlog::Hash;
 use parking_lot::Mutex;
 
@@ -29,38 +26,26 @@ pub(super) struct Mark {
 impl Mark {
     pub(super) fn read(dir: &Path) -> Result<Option<Self>> {
         let path = dir.join(MARK_FILE);
-        // A read that overlaps the running witness's write may be torn.
-        for _ in 0..3 {
-            match fs::read(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-                bytes => {
-                    let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
-                    if let Some(mark) = Self::parse(&bytes) {
-                        return Ok(Some(mark));
-                    }
-                }
-            }
-        }
-        anyhow::bail!(
-            "{} is damaged: replace it with the one of another replica",
-            path.display()
-        )
+        let exists = path.try_exists()?;
+        exists.then(|| MarkFile::read_at(&path)).transpose()
     }
+}
 
-    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut fields = str::from_utf8(bytes).ok()?.split(' ');
+impl mark::Mark for Mark {
+    const IF_DAMAGED: &str = "replace it with the one of another replica";
+
+    fn from_text(text: &str) -> Option<Self> {
+        let mut fields = text.split(' ');
         let mut next = || fields.next()?.parse().ok();
-        let mark = Self {
+        Some(Self {
             store: next()?,
             writer: next()?,
             commits: next()?,
             total: next()?,
-        };
-        (mark.line().as_bytes() == bytes).then_some(mark)
+        })
     }
 
-    /// Of fixed length, and within one sector, so that it can be overwritten in place.
-    fn line(&self) -> String {
+    fn text(&self) -> String {
         let Self {
             store,
             writer,
@@ -78,7 +63,7 @@ pub(super) struct KeptMark {
     /// `None` for a process that does not own the directory.
     path: Option<PathBuf>,
     /// Made at the first commit, so that a start which is refused does not tie the directory to the database.
-    file: OnceLock<File>,
+    file: OnceLock<MarkFile<Mark>>,
 }
 
 impl KeptMark {
@@ -97,7 +82,8 @@ impl KeptMark {
     pub(super) fn committed(&self, writer: Id, commits: i64) -> Result<()> {
         self.update(|mark| {
             if mark.writer != writer || mark.commits < commits {
-                (mark.writer, mark.commits) = (writer, commits);
+                mark.writer = writer;
+                mark.commits = commits;
             }
         })
     }
@@ -118,29 +104,21 @@ impl KeptMark {
         else {
             return Ok(());
         };
-        let written = match self.file.get() {
-            Some(file) => file.write_all_at(mark.line().as_bytes(), 0),
-            None => {
-                files::write_atomic(path, mark.line().as_bytes())?;
-                File::options()
-                    .write(true)
-                    .open(path)
-                    .map(|file| drop(self.file.set(file)))
-            }
-        };
-        written.with_context(|| format!("cannot write {}", path.display()))
+        match self.file.get() {
+            Some(file) => file.write(&mark),
+            None => MarkFile::create(path, &*mark).map(|file| drop(self.file.set(file))),
+        }
     }
 
     pub(super) fn sync(&self) -> Result<()> {
-        self.file
-            .get()
-            .map_or(Ok(()), File::sync_data)
-            .with_context(|| format!("cannot sync {MARK_FILE}"))
+        self.file.get().map_or(Ok(()), MarkFile::sync)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use onlooker_host::mark::Mark as _;
+
     use super::*;
 
     #[test]
@@ -166,7 +144,7 @@ mod tests {
             })
         );
 
-        let line = kept.get().line().into_bytes();
+        let line = kept.get().text().into_bytes();
         for at in 0..line.len() {
             let mut flipped = line.clone();
             flipped[at] ^= 1;
