@@ -10,7 +10,7 @@ extern crate self as onlooker_host;
 extern crate self as onlooker_monitor;
 extern crate self as onlooker_witness;
 
-#[path = "../../src/config/mod.rs"]
+#[path = "../../src/node/config/mod.rs"]
 mod config;
 #[path = "../../host/src/files.rs"]
 mod files;
@@ -36,8 +36,6 @@ pub struct Options {
     #[command(flatten)]
     alerts: alert::AlertOptions,
 }
-
-pub type Monitor = Options;
 
 impl Options {
     fn check(&self) -> Result<()> {

@@ -2,32 +2,38 @@
 //!
 //! A poll goes checkpoint, consistency, entries, binding to the root, rules, commit, report. It has three kinds of
 //! outcome, kept apart: proof of misbehaviour, a lapse on our word, and something that could not be checked.
+//!
+//! Each module imports only those that are declared before it.
 
-mod alerts;
+// The machine.
 mod clock;
-mod copy;
-mod finding;
-pub mod http;
-pub mod inbox;
-mod ledger;
-pub mod metrics;
-mod monitor;
-mod options;
-pub mod page;
-mod poll;
-mod progress;
-mod public;
-pub mod reports;
-mod rules;
-pub mod service;
-mod source;
-mod state;
-pub mod status;
-mod store;
-mod tree;
-pub mod verdict;
+mod threads;
 
-pub use monitor::{Monitor, Outcome};
-pub use options::{Kind, Located, Options, read_trust};
-pub use public::FOLDER as PUBLIC_FOLDER;
-pub use tree::Start;
+// What every watch is made of.
+mod store;
+
+mod findings;
+
+mod fetch;
+
+mod poll;
+
+// What is watched.
+mod tree;
+
+mod kinds;
+
+// What others see.
+mod publish;
+
+pub mod status;
+
+// What runs it all.
+mod engine;
+
+mod options;
+
+pub use clock::WallClock;
+pub use engine::{Monitor, Outcome, Service, inbox, sized_report};
+pub use fetch::{Body, Network, Reply};
+pub use options::{Environment, Options};

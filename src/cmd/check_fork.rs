@@ -44,7 +44,11 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let path = args.file.display();
-    let trust = onlooker_monitor::read_trust(args.trust.as_deref(), args.policy.as_deref())?;
+    let trust = onlooker_evidence::trust::Trust::from_files(
+        args.trust.as_deref(),
+        args.policy.as_deref(),
+        onlooker_host::files::read,
+    )?;
     let witnesses: Vec<_> = trust.witnesses.witness_keys().cloned().collect();
     let text = files::read(&args.file, statement::MAX_BYTES as u64)?;
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);

@@ -7,9 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use onlooker_host::signal;
-use onlooker_monitor::inbox::{Delivery, Order};
-use onlooker_monitor::service::Service;
-use onlooker_monitor::{Monitor, Options, Outcome, reports};
+use onlooker_monitor::inbox::{self, Delivery};
+use onlooker_monitor::{Environment, Monitor, Options, Outcome, sized_report};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -79,24 +78,20 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             .await;
         }
         Some(Command::Report { folder, size, key }) => {
-            std::io::stdout().write_all(&reports::sized_offline(
-                &folder.state,
-                key.as_deref(),
-                size,
-            )?)?;
+            std::io::stdout().write_all(&sized_report(&folder.state, key.as_deref(), size)?)?;
             return Ok(ExitCode::SUCCESS);
         }
         Some(Command::Acknowledge { folder, id, reason }) => (
             folder,
-            Order::Acknowledge {
+            inbox::Command::Acknowledge {
                 id: id.trim().to_ascii_lowercase(),
                 reason,
             },
         ),
-        Some(Command::Retire { folder, reason }) => (folder, Order::Retire { reason }),
+        Some(Command::Retire { folder, reason }) => (folder, inbox::Command::Retire { reason }),
         Some(Command::Submit { folder, file }) => (
             folder,
-            Order::Submit {
+            inbox::Command::Submit {
                 notes: super::verify::notes_in(&file)?,
             },
         ),
@@ -105,7 +100,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         (Delivery::Waiting, _) => {
             "No monitor is running there. It carries this out when it next starts."
         }
-        (Delivery::Done, Order::Submit { .. }) => {
+        (Delivery::Done, inbox::Command::Submit { .. }) => {
             "The monitor is comparing it; `onlooker status` shows any finding."
         }
         (Delivery::Done, _) => "Done, and published.",
@@ -116,18 +111,24 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 async fn watch(options: Options, once: bool) -> Result<ExitCode> {
     let stop = signal::shutdown();
-    let mut monitor = Monitor::open(options)?;
-    if std::io::stderr().is_terminal() {
-        monitor = monitor.with_progress_bar();
-    }
-    tracing::info!("monitor {}", monitor.vkey());
     if !once {
-        Service::bind(monitor).await?.run(stop).await;
+        let service = options.start().await?;
+        announce(service.monitor());
+        service.run(stop).await;
         return Ok(ExitCode::SUCCESS);
     }
+    let monitor = options.open(Environment::default()).await?;
+    announce(&monitor);
     Ok(match monitor.once(&stop).await? {
         Outcome::Clean => ExitCode::SUCCESS,
         Outcome::Conflicts => ExitCode::from(1),
         Outcome::Unfinished => ExitCode::from(2),
     })
+}
+
+fn announce(monitor: &Monitor) {
+    if std::io::stderr().is_terminal() {
+        monitor.show_progress_bar();
+    }
+    tracing::info!("monitor {}", monitor.vkey());
 }

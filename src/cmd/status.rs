@@ -7,9 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use onlooker_host::text::ascii_json;
 use onlooker_host::time::now;
-use onlooker_monitor::page;
-use onlooker_monitor::status::Status;
-use onlooker_monitor::verdict::Verdict;
+use onlooker_monitor::status::{Status, Verdict, page};
 use serde::Serialize;
 
 #[derive(clap::Args)]

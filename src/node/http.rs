@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use askama::Template;
 use onlooker_host::http::{self, Handler, Request, Response};
-use onlooker_host::{ops, page};
-use onlooker_monitor::Monitor;
-use onlooker_monitor::page::{Overview as Logs, Row};
+use onlooker_host::{ops, page, time};
+use onlooker_monitor::status::Live;
+use onlooker_monitor::status::page::{Overview as Logs, Row};
 use onlooker_witness::Witness;
 use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -20,7 +20,7 @@ pub struct Overview(RwLock<View>);
 #[derive(Default, Clone)]
 pub struct View {
     pub witness: Option<Arc<Witness>>,
-    pub monitors: BTreeMap<String, Arc<Monitor>>,
+    pub monitors: BTreeMap<String, Arc<Live>>,
     /// The tables of the roles that should be running and are not.
     pub failed: BTreeSet<String>,
     pub has_started: bool,
@@ -60,7 +60,7 @@ impl Overview {
         let logs = Logs::new(
             view.monitors
                 .iter()
-                .map(|(name, monitor)| Row::new(name, &monitor.status())),
+                .map(|(name, monitor)| Row::new(name, &monitor.status(), time::now())),
         );
         page::respond(
             "onlooker",
@@ -95,7 +95,7 @@ impl Overview {
         if let Some(witness) = witness {
             witness.register_metrics(&mut registry);
         }
-        onlooker_monitor::metrics::register(&mut registry, move || {
+        onlooker_monitor::status::metrics::register(&mut registry, move || {
             monitors.clone().into_iter().collect()
         });
         registry
@@ -109,7 +109,7 @@ impl Overview {
         let monitor = self.0.read().monitors.get(name).cloned();
         match (monitor, path) {
             (Some(monitor), Some(path)) => {
-                onlooker_monitor::http::respond(&monitor, request, path).await
+                onlooker_monitor::status::http::respond(&monitor, request, path).await
             }
             (Some(_), None) => http::redirect(&format!("{name}/")),
             (None, _) => http::not_found(),

@@ -1,13 +1,11 @@
 //! Starting and stopping the node's roles. Each runs in a task of its own, so none can hold up or bring down another.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
 use futures_util::future::{FutureExt, select_all};
 use futures_util::stream::{self, StreamExt};
-use onlooker_monitor::Monitor;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -31,41 +29,28 @@ struct Running {
     role: Role,
     stop: CancellationToken,
     task: JoinHandle<Result<()>>,
-    monitor: Weak<Monitor>,
 }
 
 impl Running {
     async fn start(role: Role, overview: Arc<Overview>) -> Result<Self> {
         let stop = CancellationToken::new();
-        let (task, monitor) = match role.options.clone() {
+        let task = match role.options.clone() {
             RoleOptions::Witness(options) => {
                 let service = onlooker_witness::start(*options).await?;
                 overview.change(|view| view.witness = Some(service.witness().clone()));
-                (
-                    tokio::spawn(service.run(stop.clone()).in_current_span()),
-                    Weak::new(),
-                )
+                tokio::spawn(service.run(stop.clone()).in_current_span())
             }
             RoleOptions::Monitor(options) => {
-                let service = onlooker_monitor::service::Service::start(*options).await?;
-                let (name, monitor) = (
-                    role.monitor_name().unwrap_or_default(),
-                    Arc::downgrade(service.monitor()),
-                );
-                overview
-                    .change(|view| view.monitors.insert(name.into(), service.monitor().clone()));
-                (
-                    tokio::spawn(service.run(stop.clone()).map(Ok).in_current_span()),
-                    monitor,
-                )
+                let service = options.start().await?;
+                let name = role.monitor_name().unwrap_or_default();
+                overview.change(|view| {
+                    view.monitors
+                        .insert(name.into(), service.monitor().live().clone())
+                });
+                tokio::spawn(service.run(stop.clone()).map(Ok).in_current_span())
             }
         };
-        Ok(Self {
-            role,
-            stop,
-            task,
-            monitor,
-        })
+        Ok(Self { role, stop, task })
     }
 
     /// Ends once the role's folder and ports are free.
@@ -73,10 +58,6 @@ impl Running {
         self.stop.cancel();
         if let Err(error) = self.task.await.map_err(Error::from).flatten() {
             tracing::error!("[{}]: {error:#}", self.role.table);
-        }
-        // A request under way holds the monitor, and with it the lock on its folder.
-        while self.monitor.strong_count() > 0 {
-            tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 }

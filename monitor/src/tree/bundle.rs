@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
+use futures_util::TryStreamExt;
 use onlooker_tlog::Leaves;
 use onlooker_tlog::tile::Tile;
-use tokio::sync::oneshot;
 
 use super::decode::{Decoder, Entry, Format, Framing};
-use super::remote::{or_full, with_retries};
-use super::{Remote, Unreadable};
+use crate::fetch::{Remote, Unreadable};
+use crate::threads::on_shared_cores;
 
 /// More than an ordinary bundle of records, so that one is decoded after its connection is free again.
 const BATCH_BYTES: usize = 512 << 10;
@@ -51,9 +51,13 @@ pub(super) async fn fetch<F: Format>(
     format: Arc<F>,
     wanted: Wanted,
 ) -> Bundle<F::Item> {
-    let (remote, format) = (&remote, &format);
-    let attempt = |served: Tile| with_retries(move || download(remote, format, served, wanted));
-    or_full(wanted.tile, attempt)
+    let remote = &remote;
+    let format = &format;
+    let attempt =
+        |served: Tile| remote.with_retries(move || download(remote, format, served, wanted));
+    wanted
+        .tile
+        .fetch(attempt, Unreadable::is_gone)
         .await
         .unwrap_or_else(|problem| Bundle::new(Vec::new(), Some(problem)))
 }
@@ -73,28 +77,21 @@ async fn download<F: Format>(
     } else {
         served.entries_path()
     };
-    let failed = |error| Unreadable::Fetch {
-        path: path.clone(),
-        error,
-    };
     let mut connection = remote.connection().await;
     let limit = usize::from(served.width) * F::FRAMING.max_entry_bytes();
-    let mut body = Some(
-        remote
-            .client
-            .stream(&remote.url(&path), limit)
-            .await
-            .map_err(failed)?,
-    );
+    let mut body = Some(remote.open(&path, limit).await?);
     let mut decoder = Decoder::new(skip, tile.width.into(), is_ahead);
     let mut decode_at = BATCH_BYTES;
     while let Some(download) = &mut body {
-        match download.chunk().await.map_err(failed)? {
+        match download.try_next().await.map_err(Unreadable::of(&path))? {
             Some(chunk) => decoder.buffer.extend_from_slice(&chunk),
-            None => (body, connection) = (None, None),
+            None => {
+                body = None;
+                connection = None;
+            }
         }
         if body.is_none() || decoder.buffer.len() >= decode_at {
-            decoder = run_on_pool(decoder, Arc::clone(format)).await?;
+            decoder = decode(decoder, Arc::clone(format)).await?;
             decode_at = decoder.buffer.len() + BATCH_BYTES;
             if !decoder.wants_more() {
                 break;
@@ -112,17 +109,15 @@ async fn download<F: Format>(
     Ok(Bundle::new(decoder.entries, problem))
 }
 
-async fn run_on_pool<F: Format>(
+async fn decode<F: Format>(
     mut decoder: Decoder<F::Item>,
     format: Arc<F>,
 ) -> Result<Decoder<F::Item>, Unreadable> {
-    let (done, result) = oneshot::channel();
-    rayon::spawn_fifo(move || {
+    let decoded = on_shared_cores(move || {
         decoder.run(format.as_ref());
-        // The poll may have ended in the meantime.
-        let _ = done.send(decoder);
+        decoder
     });
-    result
+    decoded
         .await
-        .map_err(|_| Unreadable::Wrong("decoding was cut short".into()))
+        .ok_or_else(|| Unreadable::Wrong("decoding was cut short".into()))
 }

@@ -7,13 +7,15 @@ use onlooker_tlog::{Checkpoint, Fork, Hash, SignedCheckpoint};
 use serde_json::json;
 
 use super::stored::StoredTree;
-use super::{Stop, Tree, sightings};
-use crate::finding::{CONSISTENCY, Fault};
-use crate::ledger::Ledger;
+use super::{Stop, Tree, pending, sql};
+use crate::findings::{CONSISTENCY, Fault, Topic};
 use crate::poll::Poll;
-use crate::rules::witnessing;
+use crate::poll::Transaction;
 
-pub(crate) enum Relation {
+const FORK: Topic = Topic("fork");
+const BOTH_SIDES: Topic = Topic("both sides");
+
+pub enum Relation {
     Prefix,
     /// Already reported, with or without the proof that others need.
     Fork {
@@ -39,9 +41,9 @@ impl Tree {
             .await;
         let is_proved = proof.is_ok();
         match proof {
-            Ok(proof) => poll.write(|ledger| {
+            Ok(proof) => poll.write(|tx| {
                 self.report_fork(
-                    ledger,
+                    tx,
                     Fork {
                         notes,
                         prefix_root,
@@ -54,9 +56,9 @@ impl Tree {
                 let fault = self
                     .fork_fault(other, &stored.head)
                     .with_evidence(json!({ "notes": notes }));
-                poll.write(|ledger| {
-                    self.accuse(ledger, fault)
-                        .and_then(|()| sightings::add(ledger, other, "the log"))
+                poll.write(|tx| {
+                    self.accuse(tx, fault)
+                        .and_then(|()| pending::add(tx, other, "the log"))
                 })?;
             }
             Err(stop) => return Err(stop),
@@ -69,8 +71,8 @@ impl Tree {
     async fn root_at(&self, poll: &Poll<'_>, stored: &StoredTree, size: u64) -> Result<Hash, Stop> {
         if size == stored.head.size {
             Ok(stored.head.root)
-        } else if stored.holds(size) {
-            Ok(poll.write(|ledger| stored.root_at(ledger, size))?)
+        } else if stored.has_tiles_for(size) {
+            Ok(poll.write(|tx| stored.root_at(tx, size))?)
         } else {
             let mut tiles = ProvedTiles::new(stored.head.size, stored.head.root);
             Ok(self
@@ -95,8 +97,8 @@ impl Tree {
             .nodes();
         if nodes.is_empty() {
             Ok(Vec::new())
-        } else if stored.start < old_size && stored.holds(size) {
-            Ok(poll.write(|ledger| stored.hashes(ledger, &nodes))?)
+        } else if stored.start < old_size && stored.has_tiles_for(size) {
+            Ok(poll.write(|tx| stored.hashes(tx, &nodes))?)
         } else {
             Ok(self
                 .remote
@@ -120,26 +122,26 @@ impl Tree {
                 self.origin, larger.size, smaller.size
             )
         };
-        Fault::new(CONSISTENCY, format!("fork/{}", self.origin), detail)
+        Fault::new(CONSISTENCY, FORK.key(&self.origin), detail)
     }
 
     /// The fork of a log that ours only anchors in is not held against ours.
-    fn accuse(&self, ledger: &Ledger<'_>, fault: Fault) -> Result<()> {
+    fn accuse(&self, tx: &Transaction<'_>, fault: Fault) -> Result<()> {
         if self.path.is_some() {
-            ledger.proof(fault)
+            tx.findings.proof(fault)
         } else {
-            ledger.notice(fault)
+            tx.findings.lasting_warning(fault)
         }
     }
 
     /// Reports one fork for each tree, and each witness that cosigned both of its notes.
-    pub fn report_fork(&self, ledger: &Ledger<'_>, fork: Fork) -> Result<()> {
+    pub fn report_fork(&self, tx: &Transaction<'_>, fork: Fork) -> Result<()> {
         let [smaller, larger] = fork
             .notes
             .each_ref()
             .map(|note| Checkpoint::unverified(note.as_bytes()));
         self.accuse(
-            ledger,
+            tx,
             self.fork_fault(&smaller?, &larger?).with_fork(fork.clone()),
         )?;
         let [Ok(smaller), Ok(larger)] =
@@ -153,13 +155,14 @@ impl Tree {
                 .iter()
                 .any(|other| other.key == cosignature.key)
             {
-                let (name, key) = (cosignature.key.name(), &cosignature.key);
+                let key = &cosignature.key;
+                let name = key.name();
                 let detail = format!(
                     "the witness {name} cosigned both sides of a fork of {}",
                     self.origin
                 );
-                let fault = Fault::new(CONSISTENCY, format!("both sides/{key}"), detail);
-                ledger.notice(
+                let fault = Fault::new(CONSISTENCY, BOTH_SIDES.key(key), detail);
+                tx.findings.lasting_warning(
                     fault
                         .with_evidence(json!({ "witness": key }))
                         .with_fork(fork.clone()),
@@ -178,13 +181,13 @@ impl Tree {
         prefix_root: Hash,
     ) -> Result<(), Stop> {
         for cosignature in other.cosignatures().iter().filter(|_| self.is_main()) {
-            let ours = poll.write(|ledger| witnessing::largest_note(ledger, &cosignature.key))?;
+            let ours = poll.write(|tx| sql::largest_cosigned(tx.db, &cosignature.key))?;
             if let Some((size, note)) = ours.filter(|(size, _)| *size >= other.size)
                 && let Ok(proof) = self.consistency_proof(poll, stored, other.size, size).await
             {
-                poll.write(|ledger| {
+                poll.write(|tx| {
                     self.report_fork(
-                        ledger,
+                        tx,
                         Fork {
                             notes: [other.note(), note],
                             prefix_root,

@@ -9,7 +9,7 @@ const MAX_KEPT_BYTES: usize = 4 << 20;
 const MAX_BYTES_AHEAD: usize = 512 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Framing {
+pub enum Framing {
     /// Tracekit's records.
     Lines,
     /// C2SP entry bundles.
@@ -38,7 +38,7 @@ impl Framing {
     }
 }
 
-pub(crate) struct Entry<T> {
+pub struct Entry<T> {
     /// The leaf hash that the entry claims.
     pub leaf: Hash,
     pub item: T,
@@ -61,7 +61,7 @@ impl<T> Entry<T> {
 }
 
 /// The work on entries that needs no state, and so can run on any core in any order.
-pub(crate) trait Format: Send + Sync + 'static {
+pub trait Format: Send + Sync + 'static {
     type Item: Send + 'static;
     const FRAMING: Framing;
 
@@ -69,7 +69,7 @@ pub(crate) trait Format: Send + Sync + 'static {
     fn decode(&self, entries: &[&[u8]]) -> (Vec<Entry<Self::Item>>, Option<String>);
 }
 
-pub(crate) struct HashesOnly;
+pub struct HashesOnly;
 
 impl Format for HashesOnly {
     type Item = ();
@@ -121,11 +121,9 @@ impl<T> Decoder<T> {
 
     /// Decodes the whole entries in the buffer, and leaves the rest there.
     pub fn run<F: Format<Item = T>>(&mut self, format: &F) {
-        let (mut rest, mut wanted, max) = (
-            self.buffer.as_slice(),
-            Vec::new(),
-            F::FRAMING.max_entry_bytes(),
-        );
+        let max = F::FRAMING.max_entry_bytes();
+        let mut rest = self.buffer.as_slice();
+        let mut wanted = Vec::new();
         while let Some((entry, later)) = F::FRAMING
             .split(rest)
             .filter(|(entry, _)| self.seen < self.width && entry.len() <= max)
@@ -133,7 +131,8 @@ impl<T> Decoder<T> {
             if self.seen >= self.skip {
                 wanted.push(entry);
             }
-            (rest, self.seen) = (later, self.seen + 1);
+            rest = later;
+            self.seen += 1;
         }
         let (entries, problem) = format.decode(&wanted);
         self.entries.extend(entries);
@@ -144,21 +143,20 @@ impl<T> Decoder<T> {
         if self.is_ahead && rest.len() > MAX_BYTES_AHEAD {
             self.seen = self.width;
         }
-        let (mut kept, room) = (
-            0,
-            if self.is_ahead {
-                MAX_BYTES_AHEAD
-            } else {
-                MAX_KEPT_BYTES
-            },
-        );
+        let room = if self.is_ahead {
+            MAX_BYTES_AHEAD
+        } else {
+            MAX_KEPT_BYTES
+        };
+        let mut kept = 0;
         if let Some(last) = self.entries.iter().position(|entry| {
             kept += entry.kept_bytes;
             kept > room
         }) {
             // The next request starts from the entry after these.
             self.entries.truncate(last + 1);
-            (self.seen, self.problem) = (self.width, None);
+            self.seen = self.width;
+            self.problem = None;
         }
         self.buffer.drain(..self.buffer.len() - rest.len());
     }

@@ -11,9 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::bundle::{self, Bundle, Wanted};
 use super::decode::Format;
-use super::{Stop, Tree, Unreadable, View};
-use crate::ledger::Ledger;
+use super::{Stop, Tree, View};
+use crate::fetch::Unreadable;
 use crate::poll::Poll;
+use crate::poll::Transaction;
 
 /// How many bundles one tree has under way for each of its connections.
 const AHEAD_PER_CONNECTION: usize = 2;
@@ -21,7 +22,7 @@ const AHEAD_PER_CONNECTION: usize = 2;
 static READ_AHEAD: Semaphore = Semaphore::const_new(64);
 
 /// The rules' side of a tree.
-pub(crate) trait Reader {
+pub trait Reader {
     type Format: Format;
 
     fn format(&self) -> Arc<Self::Format>;
@@ -30,7 +31,7 @@ pub(crate) trait Reader {
     /// Reading stops there for this poll if that is not all of them.
     fn apply(
         &mut self,
-        _ledger: &Ledger<'_>,
+        _tx: &Transaction<'_>,
         _first: u64,
         items: Vec<<Self::Format as Format>::Item>,
     ) -> Result<usize> {
@@ -61,9 +62,10 @@ impl Tree {
         if stored.read == size {
             return Ok(());
         }
-        let mut frontier = poll.write(|ledger| stored.frontier(ledger))?;
-        let (mut under_way, mut requested, format) =
-            (VecDeque::new(), stored.read, reader.format());
+        let mut frontier = poll.write(|tx| stored.frontier(tx))?;
+        let format = reader.format();
+        let mut under_way = VecDeque::new();
+        let mut requested = stored.read;
         let start = |tile, first: u64, is_ahead| {
             let wanted = Wanted {
                 tile,
@@ -99,9 +101,9 @@ impl Tree {
             } = download.await.context("a download failed")?;
             let (bound, unbound) = self.bind(tiles, tile, stored.read, &leaves).await;
             items.truncate(bound);
-            let applied = poll.write(|ledger| {
-                let applied = reader.apply(ledger, stored.read, items)?;
-                stored.append(ledger, &mut frontier, leaves.part(0..applied))?;
+            let applied = poll.write(|tx| {
+                let applied = reader.apply(tx, stored.read, items)?;
+                stored.append(tx, &mut frontier, leaves.part(0..applied))?;
                 Ok(applied)
             })?;
             show(stored.read);
@@ -136,7 +138,8 @@ impl Tree {
         first: u64,
         leaves: &Leaves,
     ) -> (usize, Option<Unreadable>) {
-        let (tile_root, leaves) = (leaves.tile_root(), leaves.hashes());
+        let tile_root = leaves.tile_root();
+        let leaves = leaves.hashes();
         if leaves.is_empty() {
             return (0, None);
         }

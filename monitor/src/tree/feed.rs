@@ -7,17 +7,18 @@ use anyhow::{Context, Result, bail, ensure};
 use onlooker_tlog::encoding::decimal;
 use onlooker_tlog::{KeyType, SignedCheckpoint};
 
+use super::gossip::Contact;
 use super::head::with_cosignatures;
-use super::opinions::Contact;
 use super::stored::StoredTree;
 use super::{Stop, Tree};
+use crate::fetch::Reply;
 use crate::poll::Poll;
 
 const MAX_REPLY_BYTES: usize = 64 << 10;
 /// A first guess, one after a 409, and one more should another feeder get in between.
 const ATTEMPTS: usize = 3;
 
-pub(crate) struct Fed {
+pub struct Fed {
     pub witness: Contact,
     /// The size that we believe it holds.
     pub size: AtomicU64,
@@ -25,7 +26,7 @@ pub(crate) struct Fed {
 
 impl Tree {
     pub(super) async fn feed(&self, poll: &Poll<'_>, fed: &Fed) -> Result<()> {
-        let stored = poll.write(|ledger| StoredTree::find(ledger, &self.origin))?;
+        let stored = poll.write(|tx| StoredTree::find(tx, &self.origin))?;
         let Some(stored) = stored.filter(|stored| stored.read == stored.head.size) else {
             return Ok(());
         };
@@ -55,10 +56,14 @@ impl Tree {
                 Err(_) => bail!("we have no proof from its size, {old_size}"),
             }
             write!(request, "\n{}", head.log_note())?;
-            let remote = &fed.witness.remote;
-            let (status, reply) = remote
-                .client
-                .post(&remote.url("add-checkpoint"), request, MAX_REPLY_BYTES)
+            let Reply {
+                status,
+                body: reply,
+                ..
+            } = fed
+                .witness
+                .remote
+                .post("add-checkpoint", request, MAX_REPLY_BYTES)
                 .await?;
             if status == 409 {
                 let size = str::from_utf8(&reply)
@@ -80,16 +85,11 @@ impl Tree {
                 "its answer holds no cosignature by the pinned key"
             );
             fed.size.store(head.size, Ordering::Relaxed);
-            return poll.write(|ledger| {
+            return poll.write(|tx| {
                 // Another witness may have answered in the meantime.
-                let mut stored =
-                    StoredTree::find(ledger, &self.origin)?.context("the tree is gone")?;
-                stored.set_head(
-                    ledger,
-                    &head,
-                    with_cosignatures(stored.note.clone(), &cosigned),
-                )?;
-                self.credit_witnesses(ledger, &self.open(&note)?, false)
+                let mut stored = StoredTree::find(tx, &self.origin)?.context("the tree is gone")?;
+                stored.set_head(tx, &head, with_cosignatures(stored.note.clone(), &cosigned))?;
+                self.credit_witnesses(tx, &self.open(&note)?, false)
             });
         }
         bail!("its size keeps changing")

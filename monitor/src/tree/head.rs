@@ -1,5 +1,7 @@
 //! Taking the note that the log serves as the tree's new head.
 
+use std::str::FromStr;
+
 use anyhow::Result;
 use onlooker_tlog::merkle::Path;
 use onlooker_tlog::note::SignatureLine;
@@ -8,10 +10,10 @@ use onlooker_tlog::{Fork, Frontier, Note, SignedCheckpoint, note};
 
 use super::compare::Relation;
 use super::stored::StoredTree;
-use super::{Stop, Tree, Unreadable, sightings};
-use crate::ledger::Ledger;
+use super::{Stop, Tree, pending, witnessing};
+use crate::fetch::Unreadable;
 use crate::poll::Poll;
-use crate::rules::witnessing;
+use crate::poll::Transaction;
 
 /// Reports are strict JSON, whose numbers end here.
 const MAX_SIZE: u64 = (1 << 53) - 1;
@@ -26,15 +28,29 @@ pub enum Start {
     Latest,
 }
 
+impl FromStr for Start {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.trim().eq_ignore_ascii_case("latest") {
+            return Ok(Self::Latest);
+        }
+        text.trim()
+            .parse()
+            .map(Self::Entry)
+            .map_err(|_| "expected an entry's index, or latest")
+    }
+}
+
 /// A note as the log served it.
-pub(crate) struct Served {
+pub struct Served {
     pub checkpoint: SignedCheckpoint,
     /// What we keep. Of the log's own tree that includes the lines of witnesses that only our readers pin.
     note: String,
 }
 
 /// A tree whose head is the served note.
-pub(crate) struct View {
+pub struct View {
     pub stored: StoredTree,
     pub tiles: ProvedTiles,
     /// Whether there was a head before, and a smaller one.
@@ -86,7 +102,7 @@ impl Tree {
     ) -> Result<View, Stop> {
         let Served { checkpoint, note } = served;
         let mut tiles = ProvedTiles::new(checkpoint.size, checkpoint.root);
-        let stored = poll.write(|ledger| StoredTree::find(ledger, &self.origin))?;
+        let stored = poll.write(|tx| StoredTree::find(tx, &self.origin))?;
         let proved = match stored {
             _ if checkpoint.size > MAX_SIZE => {
                 Err(Unreadable::Wrong("it claims 2^53 entries or more".into()).into())
@@ -101,7 +117,7 @@ impl Tree {
             }
         };
         if matches!(proved, Err(Stop::Unreadable(_))) && self.path.is_some() {
-            poll.write(|ledger| sightings::add(ledger, &checkpoint, "the log"))?;
+            poll.write(|tx| pending::add(tx, &checkpoint, "the log"))?;
         }
         let mut stored = proved?;
         poll.advanced();
@@ -113,14 +129,14 @@ impl Tree {
                 has_grown,
             });
         }
-        poll.write(|ledger| {
+        poll.write(|tx| {
             let earlier = self
                 .open(stored.note.as_bytes())
                 .ok()
                 .filter(|_| self.is_main());
             let kept = earlier.map_or(note.clone(), |earlier| with_cosignatures(note, &earlier));
-            stored.set_head(ledger, &checkpoint, kept)?;
-            self.credit_witnesses(ledger, &checkpoint, true)
+            stored.set_head(tx, &checkpoint, kept)?;
+            self.credit_witnesses(tx, &checkpoint, true)
         })?;
         Ok(View {
             stored,
@@ -152,15 +168,15 @@ impl Tree {
                 .prove(tiles, std::slice::from_ref(&(0..start)))
                 .await?;
         }
-        let held = |edge: tile::Tile| {
+        let edge_tile = |edge: tile::Tile| {
             tiles
                 .tile(edge.level, edge.index)
                 .map(tile::to_bytes)
                 .ok_or(TileError::Length(edge))
         };
-        let frontier = Frontier::load(start, held).map_err(Unreadable::from)?;
-        Ok(poll.write(|ledger| {
-            StoredTree::create(ledger, self.path.as_deref(), checkpoint, note, &frontier)
+        let frontier = Frontier::load(start, edge_tile).map_err(Unreadable::from)?;
+        Ok(poll.write(|tx| {
+            StoredTree::create(tx, self.path.as_deref(), checkpoint, note, &frontier)
         })?)
     }
 
@@ -184,7 +200,7 @@ impl Tree {
                     prefix_root,
                     proof,
                 };
-                poll.write(|ledger| self.report_fork(ledger, fork))?;
+                poll.write(|tx| self.report_fork(tx, fork))?;
                 Err(forked())
             }
         }
@@ -201,7 +217,8 @@ impl Tree {
             Relation::Fork { .. } => Err(forked()),
             Relation::Prefix if checkpoint.size == stored.head.size => Ok(stored),
             Relation::Prefix => {
-                let (size, ours) = (checkpoint.size, stored.head.size);
+                let size = checkpoint.size;
+                let ours = stored.head.size;
                 Err(Unreadable::Wrong(format!(
                     "it serves a checkpoint of size {size} after one of size {ours}"
                 ))
@@ -213,12 +230,12 @@ impl Tree {
     /// Remembers the pinned cosignatures on a note of our history.
     pub(super) fn credit_witnesses(
         &self,
-        ledger: &Ledger<'_>,
+        tx: &Transaction<'_>,
         checkpoint: &SignedCheckpoint,
         served: bool,
     ) -> Result<()> {
         if self.is_main() {
-            witnessing::remember(ledger, checkpoint, served)
+            witnessing::remember(tx, checkpoint, served)
         } else {
             Ok(())
         }

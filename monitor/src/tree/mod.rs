@@ -7,11 +7,12 @@ mod compare;
 mod decode;
 mod entries;
 mod feed;
+mod gossip;
 mod head;
-mod opinions;
-mod remote;
-pub(crate) mod sightings;
-pub(crate) mod stored;
+pub mod pending;
+mod sql;
+pub mod stored;
+pub mod witnessing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,26 +20,26 @@ use std::time::Duration;
 use anyhow::Result;
 use onlooker_tlog::{NoteError, Policy, SignedCheckpoint, VerifierKey};
 
-pub(crate) use decode::{Entry, Format, Framing, HashesOnly};
-pub(crate) use entries::Reader;
-pub(crate) use feed::Fed;
+pub use decode::{Entry, Format, Framing, HashesOnly};
+pub use entries::Reader;
+pub use feed::Fed;
+pub use gossip::{Contact, Contacts};
 pub use head::Start;
-pub(crate) use head::View;
-pub(crate) use opinions::{Contact, Contacts};
-pub(crate) use remote::{Remote, Unreadable};
+pub use head::View;
 
-use crate::finding::{AVAILABILITY, Fault};
-use crate::ledger::Ledger;
+use crate::fetch::{Remote, Unreadable};
+use crate::findings::{AVAILABILITY, Fault, Key, Topic};
 use crate::poll::Poll;
+use crate::poll::Transaction;
 
 /// The topic of every lapse about a tree that does not get past an entry.
-pub(crate) const STUCK: &str = "stuck/";
+pub const STUCK: Topic = Topic("stuck");
 
 /// Opens a note that the log serves, given its origin, the log's keys and the pinned witnesses.
-pub(crate) type OpenNote = fn(&[u8], &Tree) -> Result<SignedCheckpoint>;
+pub type OpenNote = fn(&[u8], &Tree) -> Result<SignedCheckpoint>;
 
 #[derive(Clone)]
-pub(crate) struct Tree {
+pub struct Tree {
     pub origin: String,
     pub keys: Vec<VerifierKey>,
     pub policy: Arc<Policy>,
@@ -52,7 +53,7 @@ pub(crate) struct Tree {
 }
 
 /// Why a poll did not get to the end of a tree.
-pub(crate) enum Stop {
+pub enum Stop {
     Unreadable(Unreadable),
     /// A rule has already said why.
     Reported(String),
@@ -104,8 +105,8 @@ impl Tree {
     }
 
     /// The key of the lapse for being stuck at `position`. Its clock runs on when the cause changes.
-    pub fn stuck_key(&self, position: u64) -> String {
-        format!("{STUCK}{position}/{}", self.origin)
+    pub fn stuck_key(&self, position: u64) -> Key {
+        STUCK.key(format!("{position}/{}", self.origin))
     }
 
     /// Leaves the poll unfinished for `stop`. If `withheld`, unreadable data also runs the availability window.
@@ -117,22 +118,21 @@ impl Tree {
                 poll.heed(&problem);
                 poll.unfinished(format!("{}: {problem}", self.origin));
                 if withheld {
-                    poll.write(|ledger| self.withheld(ledger, &problem))?;
+                    poll.write(|tx| self.withheld(tx, &problem))?;
                 }
             }
         }
         Ok(())
     }
 
-    fn withheld(&self, ledger: &Ledger<'_>, problem: &Unreadable) -> Result<()> {
-        let position =
-            stored::StoredTree::find(ledger, &self.origin)?.map_or(0, |stored| stored.read);
+    fn withheld(&self, tx: &Transaction<'_>, problem: &Unreadable) -> Result<()> {
+        let position = stored::StoredTree::find(tx, &self.origin)?.map_or(0, |stored| stored.read);
         let detail = format!(
             "{} cannot be read past entry {position}: {}",
             self.origin,
             problem.public()
         );
-        ledger.lapse(
+        tx.findings.lapse(
             Fault::new(AVAILABILITY, self.stuck_key(position), detail),
             self.availability_window,
         )

@@ -12,7 +12,7 @@ use onlooker_host::client::{Client, ClientOptions, Url};
 use onlooker_host::http::{self, Request, StatusCode};
 use onlooker_host::listen::Listener;
 use onlooker_host::{files, time};
-use onlooker_monitor::service::Service;
+use onlooker_monitor::{Options, Service};
 use onlooker_tlog::note;
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
@@ -91,7 +91,7 @@ impl Stage {
         if serve {
             flags.extend(["--listen", &port]);
         }
-        let monitor = Service::start(options(&flags)?).await?;
+        let monitor = options::<Options>(&flags)?.start().await?;
         Ok(Self {
             monitor,
             log,
@@ -142,7 +142,7 @@ impl Stage {
     pub async fn poll(&self) -> Result<Report> {
         let monitor = self.monitor.monitor();
         monitor.once(&self.stop).await?;
-        let signed = files::read_text(&monitor.public_folder().join(report::FILE_NAME))?;
+        let signed = files::read_text(&monitor.live().public_folder().join(report::FILE_NAME))?;
         Ok(Report::open(signed.as_bytes(), monitor.vkey())?)
     }
 }

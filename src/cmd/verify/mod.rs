@@ -17,7 +17,6 @@ use onlooker_evidence::verify::monitors::Examined;
 use onlooker_evidence::verify::verdict::Verdict;
 use onlooker_host::files;
 use onlooker_host::text::{ascii_json, printable};
-use onlooker_monitor::read_trust;
 use onlooker_tlog::note;
 
 use self::monitors::{MonitorArgs, Monitors};
@@ -97,7 +96,11 @@ fn judge(args: &Args) -> Result<Verdict> {
         args.run.is_empty(),
         "--run is for a SealedRun bundle, which this file is not"
     );
-    let trust = match read_trust(args.trust.as_deref(), args.policy.as_deref()) {
+    let trust = match onlooker_evidence::trust::Trust::from_files(
+        args.trust.as_deref(),
+        args.policy.as_deref(),
+        onlooker_host::files::read,
+    ) {
         Ok(trust) => trust,
         Err(error) => {
             return Ok(Verdict::unusable(

@@ -30,7 +30,7 @@ pub struct Published {
 impl Published {
     /// A monitor's state folder stands for the public folder inside it.
     pub fn on_disk(path: &Path) -> Self {
-        let public = path.join(onlooker_monitor::PUBLIC_FOLDER);
+        let public = path.join(onlooker_evidence::documents::PUBLIC_FOLDER);
         let path = if public.is_dir() { public } else { path.into() };
         Self {
             is_document: !path.is_dir(),

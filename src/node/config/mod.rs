@@ -88,7 +88,7 @@ impl Role {
     fn check(&self) -> Result<()> {
         match &self.options {
             RoleOptions::Witness(options) => options.check(),
-            RoleOptions::Monitor(options) => onlooker_monitor::Monitor::check(options),
+            RoleOptions::Monitor(options) => options.check(),
         }
     }
 }

@@ -44,8 +44,8 @@ fn a_monitor_overrides_the_defaults_which_override_the_node() {
         let options = monitor(&config.roles[index]).clone();
         (
             options.every,
-            options.without_records,
-            options.feed.len(),
+            options.watched.log.without_records,
+            options.watched.log.feed.len(),
             options.alerts.alert_command.unwrap(),
             options.state,
         )

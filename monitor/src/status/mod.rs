@@ -1,0 +1,69 @@
+//! How the watch of one log is going, for its operator. Unlike the statement, none of this is signed.
+
+pub mod http;
+mod live;
+pub mod metrics;
+pub mod page;
+mod verdict;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use onlooker_evidence::documents::statement::{self, Statement};
+use onlooker_host::files;
+use onlooker_tlog::VerifierKey;
+use serde::{Deserialize, Serialize};
+
+pub use self::live::Live;
+pub use self::verdict::Verdict;
+use crate::store::files::STATUS;
+pub use crate::tree::witnessing::{Cosigned, WitnessStatus};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub monitor: VerifierKey,
+    /// The latest statement, without its registries and details.
+    pub statement: Statement,
+    pub registries: u64,
+    /// The size of the log, as far as we know, and how much of it has been read.
+    pub log_size: u64,
+    pub read_size: u64,
+    pub every_s: f64,
+    pub polls: Polls,
+    pub witnesses: Vec<WitnessStatus>,
+    pub publish_failure: Option<PublishFailure>,
+}
+
+/// The copy at `--publish` is not being kept up.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PublishFailure {
+    pub since: u64,
+    pub problem: String,
+}
+
+/// Times are Unix seconds.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Polls {
+    pub watched_since: u64,
+    /// When the last finished poll began, and when the last one of any outcome ended.
+    pub checked_at: Option<u64>,
+    pub polled_at: Option<u64>,
+    pub finished: u64,
+    pub unfinished: u64,
+    pub unfinished_in_a_row: u32,
+    /// Why the last poll did not finish.
+    pub problems: Vec<String>,
+}
+
+impl Status {
+    /// As the monitor of `dir` last wrote it.
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join(STATUS);
+        serde_json::from_slice(&files::read(&path, statement::MAX_BYTES as u64)?)
+            .with_context(|| format!("{} is damaged", path.display()))
+    }
+
+    pub(crate) fn write(&self, dir: &Path) -> Result<()> {
+        files::write_atomic(&dir.join(STATUS), &serde_json::to_vec(self)?)
+    }
+}

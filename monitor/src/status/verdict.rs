@@ -1,0 +1,157 @@
+//! The one-word answer to "is this log honest?", which the page, the metrics and the terminal share.
+
+use onlooker_evidence::documents::statement::Standing;
+use serde::Serialize;
+
+use crate::status::Status;
+
+/// A check is stale after this many intervals, and this much time for the polls themselves.
+const STALE_INTERVALS: f64 = 3.0;
+const STALE_MARGIN_S: f64 = 60.0;
+
+/// The first that applies, so the most urgent sorts first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Conflict,
+    /// No poll has ever finished.
+    Unchecked,
+    /// The last poll did not finish, or finished too long ago.
+    Stale,
+    Warning,
+    /// Nothing was found, but entries were left unread by the operator's choice.
+    Partial,
+    Clean,
+    /// Comes before all but a conflict.
+    Retired,
+}
+
+impl Verdict {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Status {
+    pub fn count(&self, standing: Standing) -> usize {
+        self.statement.findings_that_are(standing).count()
+    }
+
+    /// How much of the log the published statement speaks for.
+    pub fn checked_size(&self) -> u64 {
+        self.statement.trees.first().map_or(0, |tree| tree.size)
+    }
+
+    /// How many entries are known of and not yet read.
+    pub fn backlog(&self) -> u64 {
+        self.log_size.saturating_sub(self.read_size)
+    }
+
+    /// Whether a poll read everything lately, and none has failed since. A check dated far ahead is not fresh either.
+    pub fn is_fresh(&self, now: u64) -> bool {
+        let is_recent = |time: u64| {
+            now.abs_diff(time) as f64 <= self.every_s * STALE_INTERVALS + STALE_MARGIN_S
+        };
+        self.polls.problems.is_empty() && self.polls.checked_at.is_some_and(is_recent)
+    }
+
+    pub fn verdict(&self, now: u64) -> Verdict {
+        let statement = &self.statement;
+        if self.count(Standing::Conflict) > 0 {
+            Verdict::Conflict
+        } else if statement.end.is_some() {
+            Verdict::Retired
+        } else if self.polls.checked_at.is_none() {
+            Verdict::Unchecked
+        } else if !self.is_fresh(now) {
+            Verdict::Stale
+        } else if self.count(Standing::Warning) > 0 {
+            Verdict::Warning
+        } else if !statement.records_checked
+            || statement.trees.first().is_some_and(|tree| tree.from > 0)
+        {
+            Verdict::Partial
+        } else {
+            Verdict::Clean
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use onlooker_evidence::documents::statement::End;
+    use onlooker_tlog::{Hash, Signer};
+    use serde_json::json;
+
+    use super::*;
+    use crate::findings::{Fault, Topic};
+
+    /// Of a log of 7 entries, checked at time 1000.
+    pub fn clean_status() -> Status {
+        let tree =
+            json!({ "origin": "log", "path": "", "from": 0, "size": 7, "root": Hash::default() });
+        let statement = json!({
+            "format": "", "kind": "tracekit", "origin": "log", "watched_since": 0, "time": 1000, "checked_at": 1000,
+            "records_checked": true, "rules_checked": [], "trees": [tree], "findings": [], "findings_omitted": 0,
+        });
+        let polls = json!({
+            "watched_since": 0, "checked_at": 1000, "finished": 1, "unfinished": 0, "unfinished_in_a_row": 0, "problems": [],
+        });
+        let status = json!({
+            "monitor": Signer::new("monitor", &[1; 32]).unwrap().vkey(), "statement": statement, "registries": 0,
+            "log_size": 7, "read_size": 7, "every_s": 60, "polls": polls, "witnesses": [],
+        });
+        serde_json::from_value(status).unwrap()
+    }
+
+    #[test]
+    fn only_a_whole_and_recent_check_is_clean() {
+        let after = |change: &dyn Fn(&mut Status), now| {
+            let mut status = clean_status();
+            change(&mut status);
+            status.verdict(now)
+        };
+        let finding = |standing| {
+            Fault::new("rule", Topic("key").only(), "").into_finding(standing, false, 0, None)
+        };
+        assert_eq!(
+            [1240, 1241, 759].map(|now| after(&|_| {}, now)),
+            [Verdict::Clean, Verdict::Stale, Verdict::Stale]
+        );
+        assert_eq!(
+            after(&|status| status.polls.checked_at = None, 1000),
+            Verdict::Unchecked
+        );
+        assert_eq!(
+            after(&|status| status.polls.problems.push("down".into()), 1000),
+            Verdict::Stale
+        );
+        assert_eq!(
+            after(&|status| status.statement.records_checked = false, 1000),
+            Verdict::Partial
+        );
+        assert_eq!(
+            after(&|status| status.statement.trees[0].from = 1, 1000),
+            Verdict::Partial
+        );
+        assert_eq!(
+            after(
+                &|status| status.statement.findings.push(finding(Standing::Warning)),
+                1000
+            ),
+            Verdict::Warning
+        );
+        let retire = |status: &mut Status| {
+            status.statement.end = Some(End {
+                time: 1000,
+                reason: "done".into(),
+            })
+        };
+        assert_eq!(after(&retire, 1000), Verdict::Retired);
+        let caught_and_retired = |status: &mut Status| {
+            status.statement.findings.push(finding(Standing::Conflict));
+            retire(status);
+        };
+        assert_eq!(after(&caught_and_retired, 9000), Verdict::Conflict);
+    }
+}
