@@ -30,6 +30,9 @@ pub struct Statement {
     pub kind: String,
     /// The log's origin, or what names it in a kind that has none.
     pub origin: String,
+    /// Origins that the same tree had before. Notes under them are of this log.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_origins: Vec<String>,
     /// When the watch began.
     pub watched_since: u64,
     /// When the statement was signed. Findings are current as of then.
@@ -70,6 +73,9 @@ pub struct Tree {
     pub root: Hash,
     /// The newest note proved to extend that tree, with the pinned cosignatures seen on it.
     pub note: Option<String>,
+    /// Whether it is no longer served, and the operator has acknowledged that. Nothing is proved against it then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lost: bool,
 }
 
 /// How much a finding weighs.
@@ -104,15 +110,46 @@ pub struct Finding {
     pub first_seen: u64,
     /// When it became a conflict or, for a warning, when it will.
     pub conflict_at: Option<u64>,
+    /// When its cause was over. A fault that is one event is over at once; proof is never over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<u64>,
+    /// Whether it can be acknowledged only once its cause is over, since something is unverified until then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_repair: bool,
     /// The evidence, if it is a fork.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork: Option<Fork>,
+    /// Where the two histories of a fork part, if the monitor could read the tiles of both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parting: Option<Parting>,
     /// Other evidence, such as the seq and hash of a record.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub evidence: Value,
     /// The operator's decision, if it was acknowledged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acknowledgement: Option<Acknowledgement>,
+}
+
+/// Where the two histories of a fork part. This is the monitor's word: the fork's proof does not cover it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parting {
+    /// The tree that forked.
+    pub origin: String,
+    /// The two histories have the same first `agreed` entries.
+    pub agreed: u64,
+    /// Whether the next entry is known to differ. If not, they may agree on more.
+    pub exact: bool,
+    /// The size of the history that the monitor follows, when it found the fork.
+    pub followed_size: u64,
+    /// The size of the other history.
+    pub other_size: u64,
+}
+
+impl Finding {
+    /// Whether the operator has acknowledged it and its cause is over, so that it says nothing of today.
+    pub fn is_history(&self) -> bool {
+        self.standing == Standing::Acknowledged && self.ended_at.is_some()
+    }
 }
 
 /// The operator's decision to accept a finding.
@@ -122,6 +159,9 @@ pub struct Acknowledgement {
     pub time: u64,
     /// Why, in the operator's words.
     pub reason: String,
+    /// Whether the finding was only a warning then. Should its cause outlast its window, that is a new conflict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub of_warning: bool,
 }
 
 /// The operator's decision to stop watching the log.

@@ -114,6 +114,7 @@ impl Signing<'_> {
             format: statement::FORMAT.into(),
             kind: self.config.kind.clone(),
             origin: self.source.kind().origin().into(),
+            former_origins: Vec::new(),
             watched_since: polls.watched_since,
             time: tx.now,
             checked_at: polls.checked_at,

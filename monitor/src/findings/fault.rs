@@ -98,7 +98,10 @@ impl Fault {
             lasting: false,
             first_seen: now,
             conflict_at,
+            ended_at: None,
+            needs_repair: false,
             fork: self.fork,
+            parting: None,
             evidence: self.evidence,
             acknowledgement: None,
         }

@@ -315,6 +315,7 @@ impl Findings<'_> {
         finding.acknowledgement = Some(Acknowledgement {
             time: self.now.as_secs(),
             reason: reason.into(),
+            of_warning: false,
         });
         let body = serde_json::to_string(&finding)?;
         self.db.execute(

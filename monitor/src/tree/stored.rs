@@ -283,6 +283,7 @@ pub fn describe(tx: &Transaction<'_>) -> Result<Vec<statement::Tree>> {
             size,
             root: Hash(root),
             note,
+            lost: false,
         })
     })
 }
