@@ -1,11 +1,13 @@
 //! The operator is told of each finding once, of a stall, and of the monitor's death.
 
 use std::fs;
+use std::time::Duration;
 
 use onlooker_evidence::documents::statement::Standing::Conflict;
 use onlooker_monitor::status::Status;
 use serde_json::Value;
 
+use crate::support::in_process::{DAY, InProcess, alerts_in};
 use crate::support::monitor::*;
 use crate::support::server::{Answer, Host};
 use crate::support::{Process, wait_until};
@@ -138,25 +140,18 @@ fn a_folder_that_cannot_be_written_is_alerted() {
 }
 
 #[test]
-#[ignore = "needs faketime"]
 fn a_monitor_run_from_a_timer_alerts_no_stall_and_still_alerts_after_100_warnings() {
     let mut log = sample_log();
     (0..120).for_each(|_| _ = log.gap());
-    let mut watch = Watch::of(&log, &[]);
-    let host = webhook(&mut watch);
-    watch.poll(0);
-    assert_eq!(host.take_requests().len(), 100);
+    let watch = InProcess::new(Watch::new(log.vkey(), &[]), &log);
+    assert_eq!(alerts_in(&watch.poll(0)).len(), 100);
 
     log.gap();
-    watch.host.serve_but(&log, |path| {
-        std::thread::sleep(std::time::Duration::from_millis(if path == "logs/v0" {
-            1500
-        } else {
-            0
-        }));
-        None
-    });
-    watch.clock_ahead = Some("+1d");
-    watch.poll(0);
-    assert_eq!(alerted(&host, "kind"), ["signer reports"]);
+    watch.machine.serve_after(&log, |_| Duration::from_secs(2));
+    watch.machine.wait(DAY);
+    let journal = watch.poll(0);
+    assert!(
+        matches!(alerts_in(&journal)[..], [alert] if alert.contains("signer reports")),
+        "{journal}"
+    );
 }

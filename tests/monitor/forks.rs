@@ -21,10 +21,14 @@ fn a_fork_at_any_size_is_proof_that_anyone_can_check() {
         let report = watch.state.join("report.json");
         let checked =
             run(onlooker(["check-fork", "--log-key", &log.vkey().to_string()]).arg(report));
-        assert!(
-            checked.stdout.contains(ORIGIN) && checked.code != Some(2),
-            "{checked:?}"
-        );
+        let printed = checked.expect_code(0).stdout;
+        let proved = format!("FORK PROVED: {ORIGIN} signed two checkpoints of {ORIGIN} ");
+        assert!(printed.starts_with(&proved), "{printed}");
+        assert!(!printed.contains("NOT PROVED"), "{printed}");
+        for side in [&log.records, &fork.records] {
+            let note = format!("size {}, root {}", side.size(), side.hashes.root());
+            assert!(printed.contains(&note), "{printed}");
+        }
     }
 }
 

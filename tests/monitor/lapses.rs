@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use onlooker_evidence::documents::statement::Standing::{Acknowledged, Conflict, Warning};
 use onlooker_host::time::now;
+use onlooker_monitor::status::Status;
 
+use crate::support::in_process::{HOUR, InProcess, Response};
 use crate::support::monitor::*;
 use crate::support::server::{Answer, Host};
 
@@ -144,46 +146,45 @@ fn a_connection_that_breaks_once_is_tried_again() {
 
 #[test]
 fn retry_after_is_honoured_and_the_monitor_catches_up() {
-    let (log, pause) = (sample_log(), Duration::from_secs(3));
-    let (watch, asked) = (Watch::of(&log, &[]), std::sync::OnceLock::<Instant>::new());
-    watch.host.serve_but(&log, move |_| {
-        let is_early = asked.get_or_init(Instant::now).elapsed() < pause;
-        is_early.then(|| Answer::with("429 Too Many Requests\r\nRetry-After: 3", ""))
+    let log = sample_log();
+    let watch = InProcess::new(Watch::new(log.vkey(), &[]), &log);
+    let pause = Duration::from_secs(300);
+    let mut refused_at = None;
+    watch.machine.answer(move |request| {
+        let Some(refused_at) = refused_at else {
+            refused_at = Some(request.time);
+            return Response::too_many_requests(Some(pause));
+        };
+        assert!(request.time >= refused_at + pause, "asked too early");
+        Response::file(log.get(request.path))
     });
-    let _monitor = watch.spawn();
-    let status = watch.wait_until("a finished poll", |status| status.polls.finished > 0);
-    assert_eq!(status.polls.unfinished, 1);
-    assert_eq!(watch.host.requests()[2].path, "tile/0/000.p/10");
+    let has_finished = |status: &Status| status.polls.finished > 0;
+    watch.machine.run_until(&watch.open(), has_finished);
+    watch.has_no_finding();
 }
 
-/// A log of `size` entries, each bundle of which takes `delay`.
-fn behind_a_slow_link(size: u64, delay: Duration, progress_timeout: &str) -> Watch {
+/// A log of `size` entries, each bundle of which takes `delay`. By default a poll waits two minutes for one.
+fn behind_a_slow_link(size: u64, delay: Duration) -> InProcess {
     let tree = plain_log("first", size);
-    let watch = Watch::of_tiles(
-        &tree,
-        &["--connections", "1", "--progress-timeout", progress_timeout],
-    );
-    watch.host.serve_but(&tree, move |path| {
-        if path.starts_with("tile/entries") {
-            std::thread::sleep(delay);
-        }
-        None
+    let watch = InProcess::new(Watch::of_tiles(&tree, &["--connections", "1"]), &tree);
+    watch.machine.serve_after(&tree, move |path| {
+        delay * u32::from(path.starts_with("tile/entries"))
     });
     watch
 }
 
 #[test]
 fn a_catch_up_may_take_any_time_while_it_advances() {
-    let watch = behind_a_slow_link(256 * 40, Duration::from_millis(200), "5s");
+    let watch = behind_a_slow_link(256 * 40, Duration::from_secs(15));
     watch.poll(0);
     watch.has_no_finding();
 }
 
 #[test]
 fn a_reply_that_takes_longer_than_a_poll_may_wait_gets_through_in_the_end() {
-    let watch = behind_a_slow_link(5, Duration::from_millis(4500), "1s");
-    let _monitor = watch.spawn();
-    let status = watch.wait_until("a finished poll", |status| status.polls.finished > 0);
+    let watch = behind_a_slow_link(5, Duration::from_secs(5 * 60));
+    let has_finished = |status: &Status| status.polls.finished > 0;
+    let status = watch.machine.run_until(&watch.open(), has_finished);
     assert!(
         status.polls.unfinished > 0 && status.statement.findings.is_empty(),
         "{status:?}"
@@ -263,19 +264,20 @@ fn the_token_goes_to_the_log_alone_and_is_never_written_down() {
 }
 
 #[test]
-#[ignore = "needs faketime"]
 fn the_time_of_an_outage_does_not_count_toward_a_window() {
     let old = sample_log();
-    let (mut watch, log) = (Watch::started(&old, &[]), grown(&old, 5));
-    for (ahead, withheld, code) in [
-        ("+0", "tile/", 2),
-        ("+1h", "", 2),
-        ("+50h", "tile/", 2),
-        ("+72h", "tile/", 2),
-        ("+74h", "tile/", 1),
+    let log = grown(&old, 5);
+    let watch = InProcess::new(Watch::new(old.vkey(), &[]), &old);
+    watch.poll(0);
+    for (hours_later, withheld, code) in [
+        (0, "tile/", 2),
+        (1, "", 2),
+        (49, "tile/", 2),
+        (21, "tile/", 2),
+        (3, "tile/", 1),
     ] {
-        watch.clock_ahead = Some(ahead);
-        watch.host.withhold(&log, withheld, 404);
+        watch.machine.wait(hours_later * HOUR);
+        watch.machine.withhold(&log, withheld);
         watch.poll(code);
     }
 }

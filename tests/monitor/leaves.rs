@@ -5,6 +5,7 @@ use onlooker_evidence::tracekit::sample::Log;
 use onlooker_evidence::tracekit::{Leaf, LeafType};
 use onlooker_tlog::Hash;
 
+use crate::support::in_process::{InProcess, MINUTE};
 use crate::support::monitor::{
     ACME, AVAILABILITY, GLOBEX, LEAVES, NO_WINDOWS, RUN, Watch, grown, registry_path, sample_log,
 };
@@ -209,14 +210,15 @@ fn one_registry_that_fails_hides_no_fault_of_another() {
 }
 
 #[test]
-#[ignore = "needs faketime"]
 fn by_default_a_missing_leaf_is_a_warning_after_a_minute_and_a_conflict_after_an_hour() {
-    let mut watch = Watch::started(&without_last_leaf(&sample_log()).0, &[]);
+    let (log, _) = without_last_leaf(&sample_log());
+    let watch = InProcess::new(Watch::new(log.vkey(), &[]), &log);
+    watch.poll(0);
     watch.has_no_finding();
-    watch.clock_ahead = Some("+2m");
+    watch.machine.wait(2 * MINUTE);
     watch.poll(0);
     let due = watch.finding(LEAVES, Warning).conflict_at.unwrap();
-    assert!((3600..3660).contains(&(due - watch.statement().watched_since)));
-    watch.clock_ahead = Some("+61m");
+    assert_eq!(due - watch.statement().watched_since, 60 * MINUTE);
+    watch.machine.wait(59 * MINUTE);
     watch.poll(1);
 }

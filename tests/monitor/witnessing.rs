@@ -6,10 +6,10 @@ use onlooker_host::time::now;
 use onlooker_monitor::status::Status;
 use serde_json::json;
 
+use crate::support::in_process::{HOUR, InProcess};
 use crate::support::monitor::*;
 
 pub const WITNESSING: &str = "timely witnessing";
-const HOUR: u64 = 3600;
 
 fn two_of_three(log: &Log, flags: &[&str]) -> Watch {
     let mut watch = Watch::of(log, flags);
@@ -121,13 +121,12 @@ fn a_policy_gives_the_quorum_in_nested_groups() {
 }
 
 #[test]
-#[ignore = "needs faketime"]
 fn a_log_that_grows_and_is_never_cosigned_is_a_warning() {
     let mut log = sample_log();
-    let mut watch = two_of_three(&log, &["--witness-window", "1h"]);
+    let watch = InProcess::new(two_of_three(&log, &["--witness-window", "1h"]), &log);
     watch.poll(0);
-    watch.clock_ahead = Some("+2h");
-    log.time = now() + 2 * HOUR;
+    watch.machine.wait(2 * HOUR);
+    log.time = watch.machine.now();
     grow(&mut log, 3);
     watch.see(&log, 0);
     assert!(

@@ -16,6 +16,7 @@ pub mod anchors;
 pub mod disk;
 pub mod guide;
 pub mod http;
+pub mod in_process;
 pub mod monitor;
 pub mod postgres;
 mod process;

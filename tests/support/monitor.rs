@@ -92,8 +92,6 @@ pub struct Watch {
     pub flags: Vec<String>,
     pub log_url: String,
     pub log_key: VerifierKey,
-    /// How far `faketime` puts the monitor's clock ahead, such as `+2h`.
-    pub clock_ahead: Option<&'static str>,
     scratch: TempDir,
 }
 
@@ -107,7 +105,6 @@ impl Watch {
             flags: Vec::new(),
             log_url,
             log_key: log_key.clone(),
-            clock_ahead: None,
             scratch,
         };
         watch.add(flags);
@@ -181,15 +178,7 @@ impl Watch {
             .arg(&self.state)
             .args(&self.flags)
             .args(flags);
-        let Some(offset) = self.clock_ahead else {
-            return command;
-        };
-        let mut faked = Command::new("faketime");
-        faked
-            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-            .args(["-f", offset]);
-        faked.arg(command.get_program()).args(command.get_args());
-        faked
+        command
     }
 
     /// A monitor that keeps polling.
