@@ -8,8 +8,10 @@ mod keys;
 mod moving;
 mod postgres;
 mod replicas;
+mod restores;
 mod rig;
 mod stores;
 mod subtree;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrades;

@@ -1,4 +1,4 @@
-//! `carry-over` to a new key, and `migrate` to PostgreSQL.
+//! `carry-over` to a new key, `move` to another place, and `migrate` to PostgreSQL.
 
 use std::fs;
 
@@ -117,4 +117,115 @@ fn a_migration_that_is_cut_short_lets_neither_store_sign_until_it_is_finished() 
     assert_eq!(forks(&witness), 1);
     let _server = witness.start();
     witness.holds(&log, 5);
+}
+
+/// Another machine, with a copy of this one's folder.
+fn copy_of(old: &Witness) -> Witness {
+    let new = Witness::of(&[]);
+    new.tool("cp", &["-a", old.state.to_str().unwrap(), "state"]);
+    new
+}
+
+#[test]
+fn move_takes_only_an_exact_copy_and_seals_the_old_folder() {
+    let log = Log::new("log.example");
+    let old = used_witness(&log);
+    let from = ["move", "--from", old.state.to_str().unwrap()];
+    let stale = copy_of(&old);
+    let server = old.start();
+    old.cosigns(&log, 5, 8);
+    stale.admin(&from).expect_error("stop the old witness");
+    drop(server);
+    stale.admin(&from).expect_error("not an exact copy");
+    old.admin(&from).expect_error("one folder");
+
+    let [new, second, damaged] = [&old; 3].map(copy_of);
+    fs::remove_file(damaged.path("state/witness.db.mark")).unwrap();
+    damaged.admin(&from).expect_error("without its mark");
+    new.refuses_to_start("onlooker witness move");
+    new.admin(&["move"]).expect_error("--from");
+    new.admin(&["move", "--from", second.state.to_str().unwrap()])
+        .expect_error("is a copy");
+    // A folder in the way of the new progress file cuts the move short, after the seal.
+    new.shell("mkdir state/witness.db.at-0");
+    new.admin(&from).expect_error("run this command again");
+    old.refuses_to_start("is sealed");
+    new.refuses_to_start("is a copy");
+    new.shell("rmdir state/witness.db.at-0");
+    new.admin(&from).expect_code(0);
+
+    for copy in [&new, &second] {
+        copy.admin(&from).expect_error("has moved already");
+    }
+    old.admin(&["move", "--trust-this-copy"])
+        .expect_error("is sealed");
+    assert_eq!((new.vkeys(), forks(&new)), (old.vkeys(), 1));
+    let _server = new.start();
+    new.holds(&log, 8);
+    new.cosigns(&log, 8, 9);
+}
+
+#[test]
+fn move_takes_the_operators_word_but_not_against_the_evidence() {
+    let log = Log::new("log.example");
+    let old = used_witness(&log);
+    let new = copy_of(&old);
+    let trust = ["move", "--trust-this-copy"];
+    assert!(
+        new.admin(&trust)
+            .expect_code(0)
+            .stderr
+            .contains("delete it")
+    );
+    let server = new.start();
+    new.cosigns(&log, 5, 8);
+    new.admin(&trust).expect_error("in use");
+    server.terminate().expect_code(0);
+    new.shell(&format!("cp {}/* state", old.state.display()));
+    new.admin(&trust).expect_error("older copy");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn move_takes_only_an_exact_dump_and_seals_the_old_database() {
+    let log = Log::new("log.example");
+    let old = Postgres::start();
+    let new = Postgres::start();
+    let dump = || old.dump(&["--clean", "--if-exists"]);
+    let from = ["move", "--from", &old.url()];
+    let witness = Witness::of(&[&log]).on(old.url());
+    let left_running = witness.start();
+    witness.cosigns(&log, 0, 5);
+    let stale = dump();
+    witness.cosigns(&log, 5, 8);
+    witness.admin(&from).expect_error("the same database");
+
+    let replica = witness.replica().on(new.url());
+    new.restore(&stale);
+    replica.admin(&from).expect_error("not an exact copy");
+    let exact = dump();
+    new.restore(&exact);
+    replica.refuses_to_start("onlooker witness move");
+    replica.admin(&from).expect_code(0);
+    left_running.wait().expect_error("is sealed");
+    witness
+        .admin(&["move", "--trust-this-copy"])
+        .expect_error("is sealed");
+    let witness = witness.on(new.url());
+    let server = witness.start();
+    witness.holds(&log, 8);
+    drop(server);
+
+    // As after pg_upgrade, when the old cluster no longer runs.
+    new.restore(&new.dump(&["--clean", "--if-exists"]));
+    witness.refuses_to_start("is a copy");
+    witness.admin(&["move", "--trust-this-copy"]).expect_code(0);
+    let server = witness.start();
+    witness.cosigns(&log, 8, 9);
+    drop(server);
+    new.restore(&exact);
+    replica.admin(&from).expect_error("has moved already");
+    witness
+        .admin(&["move", "--trust-this-copy"])
+        .expect_error("has gone back");
 }

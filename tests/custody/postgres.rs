@@ -5,7 +5,8 @@ use std::net::TcpListener;
 
 use futures_util::future::try_join_all;
 use onlooker_tlog::Signer;
-use onlooker_witness::store::postgres::{Access, PostgresStore};
+use onlooker_witness::store::Access;
+use onlooker_witness::store::postgres::PostgresStore;
 
 use crate::rig::{Log, NAME, Witness};
 use crate::support::postgres::Postgres;
@@ -139,8 +140,8 @@ fn a_store_of_format_1_opens_and_a_newer_one_does_not() {
     witness.holds(&log, 5);
     witness.cosigns(&log, 5, 6);
     drop(server);
-    postgres.sql("UPDATE witness_store SET format = 2");
-    witness.refuses_to_start("format 2");
+    postgres.sql("UPDATE witness_store SET format = 99");
+    witness.refuses_to_start("format 99");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::process::Command;
 use onlooker_tlog::encoding::to_base64;
 use onlooker_tlog::{SignedCheckpoint, Signer, VerifierKey};
 
+use crate::support::http::request;
 use crate::support::witness::Site;
 pub use crate::support::witness::{Log, NAME};
 use crate::support::{Finished, Process, Reply, run};
@@ -85,6 +86,24 @@ impl Witness {
         run(Command::new(program).args(args).current_dir(self.path("")))
             .expect_code(0)
             .stdout
+    }
+
+    #[track_caller]
+    pub fn shell(&self, script: &str) {
+        self.tool("sh", &["-euc", script]);
+    }
+
+    /// The status of a request, or `None` if the witness has gone.
+    pub fn try_add(&self, log: &Log, old: u64, new: u64) -> Option<u16> {
+        let body = log.request(old, new);
+        let reply = request(
+            self.address,
+            "POST",
+            "/add-checkpoint",
+            &[],
+            body.as_bytes(),
+        );
+        reply.ok().map(|reply| reply.status)
     }
 
     /// `onlooker witness WORDS…` on this witness's store.

@@ -62,11 +62,32 @@ impl Disk {
             File::open(path).unwrap().sync_all().unwrap();
         }
         system("xfs_io", &["-x", "-c", "shutdown"], &[&self.0]);
-        // Another test's child may hold one of those files between its fork and its exec.
+        self.unmount();
+        self.mount_image();
+    }
+
+    /// Mounts the image again under another device number, as a reboot may. The file that it returns keeps the former
+    /// device taken.
+    pub fn change_device(&self) -> File {
+        let mut findmnt = Command::new("findmnt");
+        let device = super::run(findmnt.args(["-no", "SOURCE"]).arg(&self.0))
+            .expect_code(0)
+            .stdout;
+        let former = File::open(device.trim()).unwrap();
+        self.unmount();
+        // `mount` would use the former device again for the same image.
+        let copy = self.0.with_extension("copy");
+        system("cp", &["--sparse=always"], &[&self.image(), &copy]);
+        fs::rename(copy, self.image()).unwrap();
+        self.mount_image();
+        former
+    }
+
+    fn unmount(&self) {
+        // Another test's child may hold one of its files between its fork and its exec.
         super::wait_until("the unmount", || {
             super::run(Command::new("umount").arg(&self.0)).code == Some(0)
         });
-        self.mount_image();
     }
 }
 

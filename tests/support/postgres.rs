@@ -9,7 +9,7 @@ use std::process::Command;
 use rustix::process::{Signal, geteuid};
 use tempfile::TempDir;
 
-use super::{Process, free_address, run};
+use super::{Finished, Process, free_address, run};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -91,15 +91,39 @@ impl Postgres {
 
     #[track_caller]
     pub fn sql(&self, statement: &str) -> String {
-        let psql = run(self.command("psql").args([
+        self.try_sql(statement).expect_code(0).stdout.trim().into()
+    }
+
+    pub fn try_sql(&self, statement: &str) -> Finished {
+        run(self.command("psql").args([
             "-XAtq",
             "-v",
             "ON_ERROR_STOP=1",
             "-c",
             statement,
             &self.url(),
-        ]));
-        psql.expect_code(0).stdout.trim().into()
+        ]))
+    }
+
+    /// What `pg_dump` prints.
+    pub fn dump(&self, flags: &[&str]) -> String {
+        run(self.command("pg_dump").args(flags).arg(self.url()))
+            .expect_code(0)
+            .stdout
+    }
+
+    #[track_caller]
+    pub fn restore(&self, dump: &str) {
+        fs::write(self.path("dump.sql"), dump).unwrap();
+        let flags = [
+            "-Xq",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-f",
+            "dump.sql",
+            &self.url(),
+        ];
+        run(self.command("psql").args(flags)).expect_code(0);
     }
 
     /// Adds lines to postgresql.conf, and restarts.

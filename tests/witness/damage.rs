@@ -23,11 +23,18 @@ fn snapshot(site: &Site) -> Files {
         .collect()
 }
 
+/// Puts the files back as a snapshot of the disk would, so that each keeps its identity.
 fn restore(site: &Site, files: &Files) {
-    fs::remove_dir_all(&site.state).unwrap();
-    fs::create_dir(&site.state).unwrap();
+    let is_progress = |path: &&PathBuf| path.to_str().unwrap().contains("witness.db.at-");
+    let present = snapshot(site);
+    for path in present.keys().filter(|path| !files.contains_key(*path)) {
+        match files.keys().find(is_progress) {
+            Some(former) if is_progress(&path) => fs::rename(path, former).unwrap(),
+            _ => fs::remove_file(path).unwrap(),
+        }
+    }
     for (path, content) in files {
-        onlooker_host::files::create_secret(path, content).unwrap();
+        fs::write(path, content).unwrap();
     }
 }
 
@@ -79,11 +86,11 @@ fn an_existing_key_needs_init_once() {
 
 #[test]
 fn a_missing_older_newer_or_foreign_store_is_refused() {
-    let (site, other, log) = (Site::sqlite(), Site::sqlite(), Log::new("a.example"));
-    let (store, mark) = (
-        site.state.join("witness.db"),
-        site.state.join("witness.db.mark"),
-    );
+    let site = Site::sqlite();
+    let other = Site::sqlite();
+    let log = Log::new("a.example");
+    let store = site.state.join("witness.db");
+    let mark = site.state.join("witness.db.mark");
     site.start_with(&[&log], &[]).terminate().expect_code(0);
     let older = fs::read(&store).unwrap();
     let witness = site.start(&[]);
@@ -97,9 +104,12 @@ fn a_missing_older_newer_or_foreign_store_is_refused() {
         harm().unwrap();
         support::run(&mut site.server(&[])).expect_error(cause);
     };
-    refused("witness.db is missing", &|| fs::remove_file(&store));
+    refused("witness.db is missing", &|| {
+        fs::rename(&store, site.path("aside"))
+    });
     site.admin(&["init", "--name", NAME])
         .expect_error("was there before");
+    fs::rename(site.path("aside"), &store).unwrap();
     refused("witness.db: it is empty", &|| fs::write(&store, ""));
     refused("older copy", &|| fs::write(&store, &older));
     refused("mark", &|| fs::remove_file(&mark));
@@ -113,7 +123,7 @@ fn a_missing_older_newer_or_foreign_store_is_refused() {
             .open(&store)?
             .write_all_at(&99u32.to_be_bytes(), 60)
     });
-    refused("does not know the key", &|| {
+    refused("carry-over", &|| {
         fs::copy(other.state.join("witness.db"), &store)?;
         fs::copy(other.state.join("witness.db.mark"), &mark).map(drop)
     });
@@ -205,54 +215,15 @@ fn a_store_too_large_to_check_first_is_checked_all_the_same() {
     support::run(&mut site.server(&[])).expect_error("does not match its checksum");
 }
 
-/// With `WRITE_FIXTURE` set, it first writes the fixture. That is for a new format version: keep the older folders.
 #[test]
 fn a_store_of_the_first_format_opens() {
     const FILES: [&str; 2] = ["witness.db", "witness.db.mark"];
-    let (fixture, site) = (
-        support::repository("tests/witness/fixtures/v1"),
-        Site::sqlite(),
-    );
-    let (key, pinned) = (key_file(&site), Log::new("pinned.example"));
-    let (listed, paused) = (
-        Log {
-            qpd: 24,
-            ..Log::new("a listed log")
-        },
-        Log::new("paused.example"),
-    );
-    if std::env::var_os("WRITE_FIXTURE").is_some() {
-        let writer = Site::sqlite();
-        writer
-            .admin(&["init", "--name", NAME, "--key", &key])
-            .expect_code(0);
-        let witness = writer.start_with(
-            &[&listed, &paused],
-            &["--key", &key, "--log", &pinned.vkey()],
-        );
-        writer.register(&pinned.registry(1));
-        [&pinned, &pinned.registry(1), &listed]
-            .iter()
-            .for_each(|log| _ = writer.cosign(log, 0, 7));
-        writer.add(&pinned.fork(2, 1), 7, 9);
-        writer
-            .admin(&["logs", "pause", &paused.origin])
-            .expect_code(0);
-        writer
-            .admin(&[
-                "logs",
-                "remove-key",
-                &paused.vkey(),
-                "--origin",
-                &paused.origin,
-            ])
-            .expect_code(0);
-        witness.terminate().expect_code(0);
-        fs::create_dir_all(&fixture).unwrap();
-        FILES
-            .iter()
-            .for_each(|name| _ = fs::copy(writer.state.join(name), fixture.join(name)).unwrap());
-    }
+    let fixture = support::repository("tests/witness/fixtures/v1");
+    let site = Site::sqlite();
+    let key = key_file(&site);
+    let pinned = Log::new("pinned.example");
+    let listed = Log::new("a listed log");
+    let paused = Log::new("paused.example");
     fs::create_dir(&site.state).unwrap();
     FILES
         .iter()

@@ -36,6 +36,7 @@ struct View {
 impl Witness {
     pub(crate) async fn add_checkpoint(&self, body: &[u8]) -> Result<Committed, Refusal> {
         let request = AddCheckpoint::parse(body)?;
+        self.stop_if_gone_back(&request.note).await?;
         let id = log_id(request.origin());
         let mut cached = self.cache.get(&id);
         for _ in 0..MAX_ATTEMPTS {

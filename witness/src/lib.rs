@@ -7,6 +7,7 @@ pub mod catalog;
 mod clock;
 mod cosign;
 mod decide;
+mod gone_back;
 pub mod import;
 pub mod incident;
 pub mod keys;

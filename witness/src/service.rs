@@ -154,6 +154,7 @@ impl Service {
         };
         let (outcome, ..) =
             tokio::join!(watch, endpoints.serve(witness.clone(), stop.clone()), ops);
+        witness.alert_if_gone_back(&outcome, &alerter).await;
         drop((witness, lock));
         outcome
     }

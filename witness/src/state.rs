@@ -8,10 +8,10 @@ use onlooker_host::files::DirLock;
 use onlooker_host::sqlite::Database;
 
 use crate::keys::{FirstUse, KeyOptions, Keyring, LoadedKeys};
-use crate::store::postgres::{Access, DatabaseOptions, MARK_FILE, PostgresStore};
+use crate::store::postgres::{DatabaseOptions, MARK_FILE, PostgresStore};
 use crate::store::sqlite::tables::{self, SCHEMA};
 use crate::store::sqlite::{self, SqliteStore};
-use crate::store::{Fact, Store};
+use crate::store::{Access, Fact, Store};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct StateOptions {
@@ -59,7 +59,7 @@ impl StateOptions {
             "this witness keeps its state in PostgreSQL: give --database"
         );
         if has_sqlite || access == Access::Visit {
-            return Ok(Arc::new(SqliteStore::open(&path).await?));
+            return Ok(Arc::new(SqliteStore::open(&path, access).await?));
         }
         ensure!(
             access == Access::Create,

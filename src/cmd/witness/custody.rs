@@ -28,6 +28,20 @@ pub enum Command {
     },
     /// Move a stopped witness from SQLite to --database, and seal the old store
     Migrate(StateOptions),
+    /// Finish a planned move: let the key sign on a copy of the stopped witness's store, and seal the old one
+    Move {
+        /// The state folder, or the postgresql:// URL, that was copied. It is compared with the copy, and sealed
+        #[arg(long, value_name = "OLD", required_unless_present = "trust_this_copy")]
+        from: Option<String>,
+
+        /// If the old store is out of reach: vouch that it has cosigned nothing since the copy, and never will. That is
+        /// never so for a backup
+        #[arg(long, conflicts_with = "from")]
+        trust_this_copy: bool,
+
+        #[command(flatten)]
+        state: StateOptions,
+    },
     /// Start a new key with the logs and heads of an old store, such as a backup
     CarryOver {
         /// The old state folder, its witness.db, or a postgresql:// URL
@@ -69,6 +83,18 @@ impl Command {
             } => report(&import::import(&identity, &store, &lists).await?),
             Self::CarryOver { old, identity } => {
                 report(&import::carry_over(&identity, &old).await?)
+            }
+            Self::Move { from, state, .. } => {
+                import::adopt_copy(&state, from.as_deref()).await?;
+                match from {
+                    Some(_) => {
+                        tracing::info!("the old store is sealed; run the witness on the new one")
+                    }
+                    None => tracing::warn!(
+                        "the old store is not sealed: delete it, then run the witness on the new one"
+                    ),
+                }
+                Ok(())
             }
             Self::Migrate(state) => {
                 let logs = import::migrate(&state).await?;

@@ -10,11 +10,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use onlooker_host::files;
+use onlooker_host::{files, time};
 use onlooker_tlog::{VerifierKey, log_list};
 
 use self::foreign::Foreign;
-pub use self::own::{carry_over, migrate};
+pub use self::own::{adopt_copy, carry_over, migrate};
 use crate::catalog;
 use crate::keys::{FirstUse, Keyring};
 use crate::log::{Log, Source};
@@ -56,6 +56,8 @@ pub async fn import(identity: &Identity, path: &Path, lists: &[PathBuf]) -> Resu
 
     let held = identity.hold(FirstUse::Declared).await?;
     merge(&*held.store, &old.logs).await?;
+    let now = vec![time::now().to_string()];
+    held.store.add_facts(Fact::TakenOverAt, now).await?;
     for log in old.logs.iter().filter(|log| log.keys.is_empty()) {
         tracing::warn!(
             "{:?} keeps its head, but the old store has no key for it: import again with --logs, or run \
@@ -79,12 +81,10 @@ fn add_keys(logs: &mut [Log], list: &Path) -> Result<()> {
     for entry in log_list::entries(&files::read_text(list)?)? {
         let entry = entry?;
         if let Some(log) = keyless.remove(&entry.origin) {
-            (log.keys, log.qpd, log.contact, log.source) = (
-                vec![entry.key],
-                Some(entry.qpd),
-                entry.contact,
-                Source::List,
-            );
+            log.keys = vec![entry.key];
+            log.qpd = Some(entry.qpd);
+            log.contact = entry.contact;
+            log.source = Source::List;
         }
     }
     Ok(())
@@ -127,7 +127,10 @@ fn combine(held: &mut Log, old: &Log) -> Result<()> {
             .map(|head| (head.size, head.root))
     };
     match (tree(held), tree(old)) {
-        (None, Some(_)) => (held.head, held.expires) = (old.head.clone(), None),
+        (None, Some(_)) => {
+            held.head.clone_from(&old.head);
+            held.expires = None;
+        }
         (Some(ours), Some(theirs)) => ensure!(
             ours == theirs,
             "{:?} has different heads in the two stores, of size {} here and {} there",
@@ -140,7 +143,9 @@ fn combine(held: &mut Log, old: &Log) -> Result<()> {
     if held.keys.is_empty() && held.removed_keys.is_empty() {
         held.keys.clone_from(&old.keys);
         if old.source == Source::List && held.sponsor.is_none() {
-            (held.source, held.qpd, held.contact) = (old.source, old.qpd, old.contact.clone());
+            held.source = old.source;
+            held.qpd = old.qpd;
+            held.contact.clone_from(&old.contact);
         }
     }
     Ok(())

@@ -67,7 +67,8 @@ fn head(note: &str, our_keys: &[VerifierKey]) -> Result<(String, Head)> {
     let with_line = |line: &str| format!("{text}\n\n{line}");
     let mut lines = lines.split_inclusive('\n');
     let mut kept = with_line(lines.next().unwrap_or_default());
-    let (tree, mut latest) = (Checkpoint::unverified(kept.as_bytes())?, 0);
+    let tree = Checkpoint::unverified(kept.as_bytes())?;
+    let mut latest = 0;
     for key in our_keys {
         let verified = |line| {
             Some((

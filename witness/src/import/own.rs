@@ -1,4 +1,4 @@
-//! Moving our own store: to PostgreSQL under the same key, or anywhere under a new key.
+//! Moving our own store: to PostgreSQL or another place under the same key, or anywhere under a new key.
 
 use std::path::Path;
 
@@ -11,9 +11,9 @@ use rusqlite::Connection;
 use super::Moved;
 use crate::keys::{FirstUse, Keyring};
 use crate::state::{Identity, StateOptions};
-use crate::store::postgres::{Access, DatabaseUrl, PostgresStore};
+use crate::store::postgres::{self, DatabaseUrl, PostgresStore};
 use crate::store::sqlite::{self, SqliteStore, tables};
-use crate::store::{Digest, Fact, IncidentRow, Incidents, LogId, Logs, Row, Store};
+use crate::store::{Access, Digest, Fact, IncidentRow, Incidents, LogId, Logs, Row, Store};
 
 /// Moves the SQLite store to `--database`, and counts its logs. If it is cut short, running it again finishes it.
 ///
@@ -28,7 +28,7 @@ pub async fn migrate(options: &StateOptions) -> Result<usize> {
     let path = options.sqlite_path();
     let old = Database::inspect(&path, &tables::SCHEMA)?;
     let _lock = DirLock::acquire(&options.state)?;
-    let source = SqliteStore::open(&path).await?;
+    let source = SqliteStore::open(&path, Access::Own).await?;
     tables::audit(&old)?;
 
     let target = PostgresStore::open(
@@ -66,7 +66,7 @@ pub async fn migrate(options: &StateOptions) -> Result<usize> {
             target.count(Logs::All).await? == logs as u64,
             "the database holds logs that the old store does not"
         );
-        for kind in [Fact::AppliedList, Fact::WitnessKey] {
+        for kind in [Fact::AppliedList, Fact::TakenOverAt, Fact::WitnessKey] {
             target.add_facts(kind, source.facts(kind).await?).await?;
         }
         Ok(logs)
@@ -74,6 +74,30 @@ pub async fn migrate(options: &StateOptions) -> Result<usize> {
     finish
         .await
         .context("the old store is sealed, but the move is not finished: run this command again")
+}
+
+/// Makes a copy of a stopped witness's store the one that its key signs on. `old` is the folder or the database's URL
+/// that it was copied from, to compare and seal. Without it, the operator vouches that the copy is the latest.
+pub async fn adopt_copy(options: &StateOptions, old: Option<&str>) -> Result<()> {
+    let Some(url) = &options.database.database else {
+        ensure!(
+            !old.is_some_and(is_url),
+            "--from is a database, so name its copy with --database"
+        );
+        return sqlite::adopt_copy(&options.sqlite_path(), old.map(Path::new));
+    };
+    ensure!(
+        old.is_none_or(is_url),
+        "with --database, --from must be the old database's URL. A replica's folder can simply be copied, and \
+         `onlooker witness migrate` moves an SQLite store to PostgreSQL"
+    );
+    let Ok(old) = old.map(str::parse::<DatabaseUrl>).transpose();
+    let timeout = options.database.database_timeout;
+    postgres::adopt_copy(url, old.as_ref(), timeout, &options.state).await
+}
+
+fn is_url(place: &str) -> bool {
+    place.contains("://")
 }
 
 /// Gives a new key the logs, heads and evidence of `old`: a state directory, its store, or a database's URL.
@@ -120,7 +144,7 @@ enum Old {
 
 impl Old {
     async fn open(place: &str, options: &StateOptions) -> Result<Self> {
-        if place.contains("://") {
+        if is_url(place) {
             let Ok(url) = place.parse::<DatabaseUrl>();
             return Ok(Self::Postgres(
                 PostgresStore::salvage(&url, options.database.database_timeout).await?,
@@ -140,7 +164,8 @@ impl Old {
         target: &dyn Store,
         adapt: impl Fn(Row) -> Result<Option<Row>>,
     ) -> Result<usize> {
-        let (mut after, mut count) = (None, 0_usize);
+        let mut after = None;
+        let mut count = 0_usize;
         while let page = self.logs(after).await?
             && let Some(last) = page.last()
         {

@@ -6,11 +6,13 @@
 pub mod postgres;
 mod row;
 pub mod sqlite;
+mod untrusted;
 
 use anyhow::Result;
 use async_trait::async_trait;
 
 pub use self::row::{Damaged, Digest, LogId, Row};
+pub use self::untrusted::Untrusted;
 
 /// How many rows [`Store::logs`] and [`Store::incidents`] return at most.
 pub const PAGE: usize = 1000;
@@ -53,9 +55,28 @@ pub trait Store: Send + Sync {
     /// Sets `bit` in an incident's `delivered`.
     async fn mark_delivered(&self, id: Digest, bit: u8) -> Result<()>;
 
+    /// Records that the store has gone back, so that no process signs on it again. [`Self::lost`] resolves even if
+    /// that cannot be written, or the caller stops waiting.
+    async fn mark_gone_back(&self, proof: String);
+
     /// Resolves when the store has turned out to be damaged or to have gone back. The witness then stops.
     async fn lost(&self) -> anyhow::Error;
 }
+
+/// What the caller may do with a store and the state directory that goes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It holds the directory's lock, and may make the store if the directory has never had one.
+    Create,
+    /// It holds the directory's lock.
+    Own,
+    /// It is a command, and a witness may be running there.
+    Visit,
+}
+
+/// A migration would put that witness out of service until someone noticed.
+const OLDER_WITNESS_RUNS: &str =
+    "a witness of an older release is running on the store: restart it with this release first";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Logs {
@@ -82,6 +103,12 @@ pub enum Fact {
     AppliedList,
     /// The PostgreSQL store that has taken over from this one, which is thereby sealed.
     MovedTo,
+    /// The copy of this SQLite store that has taken over from it, which seals it too.
+    MovedToFolder,
+    /// What showed that this SQLite store has gone back. PostgreSQL has a column for that.
+    GoneBack,
+    /// When a key came from a store that need not hold all that it cosigned, in seconds since 1970.
+    TakenOverAt,
 }
 
 impl Fact {
@@ -90,6 +117,9 @@ impl Fact {
             Self::WitnessKey => "witness key",
             Self::AppliedList => "applied list",
             Self::MovedTo => "moved to",
+            Self::MovedToFolder => "moved to folder",
+            Self::GoneBack => "gone back",
+            Self::TakenOverAt => "taken over at",
         }
     }
 }

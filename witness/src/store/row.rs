@@ -57,10 +57,8 @@ impl Row {
 
     fn hash(&self) -> Digest {
         let present = [self.sponsor.is_some(), self.expires.is_some()].map(u8::from);
-        let (sponsor, expires) = (
-            self.sponsor.unwrap_or_default(),
-            self.expires.unwrap_or_default().to_be_bytes(),
-        );
+        let sponsor = self.sponsor.unwrap_or_default();
+        let expires = self.expires.unwrap_or_default().to_be_bytes();
         Hash::of_parts(&[
             &self.id,
             &present,

@@ -1,9 +1,9 @@
-//! Keeps a replica off a database that is not its own, or that lacks commits which the replica has seen.
+//! Keeps a replica off a database that is not its own, is a copy, or lacks commits which the replica has seen.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use deadpool_postgres::{Client, Transaction};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -12,7 +12,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::link::Link;
 use super::mark::{Id, KeptMark, MARK_FILE, Mark};
-use super::setup::Identity;
+use super::place::Place;
+use super::setup::{FORMAT, Identity};
+use crate::store::Untrusted;
 
 const WATCH_EVERY: Duration = Duration::from_millis(250);
 /// After the server is restarted or replaced, we wait this long for any other replica to find its commits missing.
@@ -26,16 +28,19 @@ pub(super) struct Guard {
     mark: KeptMark,
     /// This process.
     writer: Id,
-    if_gone_back: IfGoneBack,
+    checks: Checks,
     server: Mutex<Option<Server>>,
-    lost: watch::Sender<Option<String>>,
+    lost: watch::Sender<Option<Untrusted>>,
 }
 
+/// What a store must pass. The database itself refuses every write to one that fails any of it.
 #[derive(PartialEq)]
-pub(super) enum IfGoneBack {
-    Refuse,
-    /// The database itself still refuses every write.
-    Read,
+pub(super) enum Checks {
+    All,
+    /// For a planned move.
+    AllButPlace,
+    /// For reading what is left in a store, of any format up to ours.
+    OnlyItsId,
 }
 
 struct Server {
@@ -48,13 +53,13 @@ impl Guard {
         link: Link,
         mark: KeptMark,
         writer: Id,
-        if_gone_back: IfGoneBack,
+        checks: Checks,
     ) -> Result<Arc<Self>> {
         let guard = Arc::new(Self {
             link,
             mark,
             writer,
-            if_gone_back,
+            checks,
             server: Mutex::new(None),
             lost: watch::Sender::new(None),
         });
@@ -119,12 +124,18 @@ impl Guard {
                 let transaction = client.transaction().await?;
                 let answer = work(&transaction).await?;
                 let count = transaction
-                    .prepare_cached("SELECT witness_commit($1, $2, $3, $4)")
+                    .prepare_cached("SELECT witness_commit($1, $2, $3, $4, $5)")
                     .await?;
                 let row = transaction
                     .query_one(
                         &count,
-                        &[&mark.store, &mark.writer, &mark.commits, &self.writer],
+                        &[
+                            &FORMAT,
+                            &mark.store,
+                            &mark.writer,
+                            &mark.commits,
+                            &self.writer,
+                        ],
                     )
                     .await?;
                 transaction.commit().await?;
@@ -147,7 +158,17 @@ impl Guard {
             .await
             .ok()
             .and_then(|cause| cause.clone());
-        anyhow!(cause.unwrap_or_default())
+        cause.map_or_else(|| anyhow!("the store is closed"), Into::into)
+    }
+
+    pub(super) async fn mark_gone_back(self: Arc<Self>, proof: String) {
+        let written = self.link.run(self.link.timeout, async |client| {
+            flag_gone_back(client).await
+        });
+        if let Err(error) = written.await {
+            tracing::error!("cannot record that the store has gone back: {error:#}");
+        }
+        self.lost.send_replace(Some(Untrusted::GoneBack(proof)));
     }
 
     /// Also learns of other replicas' commits, so that their loss is noticed when those replicas are gone.
@@ -181,32 +202,41 @@ impl Guard {
     }
 
     async fn inspect(&self, client: &Client) -> Result<()> {
+        self.check(client).await.inspect_err(|error| {
+            if let Some(cause) = error.downcast_ref::<Untrusted>() {
+                self.lost.send_replace(Some(cause.clone()));
+            }
+        })
+    }
+
+    async fn check(&self, client: &Client) -> Result<()> {
         let mark = self.mark.get();
-        let identity = Identity::read(client)
-            .await?
-            .filter(|identity| identity.id == mark.store);
-        let Some(identity) = identity else {
-            return Err(self.lose(another_database()));
+        let identity = Identity::read(client).await?;
+        let Some(identity) = identity.filter(|identity| identity.id == mark.store) else {
+            bail!(Untrusted::Other(format!(
+                "this is another database than the witness's own, which {MARK_FILE} in its directory identifies"
+            )));
         };
         let row = client
             .query_one(&client.prepare_cached(PROGRESS).await?, &[&mark.writer])
             .await?;
-        let (commits, total, started): (i64, i64, String) =
-            (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+        let commits: i64 = row.try_get(0)?;
+        let total: i64 = row.try_get(1)?;
+        let started: String = row.try_get(2)?;
         let gone_back = identity.gone_back || commits < mark.commits || total < mark.total;
-        if gone_back && self.if_gone_back == IfGoneBack::Refuse {
-            // Stops the replicas that cannot tell by themselves. Failing that, this one stops all the same.
-            let _ = client
-                .batch_execute(
-                    "SET synchronous_commit = local; UPDATE witness_store SET gone_back = true",
-                )
-                .await;
-            return Err(self.lose(
-                "the database has gone back, as after a restore or the promotion of a standby that lagged. It lacks \
-                 checkpoints that were cosigned, so this key could cosign a fork. Return to the newer database, or \
-                 carry the logs over to a new key"
-                    .into(),
+        if gone_back && self.checks != Checks::OnlyItsId {
+            // Failing that, this replica stops all the same.
+            let _ = flag_gone_back(client).await;
+            bail!(Untrusted::GoneBack(
+                "the database has gone back, as after a restore or the promotion of a standby that lagged".into()
             ));
+        }
+        if self.checks == Checks::All {
+            ensure!(
+                identity.format == FORMAT,
+                Untrusted::Copied("the store has returned to an older format".into())
+            );
+            Place::read(client).await?.ensure_original()?;
         }
         let mut server = self.server.lock();
         if server
@@ -225,15 +255,10 @@ impl Guard {
         }
         self.mark.saw_total(total)
     }
-
-    fn lose(&self, cause: String) -> anyhow::Error {
-        self.lost.send_replace(Some(cause.clone()));
-        anyhow!(cause)
-    }
 }
 
-fn another_database() -> String {
-    format!(
-        "this is another database than the witness's own, which {MARK_FILE} in its directory identifies"
-    )
+/// Stops the replicas that cannot tell by themselves. It does not wait for a standby.
+async fn flag_gone_back(client: &Client) -> Result<()> {
+    let flag = "SET LOCAL synchronous_commit = local; UPDATE witness_store SET gone_back = true";
+    Ok(client.batch_execute(flag).await?)
 }

@@ -85,7 +85,8 @@ impl Link {
     }
 
     async fn connect(&self) -> Result<Client> {
-        let (first, mut failures) = (self.current.load(Relaxed), Vec::new());
+        let first = self.current.load(Relaxed);
+        let mut failures = Vec::new();
         for (at, (host, pool)) in self
             .hosts
             .iter()

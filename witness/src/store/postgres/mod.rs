@@ -4,6 +4,8 @@ mod batch;
 mod guard;
 mod link;
 mod mark;
+mod moving;
+mod place;
 mod queries;
 mod setup;
 mod tls;
@@ -13,16 +15,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use self::batch::Batcher;
-use self::guard::{Guard, IfGoneBack};
+use self::guard::{Checks, Guard};
 use self::link::Link;
 pub use self::mark::MARK_FILE;
 use self::mark::{KeptMark, Mark};
-use self::setup::Identity;
+pub(crate) use self::moving::adopt_copy;
+use self::place::Place;
+use self::setup::{FORMAT, Identity};
 pub use self::url::DatabaseUrl;
-use super::{Digest, LogId, Row};
+use super::{Access, Digest, LogId, OLDER_WITNESS_RUNS, Row};
+
+const NO_STORE: &str = "the database holds no witness store. If the key has never cosigned, run `onlooker witness \
+    init`; otherwise bring its store with `onlooker witness migrate` or `import`";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct DatabaseOptions {
@@ -58,17 +65,6 @@ impl DatabaseOptions {
     }
 }
 
-/// What the caller may do with a database and the state directory that goes with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// It holds the directory's lock, and may make the store if the directory has never had one.
-    Create,
-    /// It holds the directory's lock.
-    Own,
-    /// A witness may be running there, so the directory is only read.
-    Visit,
-}
-
 pub struct PostgresStore {
     guard: Arc<Guard>,
     reads: Batcher<LogId, Option<Row>>,
@@ -82,14 +78,8 @@ impl PostgresStore {
         dir: &Path,
         access: Access,
     ) -> Result<Self> {
-        let (link, remembered) = (Link::new(url, timeout)?, Mark::read(dir)?);
-        let mark = match remembered {
-            Some(mark) => mark,
-            None => Mark {
-                store: identify(&link, access == Access::Create).await?,
-                ..Mark::default()
-            },
-        };
+        let link = Link::new(url, timeout)?;
+        let mark = prepare(&link, Mark::read(dir)?, access).await?;
         // Commands keep no mark, so they can share one count instead of leaving a row each.
         let writer = if access == Access::Visit {
             mark.store
@@ -97,16 +87,24 @@ impl PostgresStore {
             setup::random_id()?
         };
         let mark = KeptMark::new(mark, (access != Access::Visit).then_some(dir));
-        Ok(Self::new(
-            Guard::start(link, mark, writer, IfGoneBack::Refuse).await?,
-        ))
+        let guard = Guard::start(link, mark, writer, Checks::All).await?;
+        let place = guard
+            .run(async |client, _| Place::read(&*client).await)
+            .await?;
+        if access != Access::Visit && !place.knows_cluster {
+            tracing::warn!(
+                "the database's role may not read the cluster's identifier, so a dump that is restored into another \
+                 cluster may go unnoticed: GRANT EXECUTE ON FUNCTION pg_control_system() to it"
+            );
+        }
+        Ok(Self::new(guard))
     }
 
     /// Opens a store that may have gone back, to read what is left in it.
     pub(crate) async fn salvage(url: &DatabaseUrl, timeout: Duration) -> Result<Self> {
         let link = Link::new(url, timeout)?;
         let mark = Mark {
-            store: identify(&link, false).await?,
+            store: identify(&link, false).await?.context(NO_STORE)?.id,
             ..Mark::default()
         };
         Ok(Self::new(
@@ -114,14 +112,15 @@ impl PostgresStore {
                 link,
                 KeptMark::new(mark, None),
                 mark.store,
-                IfGoneBack::Read,
+                Checks::OnlyItsId,
             )
             .await?,
         ))
     }
 
     fn new(guard: Arc<Guard>) -> Self {
-        let (reader, writer) = (guard.clone(), guard.clone());
+        let reader = guard.clone();
+        let writer = guard.clone();
         Self {
             reads: Batcher::start(move |ids| queries::get(reader.clone(), ids)),
             swaps: Batcher::start(move |swaps| queries::swap(writer.clone(), swaps)),
@@ -139,7 +138,10 @@ impl PostgresStore {
         let attempt = self.guard.run(async |client, mark| {
             let transaction = client.transaction().await?;
             transaction
-                .execute("SELECT witness_commit($1, $1, 0, $1)", &[&mark.store])
+                .execute(
+                    "SELECT witness_commit($1, $2, $2, 0, $2)",
+                    &[&FORMAT, &mark.store],
+                )
                 .await?;
             Ok(transaction.rollback().await?)
         });
@@ -147,16 +149,38 @@ impl PostgresStore {
     }
 }
 
-async fn identify(link: &Link, create: bool) -> Result<mark::Id> {
+/// Makes or migrates the store as needed, and gives the mark to hold it to. A store that is not the `remembered` one
+/// is left as it is, for the guard to refuse.
+async fn prepare(link: &Link, remembered: Option<Mark>, access: Access) -> Result<Mark> {
+    let found = identify(link, access == Access::Create && remembered.is_none()).await?;
+    let mark = match remembered {
+        Some(mark) => mark,
+        None => Mark {
+            store: found.as_ref().context(NO_STORE)?.id,
+            ..Mark::default()
+        },
+    };
+    if found.is_some_and(|found| found.id == mark.store && found.format < FORMAT) {
+        let migration = link.run(link.timeout.saturating_mul(2), async |client| {
+            ensure!(
+                access != Access::Visit || !setup::has_other_witnesses(client).await?,
+                OLDER_WITNESS_RUNS
+            );
+            setup::migrate(client).await
+        });
+        migration
+            .await
+            .context("cannot migrate the store in PostgreSQL")?;
+    }
+    Ok(mark)
+}
+
+async fn identify(link: &Link, create: bool) -> Result<Option<Identity>> {
     let identity = link.run(link.timeout, async |client| {
         match Identity::read(&*client).await? {
             None if create => Identity::create(client).await.map(Some),
             found => Ok(found),
         }
     });
-    let identity = identity.await.context("PostgreSQL")?.context(
-        "the database holds no witness store. If the key has never cosigned, run `onlooker witness init`; otherwise \
-         bring its store with `onlooker witness migrate` or `import`",
-    )?;
-    Ok(identity.id)
+    identity.await.context("PostgreSQL")
 }

@@ -9,22 +9,23 @@ use tokio_postgres::types::ToSql;
 
 use super::PostgresStore;
 use super::guard::Guard;
+use super::setup::FORMAT;
 use crate::store::{Digest, Fact, IncidentRow, Incidents, LogId, Logs, PAGE, Row, Store};
 
 /// Rows in one INSERT, each of which adds a timeout to the transaction's deadline.
 const INSERT_CHUNK: usize = 5000;
 
-const GET: &str = "SELECT * FROM witness_logs WHERE witness_check($1, $2, $3) AND id = ANY($4)";
+const GET: &str = "SELECT * FROM witness_logs WHERE witness_check($1, $2, $3, $4) AND id = ANY($5)";
 
 /// One statement, and so one round trip and one commit. If two swaps name one row, PostgreSQL applies only one.
 const SWAP: &str = "
     WITH swapped AS (
         UPDATE witness_logs AS log SET expires = new.expires, digest = new.digest, record = new.record
-        FROM unnest($5::integer[], $6::bytea[], $7::bytea[], $8::bigint[], $9::bytea[], $10::text[])
+        FROM unnest($6::integer[], $7::bytea[], $8::bytea[], $9::bigint[], $10::bytea[], $11::text[])
             AS new (place, id, was, expires, digest, record)
         WHERE log.id = new.id AND log.digest = new.was
         RETURNING new.place)
-    SELECT array(SELECT place FROM swapped), witness_commit($1, $2, $3, $4)";
+    SELECT array(SELECT place FROM swapped), witness_commit($1, $2, $3, $4, $5)";
 
 const INSERT: &str = "
     INSERT INTO witness_logs SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::bigint[], $4::bytea[], $5::text[])
@@ -50,7 +51,7 @@ pub(super) async fn get(guard: Arc<Guard>, ids: Vec<LogId>) -> Result<Vec<Option
             Ok(client
                 .query(
                     &statement,
-                    &[&mark.store, &mark.writer, &mark.commits, &wanted],
+                    &[&FORMAT, &mark.store, &mark.writer, &mark.commits, &wanted],
                 )
                 .await?)
         })
@@ -81,6 +82,7 @@ pub(super) async fn swap(guard: Arc<Guard>, swaps: Vec<(Digest, Row)>) -> Result
         .run(async |client, mark| {
             let statement = client.prepare_cached(SWAP).await?;
             let parameters: Parameters<'_> = &[
+                &FORMAT,
                 &mark.store,
                 &mark.writer,
                 &mark.commits,
@@ -191,11 +193,9 @@ impl Store for PostgresStore {
     }
 
     async fn keep(&self, incident: IncidentRow, most: u64) -> Result<bool> {
-        let (id, log, most) = (
-            incident.id.as_slice(),
-            incident.log.as_slice(),
-            i64::try_from(most).unwrap_or(i64::MAX),
-        );
+        let id = incident.id.as_slice();
+        let log = incident.log.as_slice();
+        let most = i64::try_from(most).unwrap_or(i64::MAX);
         if !self
             .select(HAS_ROOM, &[&id, &log, &most])
             .await?
@@ -231,15 +231,11 @@ impl Store for PostgresStore {
             "SELECT * FROM witness_incidents WHERE {condition} AND delivered & $2 = 0 AND id > $3 ORDER BY id LIMIT {PAGE}"
         );
         let incident = |row: &tokio_postgres::Row| {
-            let (record, delivered) = (
-                row.try_get("record")?,
-                row.try_get::<_, i16>("delivered")?.try_into()?,
-            );
             Ok(IncidentRow {
                 id: hash(row.try_get("id")?)?,
                 log: hash(row.try_get("log")?)?,
-                record,
-                delivered,
+                record: row.try_get("record")?,
+                delivered: row.try_get::<_, i16>("delivered")?.try_into()?,
             })
         };
         self.select(&query, &[&log, &bit, &or_empty(&after)])
@@ -259,6 +255,10 @@ impl Store for PostgresStore {
         self.execute(update, &[&id.as_slice(), &i16::from(bit)])
             .await
             .map(drop)
+    }
+
+    async fn mark_gone_back(&self, proof: String) {
+        let _ = tokio::spawn(self.guard.clone().mark_gone_back(proof)).await;
     }
 
     async fn lost(&self) -> anyhow::Error {

@@ -1,22 +1,31 @@
 //! The store in one SQLite file.
 
 mod gathering;
+mod moving;
+mod place;
 pub(crate) mod tables;
+mod wal;
 mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::{fs, future, thread};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result};
 use async_trait::async_trait;
-use onlooker_host::sqlite::Database;
+use onlooker_host::files::{self, DirLock};
+use onlooker_host::sqlite::{Database, format_version};
 use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::gathering::Gathering;
+pub(crate) use self::moving::adopt_copy;
+use self::place::Bound;
 use self::worker::{Job, Swap, Worker};
-use super::{Damaged, Digest, Fact, IncidentRow, Incidents, LogId, Logs, Row, Store};
+use super::{
+    Access, Damaged, Digest, Fact, IncidentRow, Incidents, LogId, Logs, OLDER_WITNESS_RUNS, Row,
+    Store, Untrusted,
+};
 
 /// In the state directory.
 pub const FILE: &str = "witness.db";
@@ -29,7 +38,7 @@ const ENDED: &str = "the store's thread has ended";
 enum Health {
     Auditing,
     Sound,
-    Damaged(String),
+    Lost(Untrusted),
 }
 
 impl Health {
@@ -37,7 +46,10 @@ impl Health {
         let why = error
             .downcast_ref()
             .map_or_else(|| format!("{error:#}"), |Damaged(why)| why.clone());
-        Self::Damaged(format!("the store {} is damaged: {why}", path.display()))
+        Self::Lost(Untrusted::Other(format!(
+            "the store {} is damaged: {why}",
+            path.display()
+        )))
     }
 }
 
@@ -60,15 +72,20 @@ impl Drop for Joined {
 impl SqliteStore {
     pub async fn create(path: &Path) -> Result<Self> {
         Database::create(path, &tables::SCHEMA)?;
-        Self::open(path).await
+        Self::open(path, Access::Own).await
     }
 
-    pub async fn open(path: &Path) -> Result<Self> {
+    pub async fn open(path: &Path, access: Access) -> Result<Self> {
+        let version = format_version(&Database::inspect(path, &tables::SCHEMA)?)?;
+        if access != Access::Visit {
+            place::warn_if_copies_pass(path)?;
+        } else if version < tables::SCHEMA.version() {
+            let _lock = DirLock::acquire(files::parent(path)).context(OLDER_WITNESS_RUNS)?;
+            Bound::open(path, Access::Own)?;
+        }
         let (report, health) = watch::channel(Health::Auditing);
-        let (worker, (queue, jobs)) = (
-            Worker::open(path, report.clone())?,
-            mpsc::channel(worker::QUEUE),
-        );
+        let (queue, jobs) = mpsc::channel(worker::QUEUE);
+        let worker = Worker::open(path, access, report.clone())?;
         let worker = thread::Builder::new()
             .name("store".into())
             .spawn(move || worker.run(jobs))?;
@@ -79,7 +96,8 @@ impl SqliteStore {
             _worker: Joined(Some(worker)),
         };
 
-        let (audited, owned_path) = (Database::inspect(path, &tables::SCHEMA)?, path.to_owned());
+        let audited = Database::inspect(path, &tables::SCHEMA)?;
+        let owned_path = path.to_owned();
         thread::Builder::new().name("audit".into()).spawn(move || {
             let found = tables::audit(&audited).map_or_else(
                 |error| Health::damaged(&owned_path, &error),
@@ -105,14 +123,14 @@ impl SqliteStore {
             .wait_for(|health| !matches!(health, Health::Auditing))
             .await?
         {
-            Health::Damaged(why) => Err(anyhow!("{why}")),
+            Health::Lost(why) => Err(why.clone().into()),
             _ => Ok(()),
         }
     }
 
     async fn with<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Bound) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self
@@ -135,7 +153,7 @@ impl SqliteStore {
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.with(|database| database.commit(|db| work(db))).await
+        self.with(|database| database.commit(work)).await
     }
 }
 
@@ -200,11 +218,17 @@ impl Store for SqliteStore {
             .await
     }
 
+    async fn mark_gone_back(&self, proof: String) {
+        let queue = self.queue.clone();
+        let job = Job::Other(Box::new(|worker| worker.mark_gone_back(proof)));
+        let _ = tokio::spawn(async move { queue.send(job).await.is_ok() }).await;
+    }
+
     async fn lost(&self) -> Error {
         let _ = self
             .health
             .clone()
-            .wait_for(|health| matches!(health, Health::Damaged(_)))
+            .wait_for(|health| matches!(health, Health::Lost(_)))
             .await;
         match self.audited().await {
             Err(error) => error,

@@ -8,22 +8,10 @@ use crate::store::{Damaged, Digest, Fact, IncidentRow, Incidents, LogId, Logs, P
 
 pub const SCHEMA: Schema = Schema {
     application_id: i32::from_be_bytes(*b"OnlW"),
-    migrations: &["CREATE TABLE logs (
-              id BLOB NOT NULL UNIQUE,
-              sponsor BLOB,
-              expires INTEGER,
-              digest BLOB NOT NULL,
-              record TEXT NOT NULL
-          ) STRICT;
-          CREATE INDEX logs_by_sponsor ON logs (sponsor, id) WHERE sponsor IS NOT NULL;
-          CREATE TABLE facts (kind TEXT NOT NULL, value TEXT NOT NULL, UNIQUE (kind, value)) STRICT;
-          CREATE TABLE incidents (
-              id BLOB NOT NULL UNIQUE,
-              log BLOB NOT NULL,
-              delivered INTEGER NOT NULL,
-              record TEXT NOT NULL
-          ) STRICT;
-          CREATE INDEX incidents_by_log ON incidents (log, id)"],
+    migrations: &[
+        include_str!("migrations/1.sql"),
+        include_str!("migrations/2.sql"),
+    ],
 };
 
 const SELECT_LOGS: &str = "SELECT id, sponsor, expires, record, digest FROM logs";
@@ -66,10 +54,8 @@ pub fn swap<'a>(
     db: &Connection,
     swaps: impl Iterator<Item = (&'a Digest, &'a Row)>,
 ) -> Result<Vec<bool>> {
-    let (set, was) = (
-        "UPDATE logs SET expires = ?1, record = ?2, digest = ?3",
-        "WHERE id = ?4 AND digest = ?5",
-    );
+    let set = "UPDATE logs SET expires = ?1, record = ?2, digest = ?3";
+    let was = "WHERE id = ?4 AND digest = ?5";
     let mut stay = db.prepare_cached(&format!(
         "{set} {was} AND octet_length(?2) < octet_length(record) * 3 / 2"
     ))?;
@@ -86,7 +72,8 @@ pub fn swap<'a>(
 pub fn insert(db: &Connection, rows: &[Row]) -> Result<Vec<Row>> {
     let sql =
         "INSERT OR IGNORE INTO logs (id, sponsor, expires, record, digest) VALUES (?, ?, ?, ?, ?)";
-    let (mut insert, mut present) = (db.prepare_cached(sql)?, Vec::new());
+    let mut insert = db.prepare_cached(sql)?;
+    let mut present = Vec::new();
     for row in rows {
         if insert.execute((row.id, row.sponsor, row.expires, &row.record, row.digest))? == 0 {
             present.extend(get(db, row.id)?);
@@ -140,6 +127,22 @@ pub fn add_facts(db: &Connection, kind: Fact, values: &[String]) -> Result<()> {
             (kind.name(), value),
         )?;
     }
+    Ok(())
+}
+
+/// A store of version 1 has no such table.
+pub fn place(db: &Connection) -> Result<Option<String>> {
+    if !db.table_exists(None, "place")? {
+        return Ok(None);
+    }
+    Ok(db
+        .query_row("SELECT record FROM place", [], |row| row.get(0))
+        .optional()?)
+}
+
+pub fn set_place(db: &Connection, record: &str) -> Result<()> {
+    db.execute("DELETE FROM place", [])?;
+    db.execute("INSERT INTO place VALUES (?)", [record])?;
     Ok(())
 }
 

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
-use onlooker_host::sqlite::Database;
 use rusqlite::ErrorCode;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::place::Bound;
 use super::{Health, tables};
-use crate::store::{Digest, Row};
+use crate::store::{Access, Digest, Fact, Row, Untrusted};
 
 pub const QUEUE: usize = 1024;
 /// A WAL syncs faster once it is being overwritten, and a longer one is copied back less often. Counting commits, not
@@ -31,8 +31,9 @@ pub enum Job {
 
 pub struct Worker {
     path: PathBuf,
+    access: Access,
     /// After any failure the store is closed, and nothing is read from it until it has been opened and written again.
-    database: Result<Database, Failure>,
+    database: Result<Bound, Failure>,
     health: watch::Sender<Health>,
 }
 
@@ -42,16 +43,19 @@ struct Failure {
 }
 
 impl Worker {
-    pub fn open(path: &Path, health: watch::Sender<Health>) -> Result<Self> {
+    pub fn open(path: &Path, access: Access, health: watch::Sender<Health>) -> Result<Self> {
         Ok(Self {
-            database: Ok(connect(path)?),
+            database: Ok(connect(path, access)?),
+            access,
             path: path.into(),
             health,
         })
     }
 
     pub fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        let (mut jobs, mut swaps, mut commits) = (Vec::new(), Vec::new(), 0);
+        let mut jobs = Vec::new();
+        let mut swaps = Vec::new();
+        let mut commits = 0;
         while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
             for job in jobs.drain(..) {
                 match job {
@@ -78,8 +82,8 @@ impl Worker {
         }
     }
 
-    pub fn with<T>(&mut self, work: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
-        if let Health::Damaged(why) = &*self.health.borrow() {
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut Bound) -> Result<T>) -> Result<T> {
+        if let Health::Lost(why) = &*self.health.borrow() {
             bail!("{why}");
         }
         if self
@@ -87,7 +91,7 @@ impl Worker {
             .as_ref()
             .is_err_and(|failure| failure.at.elapsed() >= RETRY_AFTER)
         {
-            let reopened = connect(&self.path)
+            let reopened = connect(&self.path, self.access)
                 .and_then(|mut database| database.commit(|_| Ok(())).map(|()| database));
             self.database = Ok(reopened.inspect_err(|error| self.fail(error))?);
             tracing::info!("the store {} can be written again", self.path.display());
@@ -101,6 +105,17 @@ impl Worker {
             .inspect_err(|error| self.fail(error))
     }
 
+    pub fn mark_gone_back(&mut self, proof: String) {
+        let fact = [proof.clone()];
+        let written = self
+            .with(|database| database.commit(|db| tables::add_facts(db, Fact::GoneBack, &fact)));
+        if let Err(error) = written {
+            tracing::error!("cannot record that the store has gone back: {error:#}");
+        }
+        self.health
+            .send_replace(Health::Lost(Untrusted::GoneBack(proof)));
+    }
+
     fn fail(&mut self, error: &Error) {
         let code = error
             .downcast_ref()
@@ -110,6 +125,8 @@ impl Worker {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
         ) {
             self.health.send_replace(Health::damaged(&self.path, error));
+        } else if let Some(why) = error.downcast_ref::<Untrusted>() {
+            self.health.send_replace(Health::Lost(why.clone()));
         }
         self.database = Err(Failure {
             cause: format!("{error:#}"),
@@ -118,8 +135,8 @@ impl Worker {
     }
 }
 
-fn connect(path: &Path) -> Result<Database> {
-    let database = Database::open(path, &tables::SCHEMA)?;
+fn connect(path: &Path, access: Access) -> Result<Bound> {
+    let database = Bound::open(path, access)?;
     database
         .connection()
         .pragma_update(None, "wal_autocheckpoint", MAX_WAL_PAGES)?;
@@ -132,7 +149,7 @@ fn connect(path: &Path) -> Result<Database> {
     Ok(database)
 }
 
-fn checkpoint(database: &Database) -> Result<()> {
+fn checkpoint(database: &Bound) -> Result<()> {
     Ok(database
         .connection()
         .execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?)
