@@ -1,5 +1,6 @@
 //! The `onlooker` command. Each subcommand is one module of `cmd`, with its `Args` and its `run`.
 
+mod auditor;
 mod cmd;
 mod logging;
 mod node;
@@ -13,7 +14,7 @@ use onlooker_host::text::printable;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
-use crate::cmd::{check_fork, demo, manual, monitor, run, status, verify, vkey, witness};
+use crate::cmd::{audit, check_fork, demo, manual, monitor, run, status, verify, vkey, witness};
 
 /// A witness, monitor and verifier for transparency logs
 #[derive(Parser)]
@@ -37,6 +38,8 @@ enum Command {
     Monitor(monitor::Args),
     /// Check a bundle or a proof under pinned keys, and against what monitors saw
     Verify(verify::Args),
+    /// Check many bundles at once, and save a folder from which anyone can repeat that offline
+    Audit(audit::Args),
     /// Confirm the evidence of a fork with only the log's key
     CheckFork(check_fork::Args),
     /// Print a log's public key as a verifier key
@@ -60,6 +63,7 @@ impl Command {
             Self::Witness(args) => witness::run(args).await,
             Self::Monitor(args) => monitor::run(args).await,
             Self::Verify(args) => verify::run(args).await,
+            Self::Audit(args) => audit::run(&args),
             Self::CheckFork(args) => check_fork::run(args).await,
             Self::Vkey(args) => vkey::run(&args),
             Self::Status(args) => status::run(&args),

@@ -1,9 +1,11 @@
 //! One module for each command, with its flags and its printing.
 
+pub mod audit;
 pub mod check_fork;
 pub mod demo;
 pub mod manual;
 pub mod monitor;
+mod output;
 pub mod run;
 pub mod status;
 pub mod verify;

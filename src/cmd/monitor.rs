@@ -92,7 +92,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Some(Command::Submit { folder, file }) => (
             folder,
             inbox::Command::Submit {
-                notes: super::verify::notes_in(&file)?,
+                notes: crate::auditor::evidence_file::notes_in(&file)?,
             },
         ),
     };

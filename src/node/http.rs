@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use askama::Template;
+use onlooker_evidence::documents::node_index::{self, Index, Listed};
 use onlooker_host::http::{self, Handler, Request, Response};
 use onlooker_host::{ops, page, time};
 use onlooker_monitor::status::Live;
@@ -101,6 +102,19 @@ impl Overview {
         registry
     }
 
+    /// Lets `verify` and `audit` find a log's monitor from the node's own URL.
+    fn index(&self) -> Response {
+        let view = self.0.read();
+        let logs = view.monitors.iter().map(|(name, monitor)| Listed {
+            path: format!("logs/{name}/"),
+            origins: vec![monitor.statement().origin.clone()],
+        });
+        let index = serde_json::json!(Index {
+            logs: logs.collect()
+        });
+        http::reply(http::StatusCode::OK, "application/json", index.to_string())
+    }
+
     /// `rest` is what follows `/logs/`.
     async fn log(&self, rest: &str, request: &Request) -> Response {
         let (name, path) = rest
@@ -127,6 +141,11 @@ impl Handler for Overview {
         }
         match path {
             "/" if http::is_read(&request) => Some(self.page().await),
+            _ if path.strip_prefix('/') == Some(node_index::FILE_NAME)
+                && http::is_read(&request) =>
+            {
+                Some(self.index())
+            }
             "/metrics" => ops::route(&request, &self.registry(), true),
             _ => ops::route(
                 &request,

@@ -97,10 +97,16 @@ impl Audit {
         self.write_bundle(name, &export::files(&cosigned(log), &[run_id], false));
     }
 
-    /// Runs the binary in the folder. `line` is split at spaces.
+    /// The binary, in the folder. `line` is split at spaces.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = onlooker(line.split_whitespace());
+        command.current_dir(self.folder.path());
+        command
+    }
+
     #[track_caller]
     pub fn run(&self, line: &str) -> Finished {
-        run(onlooker(line.split_whitespace()).current_dir(self.folder.path()))
+        run(&mut self.command(line))
     }
 
     #[track_caller]
@@ -139,6 +145,11 @@ impl Audit {
         ));
         self.pin_monitor("customer");
         polled
+    }
+
+    /// Where the log is served.
+    pub fn log_url(&self) -> String {
+        self.server.url()
     }
 
     /// Serves the monitor's public folder as a static copy would.

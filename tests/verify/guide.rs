@@ -1,10 +1,11 @@
-//! The commands of docs/verify.md work as they are shown.
+//! The commands of docs/verify.md and docs/audit.md work as they are shown.
 
 use crate::audit::{MONITORED, Report, cosigned};
 use crate::forks::caught_fork;
+use crate::many_bundles::exported;
 use crate::monitors::split_view;
 use crate::proofs::write_proof;
-use crate::support::guide;
+use crate::support::{guide, run};
 
 #[test]
 fn every_command_of_the_guide_succeeds() {
@@ -58,4 +59,15 @@ fn a_forked_bundle_handed_to_the_monitor_becomes_proof_for_anyone() {
             log.vkey()
         ))
         .says(0, &["FORK PROVED"]);
+}
+
+#[test]
+fn every_command_of_the_audit_guide_succeeds() {
+    let (audit, _) = exported(2);
+    let copy = audit.serve_copy();
+    let guide = guide::read("docs/audit.md").replace("https://monitor.example.org", &copy.url());
+    let [script] = guide::scripts(&guide)[..] else {
+        panic!("the guide has one script");
+    };
+    run(&mut guide::shell(script, &audit.path(""))).says(0, &["2 verified", "Repeated as of"]);
 }

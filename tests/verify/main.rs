@@ -1,4 +1,4 @@
-//! `onlooker verify` and `onlooker check-fork`, as an auditor meets them.
+//! `onlooker verify`, `onlooker audit` and `onlooker check-fork`, as an auditor meets them.
 
 #![cfg(test)]
 
@@ -8,6 +8,7 @@ mod export;
 mod forks;
 mod guide;
 mod hostile;
+mod many_bundles;
 mod monitors;
 mod proofs;
 mod reference;

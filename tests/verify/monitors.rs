@@ -5,11 +5,14 @@ use std::fs;
 use onlooker_evidence::documents::report::utc;
 use onlooker_evidence::tracekit::sample::{Log, kid, record_key};
 use onlooker_host::time;
+use onlooker_tlog::Signer;
 use serde_json::{Value, json};
 
-use crate::audit::{Audit, MONITORED, ONLY_WITNESSED, Report, UNPROVED, cosigned, new_log};
+use crate::audit::{
+    Audit, MONITORED, ONLY_WITNESSED, Report, UNPROVED, cosigned, new_log, serve, witness,
+};
 use crate::export::{self, TENANT};
-use crate::support::free_address;
+use crate::support::{Process, free_address, get};
 
 /// Writes `honest.tkb` and `forked.tkb`, both of size 8, and has the monitor read the honest history to size 310.
 pub fn split_view() -> (Audit, Log) {
@@ -123,6 +126,179 @@ fn a_monitor_that_is_behind_stale_unreachable_or_unpinned_proves_nothing() {
     audit
         .verify("honest.tkb --monitors monitor")
         .says(2, &["not a report of a pinned monitor", UNPROVED]);
+}
+
+#[test]
+fn each_hint_fits_its_case() {
+    let (audit, mut log) = split_view();
+    audit
+        .verify("honest.tkb --monitors monitor --save-monitors saved")
+        .expect_code(0);
+    log.run(TENANT, "ahead", 0);
+    audit.export("ahead.tkb", &log, "ahead");
+    let hints = |arguments: &str, hint: &str| {
+        let verdict = audit.verify(arguments).says(2, &[hint, UNPROVED]);
+        assert!(!verdict.stdout.contains("next poll"), "{}", verdict.stdout);
+    };
+    hints("ahead.tkb --monitors saved --wait 1h", "get a newer copy");
+    let later = time::now() + 4000;
+    hints(
+        &format!("honest.tkb --monitors saved --as-of {later}"),
+        "as of its own time with --as-of 20",
+    );
+    hints(
+        &format!("honest.tkb --monitors monitor --as-of {later}"),
+        "ask its operator why",
+    );
+    hints(
+        "honest.tkb --monitors absent",
+        "check the address or the path",
+    );
+
+    audit
+        .run("monitor retire --state monitor --reason over")
+        .expect_code(0);
+    audit.poll(&log, "");
+    log.run(TENANT, "after", 0);
+    audit.export("after.tkb", &log, "after");
+    hints(
+        "after.tkb --monitors monitor --wait 1h",
+        "the monitor was retired at",
+    );
+
+    let statement = audit.read("monitor/public/statement.json");
+    audit.write(
+        "monitor/public/statement.json",
+        statement.replace("over", "done"),
+    );
+    hints(
+        "honest.tkb --monitors monitor",
+        "changed after it was signed",
+    );
+    audit.write("monitor/public/statement.json", statement);
+    audit.change_trust(|trust| trust["monitors"] = json!([]));
+    let signer = format!(
+        "it is signed by {}",
+        audit.read("monitor/monitor.vkey").trim()
+    );
+    for source in ["monitor", "monitor/public/report.json"] {
+        hints(&format!("honest.tkb --monitors {source}"), &signer);
+    }
+}
+
+#[test]
+fn a_nodes_own_url_leads_to_the_monitor_of_the_bundles_log() {
+    let (audit, log) = split_view();
+    let address = free_address();
+    let other = Log::new("other.example", time::now()).unwrap();
+    let other_key = other.vkey().clone();
+    let other_server = serve(move |path| other.get(path));
+    let table = |name, state, url, key| {
+        format!("[monitor.{name}]\nstate = '{state}'\nlog = '{url}'\nlog-key = '{key}'\n")
+    };
+    let tables = [
+        table("another", "another", other_server.url(), &other_key),
+        table("ours", "monitor", audit.log_url(), log.vkey()),
+    ];
+    audit.write(
+        "node.toml",
+        format!("listen = '{address}'\n{}", tables.concat()),
+    );
+    let mut node = Process::listening(&mut audit.command("run --config node.toml"), address);
+    node.wait_until("both monitors", || get(address, "/readyz").status == 200);
+    let root = format!("--monitors http://{address}");
+    audit
+        .verify(&format!("honest.tkb {root} --strict --save-monitors saved"))
+        .says(0, &[MONITORED]);
+    audit
+        .verify("honest.tkb --monitors saved --strict")
+        .says(0, &[MONITORED]);
+    audit
+        .verify(&format!("forked.tkb {root}"))
+        .says(1, &["another root"]);
+
+    let mut third = Log::new("third.example", time::now()).unwrap();
+    third.run(TENANT, "run", 0);
+    audit.export("third.tkb", &third, "run");
+    audit.change_trust(|trust| trust["logs"] = json!([third.vkey()]));
+    audit
+        .verify(&format!("third.tkb {root}"))
+        .says(2, &["lists no monitor of third.example"]);
+}
+
+#[test]
+fn a_bundle_that_fails_is_never_called_monitored() {
+    let (audit, log) = split_view();
+    let mut files = export::files(&cosigned(&log), &["first"], false);
+    let run = files.values_mut().last().unwrap();
+    *run = String::from_utf8_lossy(run)
+        .replace("sample-tool", "other-tool")
+        .into();
+    audit.write_bundle("edited.tkb", &files);
+    let verdict = audit
+        .verify("edited.tkb --monitors monitor")
+        .says(1, &["[PASS] monitor", ONLY_WITNESSED]);
+    assert!(!verdict.stdout.contains("monitored"), "{}", verdict.stdout);
+}
+
+#[test]
+fn retirements_are_complete_once_an_independent_monitor_has_read_them() {
+    let audit = Audit::new();
+    let mut log = new_log();
+    let old_key = kid(&log.record_key);
+    log.rotate_key(record_key("second").unwrap());
+    log.run(TENANT, "after", 0);
+    audit.export("run.tkb", &log, "after");
+    audit
+        .poll(
+            &log,
+            &format!("--allow {old_key} --allow {}", kid(&log.record_key)),
+        )
+        .expect_code(0);
+    let doubt = "retirements not proven complete";
+    audit.verify("run.tkb --strict").says(3, &[doubt]);
+    let verdict = audit
+        .verify("run.tkb --strict --monitors monitor")
+        .says(0, &["retirements complete"]);
+    assert!(!verdict.stdout.contains(doubt), "{}", verdict.stdout);
+    audit.pin_monitor("operator");
+    audit
+        .verify("run.tkb --strict --monitors monitor")
+        .says(3, &[doubt]);
+}
+
+#[test]
+fn a_cosignature_with_time_zero_counts_and_dates_nothing() {
+    let audit = Audit::new();
+    let mut log = new_log();
+    log.records.cosign(&witness(1), 0);
+    audit.write_bundle("run.tkb", &export::files(&log, &["first"], false));
+    let verdict = audit
+        .verify("run.tkb")
+        .says(0, &[ONLY_WITNESSED, "(customer) with no time"]);
+    assert!(
+        !verdict.stdout.contains("1970") && !verdict.stdout.contains("earliest"),
+        "{}",
+        verdict.stdout
+    );
+}
+
+#[test]
+fn a_rotating_witness_cannot_meet_a_quorum_of_two() {
+    let audit = Audit::new();
+    let rotated = Signer::new(witness(1).vkey().name(), &[9; 32]).unwrap();
+    let mut log = cosigned(&new_log());
+    log.records.cosign(&rotated, time::now());
+    audit.write_bundle("run.tkb", &export::files(&log, &["first"], false));
+    audit.change_trust(|trust| {
+        let pin = json!({ "vkey": rotated.cosignature_vkey(), "class": "customer" });
+        trust["witnesses"].as_array_mut().unwrap().push(pin);
+    });
+    audit.verify("run.tkb").says(0, &[ONLY_WITNESSED]);
+    audit.change_trust(|trust| trust["witnesses_required"] = json!(2));
+    audit
+        .verify("run.tkb")
+        .says(1, &["2 pinned cosignature(s) by 1 witness(es), 2 required"]);
 }
 
 #[test]
@@ -295,7 +471,7 @@ fn a_run_sets_registry_must_be_the_one_that_the_monitor_saw() {
     audit.poll(&log, "").expect_code(0);
     audit
         .verify("honest.tkb --monitors monitor")
-        .says(0, &[MONITORED]);
+        .says(0, &[MONITORED, "has seen 2 more leaves after it, 8 in all"]);
     audit
         .verify("forked.tkb --monitors monitor")
         .says(1, &["/registry/", "another root at tree size 4"]);

@@ -59,21 +59,43 @@ fn a_proof_binds_its_entry_to_a_checkpoint_that_the_policy_accepts() {
     audit
         .verify("release.tlog-proof --entry release")
         .expect_error("needs --policy");
+}
 
-    audit.write(
-        "log.policy",
-        format!("log {}\nquorum none\n", witness(9).vkey()),
-    );
-    audit
-        .run(&format!("{VERIFY} --entry release"))
-        .says(1, &["[FAIL] checkpoint"]);
-    audit.write(
-        "release.tlog-proof",
-        audit.read("release.tlog-proof").replace('\n', "\r\n"),
-    );
-    audit
-        .run(&format!("{VERIFY} --entry release"))
-        .says(2, &["CRLF"]);
+#[test]
+fn only_bad_evidence_fails() {
+    let audit = Audit::new();
+    let log = cosigned(&new_log());
+    write_proof(&audit, &log);
+    let proof = audit.read("release.tlog-proof");
+    let verify = || audit.run(&format!("{VERIFY} --entry release"));
+    for (touched, cause) in [
+        (proof.replace('\n', "\r\n"), "CRLF"),
+        (format!("\u{feff}{proof}"), "byte order mark"),
+        (format!("{proof}\n"), "a blank line at its end"),
+        (proof.trim_end().into(), "no newline at its end"),
+        (format!("{} \n", proof.trim_end()), "malformed note"),
+        (proof.replace('—', "-"), "malformed note"),
+    ] {
+        audit.write("release.tlog-proof", touched);
+        verify().says(2, &[cause]);
+    }
+    audit.write("release.tlog-proof", proof);
+    audit.export("run.tkb", &log, "first");
+    let stranger = witness(9).vkey().clone();
+    for (key, code, cause) in [
+        (stranger.clone(), 2, "the policy names no log"),
+        (
+            stranger.renamed(log.origin()).unwrap(),
+            1,
+            "[FAIL] checkpoint",
+        ),
+    ] {
+        audit.write("log.policy", format!("log {key}\nquorum none\n"));
+        verify().says(code, &[cause]);
+        audit
+            .run("verify run.tkb --policy log.policy")
+            .says(code, &[cause]);
+    }
 }
 
 #[test]

@@ -57,6 +57,11 @@ impl Envelope {
         [&[start.as_bytes()], parts, &[b"}\n"]].concat().concat()
     }
 
+    /// Whether `document` is of this kind, whoever signed it.
+    pub fn holds(&self, document: &[u8]) -> bool {
+        json::view(document).is_ok_and(|document| document.get(self.name).exists())
+    }
+
     /// The body, if `key` signed it. No tree is built for a document that it did not sign.
     pub fn open(&self, document: &[u8], key: &VerifierKey) -> Result<Value, OpenError> {
         self.read(document, key, |body| body.to_value())

@@ -1,6 +1,7 @@
-//! What a monitor signs: Tracekit's report and onlooker's statement, in one envelope.
+//! What a monitor signs: Tracekit's report and onlooker's statement, in one envelope. Also where they are found.
 
 pub mod envelope;
+pub mod node_index;
 pub mod report;
 pub mod statement;
 

@@ -196,6 +196,11 @@ impl Runs {
         }
     }
 
+    /// The principal whose agents signed them, which names the log in a monitor's statement.
+    pub fn principal_id(&self) -> &str {
+        &self.principal_id
+    }
+
     /// Adds what a statement says of these runs, if one of `pins` signed it.
     pub fn judge(
         &self,

@@ -1,10 +1,11 @@
 //! The `Assurance:` line: who besides the log stands behind a checkpoint.
 
+use std::collections::HashSet;
+
 use onlooker_tlog::{Cosignature, KeyType, Policy, SignedCheckpoint, VerifierKey};
 
 use crate::documents::report::utc;
 use crate::trust::{Class, Trust};
-use crate::verify::monitors::Opinions;
 use crate::verify::verdict::{Check, Status};
 
 /// The detail of the `keys` warning that a bundle could be withholding a key's retirement.
@@ -57,13 +58,12 @@ impl Level {
             ),
             None => trust.witnesses.clone(),
         };
-        if if anchors == 0 {
+        let quorum = if anchors == 0 {
             quorum.at_least_one()
         } else {
             quorum
-        }
-        .is_quorum(independent)
-        {
+        };
+        if quorum.is_quorum(independent) {
             Self::Witnessed
         } else if anchor.is_some() || !checkpoint.cosignatures().is_empty() {
             Self::Local
@@ -84,14 +84,43 @@ impl Level {
     }
 }
 
+/// A monitor that proved the evidence.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Voucher {
+    /// The name of its key.
+    pub name: String,
+    /// Who runs it.
+    pub class: Class,
+    /// When it checked the log, in Unix seconds.
+    pub time: u64,
+    /// Whether it checked the entries too, and not the hashes alone.
+    pub read_entries: bool,
+    /// Whether its statement shows that it held each record's signature against the keys' retirements.
+    pub checked_keys: bool,
+}
+
+/// Such as `at 2027-01-02T09:05:18Z`, or `with no time`.
+pub fn describe_time(cosignature: &Cosignature) -> String {
+    cosignature
+        .signed_at()
+        .map_or("with no time".into(), |time| format!("at {}", utc(time)))
+}
+
 /// Such as `2 pinned cosignature(s), 1 required`.
 pub fn describe_quorum(checkpoint: &SignedCheckpoint, trust: &Trust) -> String {
     let required = trust
         .witnesses_required
         .map_or("the policy's quorum".into(), |count| count.to_string());
+    let lines = checkpoint.cosignatures();
+    let witnesses: HashSet<_> = lines.iter().map(|line| line.key.name()).collect();
+    let by = if witnesses.len() < lines.len() {
+        format!(" by {} witness(es)", witnesses.len())
+    } else {
+        String::new()
+    };
     format!(
-        "{} pinned cosignature(s), {required} required",
-        checkpoint.cosignatures().len()
+        "{} pinned cosignature(s){by}, {required} required",
+        lines.len()
     )
 }
 
@@ -133,10 +162,10 @@ impl Assurance {
             let by: Vec<_> = of_kind
                 .map(|line| {
                     format!(
-                        "{} ({}) at {}",
+                        "{} ({}) {}",
                         line.key.name(),
                         class(line),
-                        utc(line.time)
+                        describe_time(line)
                     )
                 })
                 .collect();
@@ -155,7 +184,9 @@ impl Assurance {
                 utc(*time)
             )
         }));
-        let times = cosignatures.iter().map(|line| (class(line), line.time));
+        let times = cosignatures
+            .iter()
+            .filter_map(|line| Some((class(line), line.signed_at()?)));
         let times = times.chain(anchor.map(|anchor| (anchor.class, anchor.time)));
         let earliest = times
             .filter(|(class, _)| class.is_independent())
@@ -169,16 +200,17 @@ impl Assurance {
         }
     }
 
-    pub fn describe(self, opinions: &Opinions) -> String {
-        let independent = opinions
-            .monitored_by()
+    /// The whole line, given the monitors that checked the entries of this history.
+    pub fn describe(self, monitored_by: &[&Voucher]) -> String {
+        let independent = monitored_by
+            .iter()
             .any(|voucher| voucher.class.is_independent());
         let suffix = if !matches!(self.level, Level::Dev | Level::Local) && independent {
             "+monitored"
         } else {
             ""
         };
-        let monitors = opinions.monitored_by().map(|by| {
+        let monitors = monitored_by.iter().map(|by| {
             format!(
                 "monitored by {} ({}) at {}",
                 by.name,

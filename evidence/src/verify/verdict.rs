@@ -56,6 +56,23 @@ impl Check {
         Self::new(Status::Fail, check, detail)
     }
 
+    /// The line as a terminal shows it, then its problems. They may quote the evidence.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let status = format!("{:?}", self.status).to_uppercase();
+        let dash = if self.detail.is_empty() { "" } else { " — " };
+        let first = format!("[{status}] {}{dash}{}", self.check, self.detail);
+        let problems = self
+            .problems
+            .iter()
+            .map(|problem| format!("        {problem}"));
+        [first].into_iter().chain(problems)
+    }
+
+    /// Whether the line fails.
+    pub fn is_failure(&self) -> bool {
+        self.status == Status::Fail
+    }
+
     /// Makes a passing line `status` unless `holds`.
     #[must_use]
     pub fn unless(self, holds: bool, status: Status) -> Self {
@@ -98,6 +115,12 @@ impl Problems {
         if self.shown.len() < Self::SHOWN {
             self.shown.push(problem.to_string());
         }
+    }
+
+    /// Counts all of `other` too.
+    pub fn append(&mut self, other: Self) {
+        self.count += other.count - other.shown.len();
+        self.extend(other.shown);
     }
 
     /// How many there are, shown or not.
@@ -179,6 +202,11 @@ impl Verdict {
         }
     }
 
+    /// Whether any line fails.
+    pub fn has_failure(&self) -> bool {
+        self.checks.iter().any(Check::is_failure)
+    }
+
     fn names_of(&self, status: Status) -> Vec<&'static str> {
         self.checks
             .iter()
@@ -189,7 +217,7 @@ impl Verdict {
 
     /// The `Integrity:` text and the exit code: 0 verified, 1 failed, 2 not judged, 3 warnings under `strict`.
     pub fn conclusion(&self, strict: bool) -> (String, u8) {
-        let failed = !self.names_of(Status::Fail).is_empty();
+        let failed = self.has_failure();
         let refused_warning = strict && !self.names_of(Status::Warn).is_empty();
         match &self.integrity {
             Integrity::Refused(text) => (text.clone(), 2),
@@ -202,7 +230,8 @@ impl Verdict {
         }
     }
 
-    fn assurance(&self) -> &str {
+    /// The text of the `Assurance:` line.
+    pub fn assurance(&self) -> &str {
         self.assurance.as_deref().unwrap_or("none")
     }
 
@@ -226,21 +255,7 @@ impl Verdict {
 
     /// The report for a terminal. Each line may quote the evidence, so each goes through `printable`.
     pub fn to_text<P: std::fmt::Display>(&self, printable: impl Fn(&str) -> P) -> String {
-        let mut lines = Vec::new();
-        for Check {
-            check,
-            status,
-            detail,
-            problems,
-        } in &self.checks
-        {
-            let dash = if detail.is_empty() { "" } else { " — " };
-            lines.push(format!(
-                "[{}] {check}{dash}{detail}",
-                format!("{status:?}").to_uppercase()
-            ));
-            lines.extend(problems.iter().map(|problem| format!("        {problem}")));
-        }
+        let mut lines: Vec<_> = self.checks.iter().flat_map(Check::lines).collect();
         lines.extend(self.notes.iter().map(|note| format!("Note: {note}.")));
         lines.push(String::new());
         lines.push(format!("Integrity: {}.", self.conclusion(false).0));

@@ -1,25 +1,20 @@
 //! `onlooker verify`: checks a bundle or a proof under pinned keys, and against what monitors saw.
 
 mod monitors;
-mod published;
 mod sealedrun;
 mod tlog_proof;
 
-use std::fs::File;
-use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
-use onlooker_evidence::tracekit::bundle::{self, Revocations};
-use onlooker_evidence::trust::Trust;
-use onlooker_evidence::verify::monitors::Examined;
+use anyhow::{Context, Result, ensure};
 use onlooker_evidence::verify::verdict::Verdict;
-use onlooker_host::files;
 use onlooker_host::text::{ascii_json, printable};
-use onlooker_tlog::note;
 
-use self::monitors::{MonitorArgs, Monitors};
+use self::monitors::{Asking, MonitorArgs};
+use super::output::print;
+use crate::auditor::evidence_file;
+use crate::auditor::inputs::Inputs;
 
 #[derive(clap::Args)]
 #[command(
@@ -60,17 +55,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     } else {
         verdict.to_text(|line| printable(line).into_owned())
     };
-    match std::io::stdout().write_all(report.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the report")
-        }
-        _ => Ok(ExitCode::from(verdict.conclusion(args.strict).1)),
-    }
+    print(&report)?;
+    Ok(ExitCode::from(verdict.conclusion(args.strict).1))
 }
 
 fn judge(args: &Args) -> Result<Verdict> {
-    let monitors = Monitors::open(&args.monitors)?;
-    let is_proof = tlog_proof::is_one(&args.file);
+    let monitors = Asking::new(&args.monitors)?;
+    let is_proof = evidence_file::is_tlog_proof(&args.file);
     ensure!(
         is_proof || !args.leaf.is_given(),
         "--entry and --leaf-hash are for a tlog-proof, which this file is not"
@@ -96,12 +87,8 @@ fn judge(args: &Args) -> Result<Verdict> {
         args.run.is_empty(),
         "--run is for a SealedRun bundle, which this file is not"
     );
-    let trust = match onlooker_evidence::trust::Trust::from_files(
-        args.trust.as_deref(),
-        args.policy.as_deref(),
-        onlooker_host::files::read,
-    ) {
-        Ok(trust) => trust,
+    let mut inputs = match Inputs::read(args.trust.as_deref(), args.policy.as_deref()) {
+        Ok(inputs) => inputs,
         Err(error) => {
             return Ok(Verdict::unusable(
                 "trust config",
@@ -118,56 +105,10 @@ fn judge(args: &Args) -> Result<Verdict> {
             args.revocations.is_empty(),
             "--revocations is for a Tracekit bundle, and this file is a tlog-proof"
         );
-        tlog_proof::examine(&args.file, &args.leaf, &trust)?
+        tlog_proof::examine(&args.file, &args.leaf, &inputs.trust)?
     } else {
-        examine_bundle(args, &trust)
+        inputs.add_revocations(&args.revocations)?;
+        inputs.examine(&args.file)
     };
-    monitors.conclude(examined, &trust.monitors)
-}
-
-fn examine_bundle(args: &Args, trust: &Trust) -> Examined {
-    let mut revocations = Revocations::default();
-    for path in &args.revocations {
-        let text = files::read_text(path).map_err(|error| format!("{error:#}"));
-        revocations.add_file(&path.display().to_string(), text, trust);
-    }
-    match File::open(&args.file) {
-        Ok(file) => bundle::verify(file, trust, &revocations),
-        Err(error) => Verdict::unusable(
-            "bundle readable",
-            format!("cannot read {}: {error}", args.file.display()),
-        )
-        .into(),
-    }
-}
-
-/// The signed notes in a file, none of them verified: a bare note, a tlog-proof's, or all of a bundle's.
-pub fn notes_in(path: &Path) -> Result<Vec<String>> {
-    if tlog_proof::is_one(path) {
-        return tlog_proof::note(path).map(|note| vec![note]);
-    }
-    let notes = if starts_with(path, b"PK\x03\x04") {
-        bundle::notes(File::open(path)?)
-            .with_context(|| format!("cannot read the bundle {}", path.display()))?
-    } else {
-        vec![files::read(path, note::MAX_BYTES as u64)?]
-    };
-    if notes.is_empty() {
-        bail!("{} holds no checkpoint", path.display());
-    }
-    let texts = notes
-        .into_iter()
-        .map(String::from_utf8)
-        .collect::<Result<_, _>>();
-    texts.with_context(|| format!("a note in {} is not UTF-8", path.display()))
-}
-
-/// It leaves a pipe alone, whose first bytes would be lost.
-fn starts_with(path: &Path, magic: &[u8]) -> bool {
-    let mut start = vec![0; magic.len()];
-    path.is_file()
-        && File::open(path)
-            .and_then(|mut file| file.read_exact(&mut start))
-            .is_ok()
-        && start == magic
+    monitors.conclude(examined, &inputs.trust.monitors)
 }

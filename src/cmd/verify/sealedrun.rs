@@ -4,15 +4,12 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use onlooker_evidence::documents::statement;
-use onlooker_evidence::sealedrun::{self, Runs, Trust};
-use onlooker_evidence::trust::{self, MonitorPin};
-use onlooker_evidence::verify::monitors::Opinions;
+use onlooker_evidence::sealedrun::{self, Trust};
+use onlooker_evidence::trust;
 use onlooker_evidence::verify::verdict::Verdict;
 use onlooker_host::files;
 
-use super::monitors::{Monitors, unusable};
-use super::published::Published;
+use super::monitors::Asking;
 
 /// Gives why the file is no SealedRun bundle. It leaves a pipe alone, whose bytes would be lost.
 pub fn recognise(path: &Path) -> Result<()> {
@@ -24,7 +21,7 @@ pub fn judge(
     path: &Path,
     trust: &Path,
     required_runs: &[String],
-    monitors: Monitors<'_>,
+    monitors: Asking<'_>,
 ) -> Result<Verdict> {
     let trust = match read_trust(trust) {
         Ok(trust) => trust,
@@ -37,12 +34,12 @@ pub fn judge(
     };
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (examined, runs) = sealedrun::examine(file, &trust, required_runs);
-    monitors.conclude_with(examined, |source, now, opinions| {
-        if let Some(Err(error)) = runs
-            .as_ref()
-            .map(|runs| ask(source, runs, &trust.monitors, now, opinions))
-        {
-            opinions.ignore(&source, format_args!("{error:#}"));
+    let pins = &trust.monitors;
+    monitors.conclude_with(examined, pins, |monitor, now, opinions| {
+        if let Some(runs) = &runs {
+            let judge =
+                |statement: &[u8], opinions: &mut _| runs.judge(statement, pins, now, opinions);
+            monitor.ask_with(runs.principal_id(), opinions, judge);
         }
     })
 }
@@ -56,21 +53,4 @@ pub fn read_trust(path: &Path) -> Result<Trust> {
         path.display()
     );
     Ok(trust)
-}
-
-/// For this kind, `report.json` is a statement too, but `statement.json` is never the older of the two.
-fn ask(
-    source: &mut Published,
-    runs: &Runs,
-    pins: &[MonitorPin],
-    now: u64,
-    opinions: &mut Opinions,
-) -> Result<()> {
-    let document = source.named_document().unwrap_or_else(|| {
-        source
-            .document(statement::FILE_NAME)
-            .or_else(|_| source.document(onlooker_evidence::documents::report::FILE_NAME))
-    })?;
-    source.keep_document(statement::FILE_NAME, &document);
-    runs.judge(&document, pins, now, opinions).map_err(unusable)
 }

@@ -34,6 +34,7 @@ use super::{ALGORITHM, open_note};
 use crate::json::{self, Json};
 use crate::trust::Trust;
 use crate::verify::assurance::{Assurance, Level, quorum_check};
+use crate::verify::contents::Contents;
 use crate::verify::monitors::{Examined, Subject};
 use crate::verify::verdict::{Check, Integrity, Problems, Status, Verdict};
 use crate::zip::{Archive, Limits, ZipError};
@@ -240,6 +241,10 @@ fn check_contents<R: Source>(
         run_set.report(&runs, checkpoint.size, verdict);
         keyring.require_retirements(&run_set.retirements);
     }
+    examined.contents = Contents {
+        runs: runs.contents(),
+        run_set: run_set.as_ref().and_then(RunSet::contents),
+    };
     let relied_on = runs.last_seq.max(keyring.last_seq);
     let retirements_proven = run_set.as_ref().and_then(|set| set.proven_to) >= Some(relied_on);
     keyring.report(retirements_proven, relied_on, verdict);

@@ -1,6 +1,7 @@
 //! A run-set: a range of a tenant's registry, which shows that no run of that window was left out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 
 use onlooker_tlog::merkle::{leaf_hash, verify_consistency, verify_inclusion};
 use onlooker_tlog::{Hash, SignedCheckpoint};
@@ -17,6 +18,7 @@ use crate::tracekit::{
     Kind, Leaf, Record, open_note, registry_keys, registry_origin, run_hash, spelling,
 };
 use crate::verify::assurance::describe_quorum;
+use crate::verify::contents;
 use crate::verify::verdict::{Check, Problems, Status, Verdict};
 use crate::zip::{Archive, ZipError};
 
@@ -39,6 +41,7 @@ pub(super) struct RunSet {
     /// For a range from the registry's start, the seq up to which it shows every retirement.
     pub proven_to: Option<u64>,
     span: String,
+    leaves: Range<u64>,
     /// False if the notes or the range were too wrong to go on.
     leaves_read: bool,
     tenant: Option<String>,
@@ -127,8 +130,24 @@ impl RunSet {
             }
         }
         set.proven_to = set.proven_to.filter(|_| from == 0);
+        set.leaves = from..to;
         set.leaves_read = true;
         Ok(Some(set))
+    }
+
+    pub(super) fn contents(&self) -> Option<contents::RunSet> {
+        let open = self
+            .registered
+            .keys()
+            .filter(|run_id| !self.finals.contains_key(*run_id));
+        let mut open_runs: Vec<_> = open.cloned().collect();
+        open_runs.sort_unstable();
+        Some(contents::RunSet {
+            registry: self.notes.last()?.origin.clone(),
+            tenant: self.tenant.clone(),
+            leaves: self.leaves.clone(),
+            open_runs,
+        })
     }
 
     fn open_note<R: Source>(

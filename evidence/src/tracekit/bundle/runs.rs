@@ -11,6 +11,7 @@ use super::{Basis, Source, Stop, malformed};
 use crate::json::Json;
 use crate::tracekit::chain::Run as Chain;
 use crate::tracekit::{Kind, Record};
+use crate::verify::contents;
 use crate::verify::verdict::{Check, Integrity, Problems, Status, Verdict};
 use crate::zip::Archive;
 
@@ -116,6 +117,15 @@ impl Run {
 }
 
 impl Runs {
+    pub(super) fn contents(&self) -> Vec<contents::Run> {
+        let runs = self.all.values().map(|run| contents::Run {
+            tenant: run.tenant.clone(),
+            run_id: run.run_id.clone(),
+            is_final: matches!(run.last.kind, Kind::RunFinal { .. }),
+        });
+        runs.collect()
+    }
+
     pub(super) fn read<R: Source>(
         archive: &mut Archive<R>,
         basis: &Basis<'_>,

@@ -3,6 +3,7 @@
 use onlooker_tlog::tile::{ProvedTiles, Tile};
 use onlooker_tlog::{Checkpoint, Hash};
 
+use super::advice::Obstacle;
 use crate::documents::statement::Tree;
 
 /// How a checkpoint stands to a tree that a monitor checked.
@@ -10,7 +11,7 @@ pub(super) enum Relation {
     Prefix,
     /// Holds the monitor's root at the checkpoint's size.
     Fork(Hash),
-    Unproved(String),
+    Unproved(Obstacle, String),
 }
 
 pub(super) fn compare(root: Hash, checkpoint: &Checkpoint) -> Relation {
@@ -22,10 +23,11 @@ pub(super) fn compare(root: Hash, checkpoint: &Checkpoint) -> Relation {
 }
 
 pub(super) fn behind(size: u64, checkpoint: &Checkpoint) -> Relation {
-    Relation::Unproved(format!(
+    let why = format!(
         "checked to size {size}, the checkpoint is of size {}",
         checkpoint.size
-    ))
+    );
+    Relation::Unproved(Obstacle::Behind, why)
 }
 
 /// Reads the tile of a tree from a monitor's public folder.
@@ -36,7 +38,11 @@ pub(super) fn relate(
     tree: &Tree,
     read_tile: &mut ReadTile<'_>,
 ) -> Relation {
-    if tree.size <= checkpoint.size {
+    if tree.size == checkpoint.size {
+        return compare(tree.root, checkpoint);
+    }
+    if tree.size < checkpoint.size {
+        // The monitor may hold a note of this very size whose entries it has yet to read.
         let noted = tree
             .note
             .as_ref()
@@ -44,19 +50,22 @@ pub(super) fn relate(
         return match noted
             .filter(|noted| noted.size == checkpoint.size && noted.root != checkpoint.root)
         {
-            _ if tree.size == checkpoint.size => compare(tree.root, checkpoint),
             Some(noted) => Relation::Fork(noted.root),
             None => behind(tree.size, checkpoint),
         };
     }
-    let (mut tiles, prefix) = (ProvedTiles::new(tree.size, tree.root), 0..checkpoint.size);
+    let mut tiles = ProvedTiles::new(tree.size, tree.root);
+    let prefix = 0..checkpoint.size;
     let read = |tile| read_tile(tree, tile).map_err(Box::<dyn std::error::Error>::from);
     match tiles
         .load(std::slice::from_ref(&prefix), read)
         .and_then(|_| Ok(tiles.hash(prefix)?))
     {
         Ok(root) => compare(root, checkpoint),
-        Err(error) => Relation::Unproved(format!("its tiles give no proof: {error}")),
+        Err(error) => Relation::Unproved(
+            Obstacle::BadTiles,
+            format!("its tiles give no proof: {error}"),
+        ),
     }
 }
 
@@ -65,41 +74,49 @@ pub(super) fn relate(
 pub(crate) struct Comparison {
     pub contradictions: Vec<String>,
     /// The first reason why something is not proved.
-    pub unproved: Option<String>,
+    pub unproved: Option<Unproved>,
     /// How much the monitor checked, such as `to size 7`.
     pub extent: String,
 }
 
+/// Why a monitor proves nothing: the kind of cause, and the cause in words.
+pub(crate) struct Unproved {
+    pub(super) obstacle: Obstacle,
+    pub(super) why: String,
+}
+
 impl Comparison {
-    /// `relations` are of the subject's checkpoints, and `size` is that of the monitor's tree of `origin`.
-    pub(super) fn of_trees<'a>(
-        origin: &str,
-        size: u64,
-        relations: impl IntoIterator<Item = (&'a Checkpoint, Relation)>,
-    ) -> Self {
-        let mut comparison = Self {
+    /// For a monitor that checked the log's own tree up to `size`.
+    pub(super) fn to_size(size: u64) -> Self {
+        Self {
             extent: format!("to size {size}"),
             ..Self::default()
-        };
-        for (checkpoint, relation) in relations {
-            let tree = if checkpoint.origin == origin {
-                String::new()
-            } else {
-                format!("{}: ", checkpoint.origin)
-            };
-            match relation {
-                Relation::Prefix => {}
-                Relation::Fork(root) => comparison.contradictions.push(format!(
-                    "{tree}another root at tree size {}: the monitor saw {root}, and the log signed {} for this evidence",
-                    checkpoint.size, checkpoint.root
-                )),
-                Relation::Unproved(why) => comparison.cannot_prove(format!("{tree}{why}")),
-            }
         }
-        comparison
     }
 
+    /// Takes in how one checkpoint stands. Any but the log's own is named by its origin.
+    pub(super) fn add(&mut self, checkpoint: &Checkpoint, log_origin: &str, relation: Relation) {
+        let tree = if checkpoint.origin == log_origin {
+            String::new()
+        } else {
+            format!("{}: ", checkpoint.origin)
+        };
+        match relation {
+            Relation::Prefix => {}
+            Relation::Fork(root) => self.contradictions.push(format!(
+                "{tree}another root at tree size {}: the monitor saw {root}, and the log signed {} for this evidence",
+                checkpoint.size, checkpoint.root
+            )),
+            Relation::Unproved(obstacle, why) => self.obstruct(obstacle, format!("{tree}{why}")),
+        }
+    }
+
+    /// Records that the monitor has not seen all that the evidence holds.
     pub fn cannot_prove(&mut self, why: String) {
-        self.unproved.get_or_insert(why);
+        self.obstruct(Obstacle::Behind, why);
+    }
+
+    pub(super) fn obstruct(&mut self, obstacle: Obstacle, why: String) {
+        self.unproved.get_or_insert(Unproved { obstacle, why });
     }
 }

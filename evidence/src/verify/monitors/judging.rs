@@ -1,0 +1,243 @@
+//! What one opened report or statement says of the evidence.
+
+use onlooker_tlog::Checkpoint;
+
+use super::advice::Obstacle;
+use super::comparison::{Comparison, ReadTile, Relation, Unproved, behind, compare, relate};
+use super::opinions::{CHECK, Opinions};
+use super::{Subject, findings};
+use crate::documents::report::{Report, utc};
+use crate::documents::statement::{Standing, Statement};
+use crate::trust::MonitorPin;
+use crate::verify::assurance::Voucher;
+use crate::verify::verdict::{Check, Problems, Status};
+
+/// One document's judgement, before it becomes lines.
+struct Reading<'a> {
+    pin: &'a MonitorPin,
+    origin: &'a str,
+    conflicts: Problems,
+    comparison: Comparison,
+    /// The time of the check, if that is recent enough.
+    fresh: Result<u64, Unproved>,
+    /// When the watch ended, if it has.
+    retired_at: Option<u64>,
+    /// Why the entries do not count as checked.
+    hashes_only: Option<String>,
+    is_statement: bool,
+    remark: &'static str,
+}
+
+/// `what` names the thing that has this `time`.
+fn freshness(pin: &MonitorPin, time: u64, now: u64, what: &str) -> Result<u64, Unproved> {
+    if pin.is_fresh(time, now) {
+        return Ok(time);
+    }
+    Err(Unproved {
+        obstacle: if time < now {
+            Obstacle::Stale(time)
+        } else {
+            Obstacle::FromTheFuture
+        },
+        why: format!("{what} of '{}' is not fresh", utc(time)),
+    })
+}
+
+impl Opinions {
+    /// Adds what a report, opened under `pin`, says of `subject` at the time `now`.
+    pub fn judge_report(&mut self, subject: &Subject, pin: &MonitorPin, report: &Report, now: u64) {
+        let checkpoint = &subject.checkpoint;
+        if report.origin != checkpoint.origin {
+            let why = format!(
+                "a report for '{:.200}', not {}",
+                report.origin, checkpoint.origin
+            );
+            return self.ignore(pin.vkey.name(), why);
+        }
+        let relation = match report.checked_size {
+            size if size == checkpoint.size => compare(report.checked_root, checkpoint),
+            size if size < checkpoint.size => behind(size, checkpoint),
+            size => Relation::Unproved(
+                Obstacle::ReportAlone,
+                format!(
+                    "checked to size {size}, and a report alone cannot prove that the checkpoint of size {0} is a prefix \
+                 of that tree; give --monitors the monitor's URL or folder, or its report.json?size={0}",
+                    checkpoint.size
+                ),
+            ),
+        };
+        let mut comparison = Comparison::to_size(report.checked_size);
+        comparison.add(checkpoint, &report.origin, relation);
+        if !subject.registries.is_empty() && report.has_statement() {
+            let why = "a report cannot prove the run-set's registry; give --monitors a URL or folder that has the \
+                       monitor's statement.json";
+            comparison.obstruct(Obstacle::ReportAlone, why.into());
+        }
+        let conflicts = report.conflicts.iter().map(|conflict| {
+            let hint = if conflict.fork().is_some() {
+                " (`onlooker check-fork` confirms it from the report)"
+            } else {
+                ""
+            };
+            format!("{:.100}: {:.300}{hint}", conflict.rule, conflict.detail)
+        });
+        self.conclude(Reading {
+            pin,
+            origin: &report.origin,
+            conflicts: conflicts.collect(),
+            comparison,
+            fresh: freshness(pin, report.time, now, "the report"),
+            retired_at: None,
+            hashes_only: None,
+            is_statement: false,
+            remark: if subject.registries.is_empty() {
+                ""
+            } else {
+                "; a report does not hold the registry's notes"
+            },
+        });
+    }
+
+    /// Adds what a statement, opened under `pin`, says of `subject` at the time `now`.
+    pub fn judge_statement(
+        &mut self,
+        subject: &Subject,
+        pin: &MonitorPin,
+        statement: &Statement,
+        now: u64,
+        read_tile: &mut ReadTile<'_>,
+    ) {
+        let origin = &subject.checkpoint.origin;
+        if statement.origin != *origin {
+            let why = format!("a statement for '{:.200}', not {origin}", statement.origin);
+            return self.ignore(pin.vkey.name(), why);
+        }
+        let log = statement.tree(origin);
+        let mut comparison = Comparison::to_size(log.map_or(0, |tree| tree.size));
+        for checkpoint in [&subject.checkpoint].into_iter().chain(&subject.registries) {
+            let tree = statement.tree(&checkpoint.origin);
+            let relation = match tree {
+                Some(tree) => relate(checkpoint, tree, read_tile),
+                // A registry that the monitor was never shown could leave out any run, so it is not taken on trust.
+                None => Relation::Unproved(Obstacle::Behind, "it has not checked this tree".into()),
+            };
+            if let (Some(tree), Relation::Prefix) = (tree, &relation)
+                && subject.registries.last() == Some(checkpoint)
+            {
+                self.note_later_leaves(pin, checkpoint, tree.size);
+            }
+            comparison.add(checkpoint, origin, relation);
+        }
+        let from = log.map_or(0, |tree| tree.from);
+        let hashes_only = if !statement.records_checked {
+            Some("it runs without records".into())
+        } else if subject.kind.is_some_and(|kind| kind != statement.kind) {
+            Some(format!(
+                "it applies the rules of the kind {:.32}",
+                statement.kind
+            ))
+        } else {
+            (from > subject.first_entry).then(|| format!("it read entries from {from} on"))
+        };
+        self.weigh(pin, statement, now, comparison, hashes_only);
+    }
+
+    /// A run-set is complete only within its range, which the exporter chose.
+    fn note_later_leaves(&mut self, pin: &MonitorPin, range_end: &Checkpoint, seen: u64) {
+        self.registry_size = self.registry_size.max(Some(seen));
+        self.notes.push(format!(
+            "the run-set ends at registry size {}; {} has seen {} more leaves after it, {seen} in all",
+            range_end.size,
+            pin.vkey.name(),
+            seen - range_end.size
+        ));
+    }
+
+    /// Adds a statement's findings, and what `comparison` makes of it.
+    pub(crate) fn weigh(
+        &mut self,
+        pin: &MonitorPin,
+        statement: &Statement,
+        now: u64,
+        comparison: Comparison,
+        hashes_only: Option<String>,
+    ) {
+        let fresh = match statement.checked_at {
+            checked_at if statement.is_final() => Ok(checked_at.unwrap_or(statement.time)),
+            Some(time) => freshness(pin, time, now, "its last finished poll"),
+            None => Err(Unproved {
+                obstacle: Obstacle::Behind,
+                why: "it has never finished a poll".into(),
+            }),
+        };
+        let conflicts = statement.findings_that_are(Standing::Conflict);
+        self.conclude(Reading {
+            pin,
+            origin: &statement.origin,
+            conflicts: conflicts.map(findings::describe).collect(),
+            comparison,
+            fresh,
+            retired_at: statement.end.as_ref().map(|end| end.time),
+            hashes_only,
+            is_statement: true,
+            remark: if statement.is_final() {
+                "; its final statement, of a closed log"
+            } else {
+                ""
+            },
+        });
+        self.checks.extend(findings::warnings(pin, statement));
+    }
+
+    /// Conflicts and other roots count at any age and from any class. Only a fresh proof vouches.
+    fn conclude(&mut self, reading: Reading<'_>) {
+        let Reading {
+            pin,
+            origin,
+            comparison,
+            remark,
+            ..
+        } = reading;
+        let name = pin.vkey.name();
+        let class = pin.class;
+        // What this very evidence shows comes first, since only the first few problems are listed.
+        let mut conflicts: Problems = comparison.contradictions.into_iter().collect();
+        conflicts.append(reading.conflicts);
+        if !conflicts.is_empty() {
+            let detail = format!("{name} ({class}) reports conflicts for {origin}");
+            return self
+                .checks
+                .push(Check::fail(CHECK, detail).listing(conflicts, Status::Fail));
+        }
+        let time = match (reading.fresh, comparison.unproved) {
+            (Ok(time), None) => time,
+            (Err(Unproved { obstacle, why }), _) | (_, Some(Unproved { obstacle, why })) => {
+                let obstacle = match (obstacle, reading.retired_at) {
+                    (Obstacle::Behind | Obstacle::Stale(_), Some(time)) => Obstacle::Retired(time),
+                    _ => obstacle,
+                };
+                return self.set_aside(obstacle, name, why);
+            }
+        };
+        let read_entries = reading.hashes_only.is_none();
+        let limit = reading
+            .hashes_only
+            .map(|why| format!("; {why}, so it does not raise the assurance"));
+        self.checks.push(Check::pass(
+            CHECK,
+            format!(
+                "{name} ({class}) checked {origin} {} at {}: no conflicts{remark}{}",
+                comparison.extent,
+                utc(time),
+                limit.unwrap_or_default()
+            ),
+        ));
+        self.vouchers.push(Voucher {
+            name: name.into(),
+            class,
+            time,
+            read_entries,
+            checked_keys: read_entries && reading.is_statement,
+        });
+    }
+}
