@@ -7,7 +7,7 @@ use onlooker_tlog::Hash;
 use onlooker_tlog::encoding::from_base64;
 use serde_json::{Map, Value};
 
-use super::{Keys, Link, parse_time, time};
+use super::{Keys, Link, time};
 use crate::anchor::PublicKey;
 use crate::json::{self, Canonical};
 
@@ -165,7 +165,7 @@ impl Head {
         // Nothing signs `sealed_at`, so the signed end of the period must fit the key too.
         let sealed_at = sealed_at
             .as_str()
-            .and_then(|time| parse_time(&time))
+            .and_then(|time| crate::time::parse(&time))
             .unwrap_or(self.link.end);
         let is_before = |limit: Timestamp| {
             sealed_at < limit && self.link.end.duration_since(limit) < CLOCK_SKEW

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::{Bundle, Check, Kind, LIMITS, RunEntry, SignedRecord, Tip, Violation, Witnesses, seal};
 use crate::anchor::Error;
 
+const UNLISTED: Error = Error::Unchecked("its witness is not in the list");
 const MAX_RECEIPT_BYTES: u64 = 1 << 20;
 
 /// A run of a bundle that passed every check.
@@ -103,7 +104,12 @@ impl<R: Read + Seek> Bundle<R> {
             let records = records?;
             let receipts: Vec<_> = records
                 .par_iter()
-                .map(|record| Some(list.verify(record.anchor.as_ref()?)))
+                .map(|record| {
+                    Some(
+                        list.verify(record.anchor.as_ref()?)
+                            .unwrap_or(Err(UNLISTED)),
+                    )
+                })
                 .collect();
             for (record, receipt) in records.iter().zip(receipts) {
                 tip.advance(record)?;

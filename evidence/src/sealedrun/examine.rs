@@ -4,7 +4,7 @@ use std::io::{Read, Seek};
 
 use jiff::Timestamp;
 
-use super::report::{KIND, Seen};
+use super::report::{KIND, Seen, spares};
 use super::{Bundle, RunEntry, Trust, VerifiedRun, Violation};
 use crate::documents::envelope::OpenError;
 use crate::documents::statement::Statement;
@@ -209,7 +209,7 @@ impl Runs {
         now: u64,
         opinions: &mut Opinions,
     ) -> Result<(), OpenError> {
-        let (pin, (statement, seen)) = open_pinned(pins, |key| {
+        let (pin, (mut statement, seen)) = open_pinned(pins, |key| {
             Statement::open_apart(document, key, |details| Seen::read(details, &self.runs))
         })?;
         if statement.kind == KIND && statement.origin == self.principal_id {
@@ -225,6 +225,9 @@ impl Runs {
             self.runs
                 .iter()
                 .for_each(|run| seen.compare(run, self.whole_at, &mut comparison));
+            statement
+                .findings
+                .retain(|finding| !spares(finding, &self.runs));
             opinions.weigh(pin, &statement, now, comparison, None);
         } else {
             let why = format!(

@@ -4,13 +4,32 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::VerifiedRun;
+use crate::documents::statement::{Finding, Standing};
 use crate::json::Json;
 use crate::verify::monitors::Comparison;
 
 /// The statement's `kind`. Its `origin` is the principal's ID.
 pub const KIND: &str = "sealedrun";
+
+/// The `evidence.kind` of a warning that the monitor could not check some runs, whose `ids` it lists.
+pub const NOT_CHECKED: &str = "not_checked";
+
+/// Whether `finding` only says that runs other than `runs` were not checked.
+pub(super) fn spares(finding: &Finding, runs: &[VerifiedRun]) -> bool {
+    let evidence = &finding.evidence;
+    let names_only_others = |ids: &Vec<Value>| {
+        evidence["count"] == ids.len()
+            && runs
+                .iter()
+                .all(|run| ids.iter().all(|id| *id != run.entry.run_id))
+    };
+    finding.standing == Standing::Warning
+        && evidence["kind"] == NOT_CHECKED
+        && evidence["ids"].as_array().is_some_and(names_only_others)
+}
 
 /// What the monitor saw of one bundle's runs.
 pub(super) struct Seen {

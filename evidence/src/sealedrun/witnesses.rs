@@ -73,42 +73,37 @@ impl Witnesses {
         self.authorities.is_empty() && self.logs.is_empty()
     }
 
-    /// When a listed witness saw the anchored hash. A receipt of any other witness is [`Error::Unchecked`].
-    pub fn verify(&self, anchor: &Anchor) -> Result<Timestamp, Error> {
-        let unlisted = Err(Error::Unchecked("its witness is not in the list"));
+    /// When a listed witness saw the anchored hash, or `None` if the anchor is by no listed witness.
+    /// A receipt that we cannot evaluate is [`Error::Unchecked`].
+    pub fn verify(&self, anchor: &Anchor) -> Option<Result<Timestamp, Error>> {
         let receipt = Some(anchor.receipt.as_bytes())
             .filter(|text| text.len() <= MAX_RECEIPT_BYTES)
-            .and_then(|text| json::parse(text).ok())
-            .ok_or(Error::Unchecked(
-                "its receipt is larger or deeper than we read",
-            ))?;
+            .and_then(|text| json::parse(text).ok());
+        let receipt = receipt.as_ref().ok_or(Error::Unchecked(
+            "its receipt is larger or deeper than we read",
+        ));
         match anchor.kind.as_str() {
-            "rfc3161" => {
-                let listed = self
-                    .authorities
-                    .iter()
-                    .filter(|authority| authority.uri == anchor.witness);
+            "rfc3161" => self
+                .authorities
+                .iter()
+                .filter(|authority| authority.uri == anchor.witness)
+                .map(|authority| authority.verify(&anchor.hash, receipt.clone()?))
                 // One authority that may have signed it outweighs others that did not.
-                listed
-                    .map(|authority| authority.verify(&anchor.hash, &receipt))
-                    .min_by_key(|outcome| match outcome {
-                        Ok(_) => 0,
-                        Err(Error::Unchecked(_)) => 1,
-                        Err(_) => 2,
-                    })
-                    .unwrap_or(unlisted)
-            }
+                .min_by_key(|outcome| match outcome {
+                    Ok(_) => 0,
+                    Err(Error::Unchecked(_)) => 1,
+                    Err(_) => 2,
+                }),
             "rekor" => {
-                let is_listed = |log: &Log| {
-                    log.base_url == anchor.witness || receipt["log_id"] == log.id.to_hex()
-                };
-                if self.logs.iter().any(is_listed) {
-                    self.verify_rekor(&anchor.hash, &receipt)
-                } else {
-                    unlisted
-                }
+                let log_id = anchor.receipt.json().get("log_id");
+                let is_named =
+                    |log: &Log| log.base_url == anchor.witness || log_id.is(&log.id.to_hex());
+                self.logs
+                    .iter()
+                    .any(is_named)
+                    .then(|| self.verify_rekor(&anchor.hash, receipt?))
             }
-            _ => unlisted,
+            _ => None,
         }
     }
 

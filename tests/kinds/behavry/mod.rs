@@ -6,7 +6,7 @@ mod sign;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use onlooker_evidence::behavry::parse_time;
+use onlooker_evidence::time::parse as parse_time;
 use onlooker_host::http::{self, Request, Response, StatusCode};
 use serde_json::{Value, json};
 

@@ -142,6 +142,16 @@ fn a_timestamp_that_we_cannot_evaluate_is_not_called_forged() {
     let agent = Agent::new();
     let authority = Authority::with_unknown_extension();
     let trust = trust(&agent, &authority, &Rekor::new());
-    let run = Run::start(&agent).stamped(&authority).end();
+    let run = old_run(&agent).stamped(&authority).end();
+    let (_recorder, watch) = Recorder::watched(&agent, &[&run]);
+    let watch = watch
+        .with_file("--trust", &trust)
+        .with("--witness-window", "0");
+    for _ in 0..2 {
+        assert_eq!(
+            watch.expect(0, &["not_checked"])[0].evidence["ids"],
+            json!([run.id])
+        );
+    }
     verify(&run.bundle(), &trust, &["--strict"]).expect(3, "an extension that we cannot check");
 }

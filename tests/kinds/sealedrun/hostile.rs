@@ -74,15 +74,17 @@ fn replies_that_are_not_what_was_asked_for_are_refused() {
             json!(vec![Value::Null; 501]).to_string(),
             "longer than was asked for",
         ),
-        (
-            "records",
-            " ".repeat(9 << 20),
-            "larger than the limit of 8 MiB",
-        ),
     ] {
         let (_server, watch) = recorder(list, move |_| ok(&body));
         watch.expect_refusal(cause);
     }
+}
+
+#[test]
+fn a_record_past_the_limit_leaves_its_run_unchecked() {
+    let (_server, watch) = recorder("records", |_| ok(" ".repeat(41 << 20)));
+    watch.expect(0, &["not_checked"]);
+    assert_eq!(watch.report().details["runs"], json!({}));
 }
 
 #[test]

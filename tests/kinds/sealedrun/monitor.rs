@@ -394,3 +394,31 @@ fn the_store_of_format_1_opens_and_its_records_still_prove_a_fork() {
             .any(|finding| finding.proof && finding.evidence["kind"] == "fork")
     );
 }
+
+#[test]
+fn an_odd_step_is_read_or_costs_only_its_own_run_the_check() {
+    let agent = Agent::new();
+    let large = Run::start(&agent)
+        .with(json!({ "extensions": { "com.example.text": "x".repeat(9 << 20) } }));
+    let deep = Run::start(&agent).nested(200).end();
+    let too_deep = Run::start(&agent).steps(1).nested(1001).steps(1);
+    let (_recorder, watch) = Recorder::watched(&agent, &[&large, &deep, &too_deep]);
+    let warning = watch.expect(0, &["not_checked"]).remove(0);
+    assert_eq!(warning.evidence["ids"], json!([too_deep.id]));
+    let runs = &watch.report().details["runs"];
+    assert_eq!(
+        [&large, &deep, &too_deep].map(|run| runs[&run.id]["seq"].as_u64().unwrap()),
+        [1, 2, 1]
+    );
+    let report =
+        super::verify_against(&watch, ".", &deep.bundle(), json!({})).expect(0, "+monitored");
+    assert!(!report.to_string().contains("not checked"), "{report:#}");
+}
+
+#[test]
+fn the_status_counts_the_records_that_are_held_and_not_those_that_are_claimed() {
+    let agent = Agent::new();
+    let (recorder, watch) = Recorder::watched(&agent, &[&Run::start(&agent).steps(2)]);
+    recorder.served().runs[0].0["record_count"] = 1_000_000_000.into();
+    assert!(!watch.expect_status("clean", &[]).contains("1,000,000,000"));
+}

@@ -2,20 +2,21 @@
 
 use std::collections::HashSet;
 
-use crate::threads::blocking;
 use anyhow::Result;
 use jiff::Timestamp;
-use onlooker_evidence::behavry::{Rejection, parse_time};
+use onlooker_evidence::behavry::{Keys, Receipts};
 use onlooker_evidence::json::{self, Json};
+use onlooker_evidence::time;
 use onlooker_tlog::Hash;
 use rayon::prelude::*;
 use url::form_urlencoded::byte_serialize;
 
-use super::history::CurrentKeys;
-use super::judge::Judged;
-use super::{Behavry, held};
-use crate::fetch::Unreadable;
+use super::key_history::{CurrentKeys, KeyHistory};
+use super::rules::heads::Judged;
+use super::sql::{self, HeadName};
+use crate::fetch::{Remote, Unreadable};
 use crate::poll::Poll;
+use crate::threads::blocking;
 
 const HEADS_PER_PAGE: usize = 500;
 /// A server may not heed the page size that we ask for.
@@ -26,11 +27,17 @@ const MAX_HEADS: u64 = 1_000_000;
 /// Heads in one walk that no known key signed, or that it has met before.
 const MAX_USELESS: usize = 1000;
 
+pub struct Feed {
+    pub server: Remote,
+    pub key_history: KeyHistory,
+    pub receipts: Receipts,
+}
+
 /// The feed gives the heads that start after this.
 #[derive(Debug, Clone)]
-pub(super) struct Cursor {
+pub struct Cursor {
     /// As the server spelt it.
-    pub text: String,
+    text: String,
     pub time: Timestamp,
 }
 
@@ -39,98 +46,126 @@ fn wrong(problem: impl std::fmt::Display) -> Unreadable {
 }
 
 impl Cursor {
+    pub const START: Self = Self {
+        text: String::new(),
+        time: Timestamp::MIN,
+    };
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(Self {
+            time: time::parse(text)?,
+            text: text.into(),
+        })
+    }
+
     /// Where the page that ends in `last` leads.
-    fn after(&mut self, page: Json<'_>, last: Json<'_>) -> Result<(), Unreadable> {
-        let text = page
+    fn after(&self, page: Json<'_>, last: Json<'_>) -> Result<Self, Unreadable> {
+        let next = page
             .get("next_since")
             .as_str()
-            .filter(|text| !text.is_empty())
-            .or(last.get("period_start").as_str());
-        let text = text.filter(|text| text.len() <= 64).unwrap_or_default();
-        let time = parse_time(&text).filter(|time| *time > self.time);
-        *self = Self {
-            time: time.ok_or_else(|| wrong("has a cursor that does not move forward"))?,
-            text: text.into(),
-        };
-        Ok(())
+            .filter(|text| !text.is_empty());
+        next.or(last.get("period_start").as_str())
+            .filter(|text| text.len() <= 64)
+            .and_then(|text| Self::parse(&text))
+            .filter(|next| next.time > self.time)
+            .ok_or_else(|| wrong("has a cursor that does not move forward"))
     }
 
     fn path(&self) -> String {
-        let since: String = byte_serialize(self.text.as_bytes()).collect();
-        let since = if since.is_empty() {
-            since
-        } else {
-            format!("since={since}&")
-        };
+        let mut since: String = byte_serialize(self.text.as_bytes()).collect();
+        if !since.is_empty() {
+            since = format!("since={since}&");
+        }
         format!("api/v1/audit/anchors/heads?{since}limit={HEADS_PER_PAGE}")
     }
 }
 
-impl Behavry {
-    /// Takes every head after `from`, and adds the digests of those that verify to `served`.
-    pub(super) async fn walk(
+/// A page, and its heads.
+fn parse_page(body: &[u8]) -> Result<(Json<'_>, Vec<Json<'_>>), Unreadable> {
+    let page = json::view(body)
+        .ok()
+        .filter(|page| page.get("heads").is_array());
+    let page = page.ok_or_else(|| wrong("gives a page that is not a JSON object with `heads`"))?;
+    let heads: Vec<_> = page
+        .get("heads")
+        .items()
+        .take(MAX_HEADS_PER_PAGE + 1)
+        .collect();
+    if heads.len() > MAX_HEADS_PER_PAGE {
+        return Err(wrong(format_args!(
+            "gives a page of more than {MAX_HEADS_PER_PAGE} heads"
+        )));
+    }
+    Ok((page, heads))
+}
+
+impl Feed {
+    /// Judges and stores every head after `from`. Gives the stored ones that two walks did not meet.
+    pub async fn read(
         &self,
         poll: &Poll<'_>,
         keys: &mut CurrentKeys,
-        from: Option<Cursor>,
+        from: &Cursor,
+    ) -> Result<Vec<HeadName>> {
+        let mut served = HashSet::new();
+        let mut lost = Vec::new();
+        for _ in 0..2 {
+            self.walk(poll, keys, from.clone(), &mut served).await?;
+            lost = poll.write(|tx| sql::expected_after(tx.db, from.time))?;
+            lost.retain(|head| !served.contains(&head.digest));
+            if lost.is_empty() {
+                break;
+            }
+        }
+        Ok(lost)
+    }
+
+    /// Adds the digests of the heads that verify to `served`.
+    async fn walk(
+        &self,
+        poll: &Poll<'_>,
+        keys: &mut CurrentKeys,
+        mut cursor: Cursor,
         served: &mut HashSet<Hash>,
     ) -> Result<()> {
-        let mut cursor = from.unwrap_or(Cursor {
-            text: String::new(),
-            time: Timestamp::MIN,
-        });
-        let (mut walked, mut met) = (0, HashSet::new());
+        let mut walked = 0;
+        let mut met = HashSet::new();
         let mut has_asked_again = false;
         loop {
-            let body = self.remote.get(&cursor.path(), MAX_PAGE_BYTES).await?;
+            let body = self.server.get(&cursor.path(), MAX_PAGE_BYTES).await?;
             poll.log_answered();
-            let page = json::view(&body)
-                .ok()
-                .filter(|page| page.get("heads").is_array());
-            let page =
-                page.ok_or_else(|| wrong("gives a page that is not a JSON object with `heads`"))?;
-            let heads: Vec<_> = page
-                .get("heads")
-                .items()
-                .take(MAX_HEADS_PER_PAGE + 1)
-                .collect();
+            let (page, heads) = parse_page(&body)?;
             let Some(last) = heads.last() else {
                 return Ok(());
             };
-            if heads.len() > MAX_HEADS_PER_PAGE {
-                return Err(wrong(format_args!(
-                    "gives a page of more than {MAX_HEADS_PER_PAGE} heads"
-                ))
-                .into());
-            }
-
-            let (known, mut judged) = self.judge_page(poll, keys, &heads)?;
-            let lacks_key = |judged: &[Judged<'_>]| {
-                judged
-                    .iter()
-                    .any(|head| head.rejection() == Some(Rejection::UnknownKey))
-            };
+            let (unchanged, others) = set_unchanged_apart(poll, &heads)?;
+            let mut judged = self.judge(&others, &keys.keys);
             // The key may have been rotated since the poll began.
-            if lacks_key(&judged) && !std::mem::replace(&mut has_asked_again, true) {
-                *keys = self.history.keys(poll, &self.remote, &self.pinned).await?;
-                judged = self.judge_page(poll, keys, &heads)?.1;
+            if judged.iter().any(Judged::lacks_key)
+                && !std::mem::replace(&mut has_asked_again, true)
+            {
+                *keys = self.key_history.read(poll, &self.server).await?;
+                judged = self.judge(&others, &keys.keys);
             }
-            if let Some(outage) = keys.outage.take_if(|_| lacks_key(&judged)) {
+            if let Some(outage) = keys
+                .outage
+                .take_if(|_| judged.iter().any(Judged::lacks_key))
+            {
                 return Err(outage.into());
             }
-            let count = poll.write(|tx| {
-                judged.iter().try_for_each(|head| head.take(tx))?;
-                held::count(tx)
+            let stored = poll.write(|tx| {
+                judged.iter().try_for_each(|head| head.store(tx))?;
+                sql::count(tx.db)
             })?;
+
             let met_before = met.len();
-            for digest in known
+            for digest in unchanged
                 .into_iter()
                 .chain(judged.iter().filter_map(Judged::digest))
             {
                 met.insert(digest);
                 served.insert(digest);
             }
-
             // A key can be declared compromised for months back, and its heads stay in the feed.
             met.extend(judged.iter().filter_map(Judged::signed_but_refused));
             if met.len() > met_before {
@@ -142,40 +177,35 @@ impl Behavry {
                     "has more than {MAX_USELESS} heads that repeat or do not verify"
                 ))
                 .into());
-            } else if count.max(met.len() as u64) > MAX_HEADS {
+            } else if stored.max(met.len() as u64) > MAX_HEADS {
                 return Err(
                     wrong(format_args!("has more heads than the limit of {MAX_HEADS}")).into(),
                 );
             }
-            cursor.after(page, *last)?;
+            cursor = cursor.after(page, *last)?;
         }
     }
 
-    /// The digests of the heads that were last served just so, and the judgements of the rest.
-    fn judge_page<'a>(
-        &self,
-        poll: &Poll<'_>,
-        keys: &CurrentKeys,
-        heads: &[Json<'a>],
-    ) -> Result<(Vec<Hash>, Vec<Judged<'a>>)> {
-        let (mut known, mut other) = (Vec::new(), Vec::new());
-        poll.write(|tx| {
-            for head in heads {
-                match held::served_before(tx, head.as_bytes())? {
-                    Some(digest) => known.push(digest),
-                    None => other.push(head.as_bytes()),
-                }
-            }
-            Ok(())
-        })?;
-        Ok((
-            known,
-            blocking(|| {
-                other
-                    .par_iter()
-                    .map(|text| self.judge(&keys.keys, text))
-                    .collect()
-            }),
-        ))
+    fn judge<'a>(&self, heads: &[Json<'a>], keys: &Keys) -> Vec<Judged<'a>> {
+        let judge = |head: &Json<'a>| Judged::new(head.as_bytes(), keys, &self.receipts);
+        blocking(|| heads.par_iter().map(judge).collect())
     }
+}
+
+/// The digests of the heads that were last served just so, and the other heads.
+fn set_unchanged_apart<'a>(
+    poll: &Poll<'_>,
+    heads: &[Json<'a>],
+) -> Result<(Vec<Hash>, Vec<Json<'a>>)> {
+    let mut unchanged = Vec::new();
+    let mut others = Vec::new();
+    poll.write(|tx| {
+        for head in heads {
+            match sql::served_before(tx.db, head.as_bytes())? {
+                Some(digest) => unchanged.push(digest),
+                None => others.push(*head),
+            }
+        }
+        Ok((unchanged, others))
+    })
 }

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -13,24 +15,30 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::held::{HeldRun, Reading};
-use super::history::{self, History, Offered, SIGNATURES, Taken};
-use super::{SealedRun, WITHHELD, identity};
-use crate::findings::{AVAILABILITY, Fault, Topic};
-use crate::poll::Poll;
-use crate::poll::Transaction;
+use super::rules::history::{self, History, Prepared, SIGNATURES, Stored};
+use super::rules::{coverage, identity, retention};
+use super::sql::{self, Reading};
+use crate::findings::{Fault, Topic};
+use crate::poll::{Poll, Transaction};
 
 const MAX_FILES: usize = 500_000;
 
-/// A bundle's file. Its name may say what the run was about, so findings give `id` in its place.
-struct Candidate {
+pub struct Folder {
+    pub path: PathBuf,
+    pub principal: String,
+    pub history: Arc<History>,
+    pub availability_window: Duration,
+}
+
+/// A file's name may say what its run was about, so findings give `id` in its place.
+struct BundleFile {
     path: PathBuf,
     id: String,
     hint: String,
 }
 
 /// What came of reading a file.
-enum Read {
+enum Outcome {
     Done,
     Unchecked,
     /// It may fit once others are read, or once it is all there.
@@ -38,13 +46,14 @@ enum Read {
 }
 
 /// `None` ends a run.
-type Batch = Option<Result<Vec<Offered>, Violation>>;
+type Batch = Option<Result<Vec<Prepared>, Violation>>;
 
-fn list(folder: &Path) -> Result<Vec<Candidate>> {
+fn list(folder: &Path) -> Result<Vec<BundleFile>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        let (path, name) = (entry.path(), entry.file_name().into_encoded_bytes());
+        let path = entry.path();
+        let name = entry.file_name().into_encoded_bytes();
         let is_zip = path
             .extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
@@ -60,7 +69,7 @@ fn list(folder: &Path) -> Result<Vec<Candidate>> {
                 file.ctime(),
                 file.ctime_nsec()
             );
-            found.push(Candidate {
+            found.push(BundleFile {
                 path,
                 id: format!("{:.16}", Hash::of(name).to_hex()),
                 hint,
@@ -75,133 +84,135 @@ fn list(folder: &Path) -> Result<Vec<Candidate>> {
     Ok(found)
 }
 
-impl SealedRun {
-    pub(super) async fn poll_folder(&self, poll: &Poll<'_>, folder: &Path) -> Result<()> {
+impl Folder {
+    pub async fn read(&self, poll: &Poll<'_>) -> Result<()> {
         let mut files =
-            list(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+            list(&self.path).with_context(|| format!("cannot list {}", self.path.display()))?;
         poll.log_answered();
         poll.write(|tx| {
             let mut hints = HashMap::new();
-            Reading::for_each(tx, |id, reading| _ = hints.insert(id, reading.hint))?;
+            Reading::for_each(tx.db, |id, reading| _ = hints.insert(id, reading.hint))?;
             files.retain(|file| hints.remove(&file.id).is_none_or(|hint| hint != file.hint));
             hints
                 .keys()
-                .try_for_each(|removed| Reading::forget(tx, removed))
+                .try_for_each(|removed| Reading::forget(tx.db, removed))
         })?;
-
-        // The parts of a run can come in any order, so those that do not fit yet are tried until none more does.
-        let later = loop {
-            let (mut later, tried) = (Vec::new(), files.len());
-            for file in files {
-                poll.advanced();
-                match self.read_bundle(poll, &file).await? {
-                    Read::Later(why) => later.push((file, why)),
-                    read => {
-                        let (hint, checked) = (file.hint, matches!(read, Read::Done));
-                        poll.write(|tx| {
-                            Reading {
-                                hint,
-                                checked,
-                                poll: 0,
-                                whole_at: 0,
-                            }
-                            .save(tx, &file.id)
-                        })?;
-                    }
-                }
-            }
-            if later.len() == tried {
-                break later;
-            }
-            files = later.into_iter().map(|(file, _)| file).collect();
-        };
-        for (Candidate { path, id, .. }, why) in later {
+        for (BundleFile { path, id, .. }, why) in self.read_what_fits(poll, files).await? {
             tracing::warn!("the bundle {id} is {path:?}: {why:?}");
-            let fault = Fault::new(
-                AVAILABILITY,
-                WITHHELD.key(id.as_str()),
-                format!("the bundle {id} cannot be taken in"),
-            );
-            let fault = fault.with_evidence(json!({ "kind": "unusable_bundle", "bundle": id }));
-            poll.write(|tx| tx.findings.lapse(fault, self.availability_window))?;
+            let detail = format!("the bundle {id} cannot be taken in");
+            let evidence = json!({ "kind": "unusable_bundle", "bundle": id });
+            poll.write(|tx| {
+                coverage::report_withheld(tx, &id, detail, evidence, self.availability_window)
+            })?;
         }
         Ok(())
     }
 
-    async fn read_bundle(&self, poll: &Poll<'_>, file: &Candidate) -> Result<Read> {
+    /// The parts of a run can come in any order, so files are tried until none more fits. Gives the rest, and why.
+    async fn read_what_fits(
+        &self,
+        poll: &Poll<'_>,
+        mut files: Vec<BundleFile>,
+    ) -> Result<Vec<(BundleFile, String)>> {
+        loop {
+            let tried = files.len();
+            let mut later = Vec::new();
+            for file in files {
+                poll.advanced();
+                match self.read_bundle(poll, &file).await? {
+                    Outcome::Later(why) => later.push((file, why)),
+                    outcome => {
+                        let checked = matches!(outcome, Outcome::Done);
+                        let reading = Reading {
+                            hint: file.hint,
+                            checked,
+                            ..Reading::default()
+                        };
+                        poll.write(|tx| reading.save(tx.db, &file.id))?;
+                    }
+                }
+            }
+            if later.len() == tried {
+                return Ok(later);
+            }
+            files = later.into_iter().map(|(file, _)| file).collect();
+        }
+    }
+
+    async fn read_bundle(&self, poll: &Poll<'_>, file: &BundleFile) -> Result<Outcome> {
         let opened = match File::open(&file.path) {
             Ok(opened) => opened,
-            Err(error) => return Ok(Read::Later(error.to_string())),
+            Err(error) => return Ok(Outcome::Later(error.to_string())),
         };
         let bundle = match spawn_blocking(|| Bundle::open(opened)).await? {
             Ok(bundle) => bundle,
-            Err(violation) => return poll.write(|tx| refuse(tx, file, violation)),
+            Err(violation) => return poll.write(|tx| refuse(tx, file, &violation)),
         };
         let principal = &bundle.manifest.principal_id;
         if *principal != self.principal {
             let what = format!("the bundle {}", bundle.manifest.bundle_id);
-            return poll
-                .write(|tx| identity::report_principal(tx, &what, principal))
-                .map(|()| Read::Done);
+            poll.write(|tx| identity::report_principal(tx, &what, principal))?;
+            return Ok(Outcome::Done);
         }
         poll.write(|tx| {
             bundle
                 .delegations
                 .iter()
-                .try_for_each(|own| identity::keep(tx, own).map(drop))
+                .try_for_each(|own| sql::add_delegation(tx.db, own).map(drop))
         })?;
 
-        let (runs, whole_at, history) = (
-            bundle.manifest.runs.clone(),
-            bundle.whole_at(),
-            self.history.clone(),
-        );
+        let runs = bundle.manifest.runs.clone();
+        let whole_at = bundle.whole_at();
+        let history = self.history.clone();
         let (sender, mut batches) = mpsc::channel(4);
         spawn_blocking(move || verify_runs(bundle, &history, &sender));
-        let mut read = Read::Done;
+        let mut outcome = Outcome::Done;
         for entry in &runs {
             match self
-                .take_run(poll, file, entry, whole_at, &mut batches)
+                .read_run(poll, file, entry, whole_at, &mut batches)
                 .await?
             {
-                Read::Done => {}
-                other => read = other,
+                Outcome::Done => {}
+                other => outcome = other,
             }
         }
-        Ok(read)
+        Ok(outcome)
     }
 
     /// Takes all of a run's batches off the channel, whatever comes of them.
-    async fn take_run(
+    async fn read_run(
         &self,
         poll: &Poll<'_>,
-        file: &Candidate,
+        file: &BundleFile,
         entry: &RunEntry,
         whole_at: Timestamp,
         batches: &mut mpsc::Receiver<Batch>,
-    ) -> Result<Read> {
-        let (mut tip, mut taken) = (entry.tip(), Ok(Taken::All));
+    ) -> Result<Outcome> {
+        let mut tip = entry.tip();
+        let mut stored = Ok(Stored::All);
         while let Some(batch) = batches
             .recv()
             .await
             .context("a bundle was not read to its end")?
         {
             poll.advanced();
-            taken = match (taken, batch) {
-                (Ok(Taken::All), Ok(offered)) => {
-                    Ok(poll.write(|tx| self.history.take(tx, &mut tip, &offered))?)
+            stored = match (stored, batch) {
+                (Ok(Stored::All), Ok(records)) => {
+                    Ok(poll.write(|tx| self.history.append(tx, &mut tip, &records))?)
                 }
-                (Ok(Taken::All), Err(violation)) => Err(violation),
+                (Ok(Stored::All), Err(violation)) => Err(violation),
                 (stopped, _) => stopped,
             };
         }
-        poll.write(|tx| match (taken, entry.check_end(&tip)) {
-            (Ok(Taken::All), Ok(())) => judge_length(tx, entry, whole_at).map(|()| Read::Done),
-            (Err(violation), _) | (Ok(Taken::All), Err(violation)) => {
-                refuse(tx, file, violation.in_run(&entry.run_id))
+        poll.write(|tx| match (stored, entry.check_end(&tip)) {
+            (Ok(Stored::All), Ok(())) => {
+                retention::judge_bundled_run(tx, entry, whole_at).map(|()| Outcome::Done)
             }
-            (Ok(Taken::Faulty), _) => Ok(Read::Done),
-            (Ok(Taken::Detached), _) => Ok(Read::Later(format!(
+            (Err(violation), _) | (Ok(Stored::All), Err(violation)) => {
+                refuse(tx, file, &violation.in_run(&entry.run_id))
+            }
+            (Ok(Stored::Faulty), _) => Ok(Outcome::Done),
+            (Ok(Stored::Detached), _) => Ok(Outcome::Later(format!(
                 "no bundle has run {} up to its start",
                 entry.run_id
             ))),
@@ -216,11 +227,17 @@ fn verify_runs(
     sender: &mpsc::Sender<Batch>,
 ) -> Option<()> {
     let send = |batch| sender.blocking_send(batch).ok();
+    let prepare = |records: Vec<_>| {
+        records
+            .into_iter()
+            .map(|record| history.prepare(record))
+            .collect()
+    };
     for entry in bundle.manifest.runs.clone() {
         match bundle.read_run(&entry) {
             Ok(run) => run
                 .batches()
-                .try_for_each(|batch| send(Some(batch.map(|records| history.prepare(records)))))?,
+                .try_for_each(|batch| send(Some(batch.map(prepare))))?,
             Err(violation) => send(Some(Err(violation)))?,
         }
         send(None)?;
@@ -228,44 +245,21 @@ fn verify_runs(
     Some(())
 }
 
-fn refuse(tx: &Transaction<'_>, file: &Candidate, violation: Violation) -> Result<Read> {
+fn refuse(tx: &Transaction<'_>, file: &BundleFile, violation: &Violation) -> Result<Outcome> {
     if violation.check == Check::Bundle {
-        return Ok(Read::Later(violation.to_string()));
+        return Ok(Outcome::Later(violation.to_string()));
     }
     tracing::warn!("the bundle {} is {:?}", file.id, file.path);
     if !violation.check.is_fault() {
-        return Ok(Read::Unchecked);
+        return Ok(Outcome::Unchecked);
     } else if violation.run_id.is_some() {
-        history::report(tx, violation)?;
+        history::report_violation(tx, violation)?;
     } else {
-        let fault = history::fault(SIGNATURES, &violation);
-        let key = Topic("bundle").key(&file.id);
-        let detail = format!("the bundle {}: {violation}", file.id);
         tx.findings.conflict(Fault {
-            key,
-            detail,
-            ..fault
+            key: Topic("bundle").key(&file.id),
+            detail: format!("the bundle {}: {violation}", file.id),
+            ..history::fault(SIGNATURES, violation)
         })?;
     }
-    Ok(Read::Done)
-}
-
-/// A bundle that is shorter than what we hold may just be older.
-fn judge_length(tx: &Transaction<'_>, entry: &RunEntry, whole_at: Timestamp) -> Result<()> {
-    let Some(held) = HeldRun::find(tx, &entry.run_id)? else {
-        return Ok(());
-    };
-    if held.last_seq == entry.last_seq {
-        let whole_ms = held.whole_ms.max(Some(whole_at.as_millisecond()));
-        tx.db.execute(
-            "UPDATE runs SET whole_ms = ? WHERE id = ?",
-            (whole_ms, held.id),
-        )?;
-    } else if let Some(missing) = held
-        .record_at(tx, entry.last_seq + 1)?
-        .filter(|next| next.occurred_at < whole_at)
-    {
-        history::report_cut_bundle(tx, &missing)?;
-    }
-    Ok(())
+    Ok(Outcome::Done)
 }

@@ -7,30 +7,26 @@ use anyhow::Result;
 use onlooker_evidence::behavry::Head;
 use onlooker_host::files;
 
-use super::held::{named, text};
+use super::sql;
 use crate::poll::Poll;
 
 const FILES_AT_ONCE: usize = 100;
 
-/// Writes the heads that have no file yet, but for those that Behavry's collector would refuse. With `all`, it also
-/// brings back files that were deleted.
-pub(super) async fn write_files(poll: &Poll<'_>, folder: &Path, all: bool) -> Result<()> {
+/// Writes the heads that have no file yet. With `all`, it also brings back files that were deleted.
+pub async fn write_files(poll: &Poll<'_>, folder: &Path, all: bool) -> Result<()> {
     if all || !folder.exists() {
-        poll.write(|tx| tx.db.execute("UPDATE heads SET filed = 0", []))?;
+        poll.write(|tx| sql::forget_exports(tx.db))?;
         files::create_dir(folder)?;
     }
-    let unfiled =
-        poll.write(|tx| named(tx, "NOT filed AND verified AND timestamp != 'failed'", []))?;
-    for batch in unfiled.chunks(FILES_AT_ONCE) {
+    for batch in poll
+        .write(|tx| sql::unexported(tx.db))?
+        .chunks(FILES_AT_ONCE)
+    {
         poll.write(|tx| {
-            for (_, digest) in batch {
-                write_file(folder, &text(tx, digest)?)?;
-                tx.db.execute(
-                    "UPDATE heads SET filed = 1 WHERE digest = ?",
-                    [digest.to_hex()],
-                )?;
-            }
-            Ok(())
+            batch.iter().try_for_each(|head| {
+                write_file(folder, &sql::text(tx.db, &head.digest)?)?;
+                sql::set_exported(tx.db, &head.digest)
+            })
         })?;
         // Each file is synced, so years of heads take minutes, in which signals and findings must be seen to.
         poll.advanced();

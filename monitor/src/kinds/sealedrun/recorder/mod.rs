@@ -1,21 +1,26 @@
 //! A poll of a recorder: who it is, which runs it lists, and which of them have to be read.
 
+mod api;
+mod run;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, stream};
 use onlooker_evidence::json;
 use onlooker_evidence::sealedrun::{Delegation, Delegations};
 use onlooker_tlog::Hash;
+use serde_json::Value;
 
-use super::api::{Api, Summary};
-use super::held::{HeldRun, Reading};
-use super::run::RunReader;
-use super::{SealedRun, history, identity};
-use crate::poll::Poll;
-use crate::poll::Transaction;
+use self::api::Summary;
+use self::run::RunReader;
+use super::rules::history::{self, History};
+use super::rules::{coverage, identity, retention};
+use super::sql::{self, Reading, StoredRun};
+use crate::fetch::{Remote, Unreadable};
+use crate::poll::{Poll, Transaction};
 
 /// A summary can lie, so each poll also asks for the last record of this many runs that seem unchanged, in turn.
 const SPOT_CHECKS: usize = 16;
@@ -24,8 +29,15 @@ const MAX_READERS: usize = 4;
 /// The hint of a run that the recorder says it does not have.
 const GONE: &str = "gone";
 
+pub struct Recorder {
+    pub server: Remote,
+    pub principal: String,
+    pub history: Arc<History>,
+    pub availability_window: Duration,
+    pub reread_every: Duration,
+}
+
 /// A run to read.
-#[derive(Clone)]
 struct Task {
     run_id: String,
     /// `None` if the run is no longer listed.
@@ -34,17 +46,9 @@ struct Task {
     whole_at: Option<u64>,
 }
 
-impl Task {
-    fn size(&self) -> u64 {
-        self.summary
-            .as_ref()
-            .map_or(0, |summary| summary.record_count)
-    }
-}
-
-impl SealedRun {
-    pub(super) async fn poll_recorder(&self, poll: &Poll<'_>, api: &Api) -> Result<()> {
-        let identity = match api.identity().await {
+impl Recorder {
+    pub async fn read(&self, poll: &Poll<'_>) -> Result<()> {
+        let identity = match api::identity(&self.server).await {
             Ok(identity) => identity,
             Err(problem) => {
                 poll.lacks(&problem);
@@ -52,42 +56,34 @@ impl SealedRun {
             }
         };
         poll.log_answered();
-        self.take_identity(poll, &identity)?;
+        poll.write(|tx| self.judge_identity(tx, &identity))?;
         // Nothing signs the list, so it gets time only for as many runs as we hold.
-        let held = poll.write(HeldRun::count)?;
-        let listed = match api
-            .runs(|listed| _ = (listed <= held).then(|| poll.advanced()))
-            .await
-        {
+        let stored_runs = poll.write(|tx| sql::run_count(tx.db))?;
+        let on_page = |listed| {
+            if listed <= stored_runs {
+                poll.advanced();
+            }
+        };
+        let listed = match api::runs(&self.server, on_page).await {
             Ok(listed) => listed,
             Err(problem) => return self.withheld(poll, "the list of runs", &problem),
         };
-        let total = listed
-            .values()
-            .map(|summary| summary.record_count)
-            .fold(0, u64::saturating_add);
-        let (tasks, delegations) = poll.write(|tx| {
-            // A run that was taken only in part must be missed too.
-            tx.db.execute(
-                "INSERT OR IGNORE INTO readings SELECT run_id, '', 1, 0, 0 FROM runs",
-                [],
-            )?;
-            Ok((
-                plan(tx, listed, self.reread_every)?,
-                identity::delegations(tx)?,
-            ))
+        let tasks = poll.write(|tx| {
+            sql::expect_every_run(tx.db)?;
+            plan(tx, listed, self.reread_every)
         })?;
+        let delegations = &Arc::new(poll.write(|tx| sql::delegations(tx.db))?);
 
-        let (mut left, mut failed) = (tasks.iter().map(Task::size).fold(0, u64::saturating_add), 0);
-        let delegations = &Arc::new(delegations);
-        let reads = stream::iter(tasks)
-            .map(|task| async move { (self.read(poll, api, delegations, &task).await, task) });
-        let mut reads = reads.buffer_unordered(api.0.width().min(MAX_READERS));
+        let mut reads = stream::iter(tasks)
+            .map(|task| async move { (self.read_run(poll, delegations, &task).await, task) })
+            .buffer_unordered(self.server.width().min(MAX_READERS));
+        let mut failed = 0;
         while failed < MAX_FAILED_RUNS
             && let Some((outcome, task)) = reads.next().await
         {
-            left = left.saturating_sub(task.size());
-            poll.progress.set(total.saturating_sub(left), total);
+            // Nothing signs the recorder's own counts, so only what we hold is shown.
+            let stored = poll.write(|tx| sql::record_count(tx.db))?;
+            poll.progress.set(stored, stored);
             if let Err(error) = outcome {
                 failed += 1;
                 self.withheld(poll, &format!("run {}", task.run_id), &error.downcast()?)?;
@@ -96,81 +92,76 @@ impl SealedRun {
         Ok(())
     }
 
-    fn take_identity(&self, poll: &Poll<'_>, body: &[u8]) -> Result<()> {
-        let identity = json::view(body)
-            .ok()
-            .filter(|identity| identity.get("delegation").is_object());
-        let identity =
-            identity.ok_or_else(|| anyhow!("api/identity is not that of a SealedRun recorder"))?;
+    /// The recorder is up, but does not serve `what`.
+    fn withheld(&self, poll: &Poll<'_>, what: &str, problem: &Unreadable) -> Result<()> {
+        poll.lacks(problem);
+        let detail = format!("{what}: {}", problem.public());
         poll.write(|tx| {
-            if let Some(pem) = identity.get("anchor_public_key").as_str() {
-                identity::note_anchoring_key(tx, &pem)?;
-            }
-            match Delegation::verify(identity.get("delegation").as_bytes()) {
-                Ok(delegation) if delegation.principal_id() == self.principal => {
-                    identity::take_shown(tx, &delegation)
-                }
-                Ok(delegation) => {
-                    identity::report_principal(tx, "the recorder", delegation.principal_id())
-                }
-                Err(violation) if violation.check.is_fault() => tx
-                    .findings
-                    .conflict(history::fault(identity::IDENTITY, &violation)),
-                Err(violation) => Err(anyhow!(
-                    "the recorder's delegation cannot be checked: {violation}"
-                )),
-            }
+            coverage::report_withheld(tx, what, detail, Value::Null, self.availability_window)
         })
     }
 
-    async fn read(
+    fn judge_identity(&self, tx: &Transaction<'_>, body: &[u8]) -> Result<()> {
+        let shown = json::view(body)
+            .ok()
+            .filter(|shown| shown.get("delegation").is_object());
+        let shown = shown.context("api/identity is not that of a SealedRun recorder")?;
+        if let Some(pem) = shown.get("anchor_public_key").as_str() {
+            identity::note_anchoring_key(tx, &pem)?;
+        }
+        match Delegation::verify(shown.get("delegation").as_bytes()) {
+            Ok(delegation) if delegation.principal_id() == self.principal => {
+                identity::note_delegation(tx, &delegation)
+            }
+            Ok(delegation) => {
+                identity::report_principal(tx, "the recorder", delegation.principal_id())
+            }
+            Err(violation) if violation.check.is_fault() => tx
+                .findings
+                .conflict(history::fault(identity::IDENTITY, &violation)),
+            Err(violation) => bail!("the recorder's delegation cannot be checked: {violation}"),
+        }
+    }
+
+    async fn read_run(
         &self,
         poll: &Poll<'_>,
-        api: &Api,
         delegations: &Arc<Delegations>,
         task: &Task,
     ) -> Result<()> {
-        let Task {
-            run_id,
-            summary,
-            whole_at,
-        } = task.clone();
-        let held = poll.write(|tx| HeldRun::find(tx, &run_id))?;
-        if held.is_some() {
+        let run_id = &task.run_id;
+        let stored = poll.write(|tx| StoredRun::find(tx.db, run_id))?;
+        if stored.is_some() {
             poll.advanced();
         }
-        let summary = match summary {
+        let summary = match task.summary.clone() {
             Some(summary) => Some(summary),
-            None if held.is_none() => return poll.write(|tx| Reading::forget(tx, &run_id)),
-            None => api.summary(&run_id).await?,
+            None if stored.is_none() => return poll.write(|tx| Reading::forget(tx.db, run_id)),
+            None => api::summary(&self.server, run_id).await?,
         };
         let clock = poll.clock();
         let mut reading = Reading {
             hint: GONE.into(),
             checked: true,
             poll: clock.poll,
-            whole_at: whole_at.unwrap_or(clock.started()),
+            whole_at: task.whole_at.unwrap_or(clock.started()),
         };
         if let Some(summary) = summary {
             let reader = RunReader {
-                source: self,
                 poll,
-                api,
+                server: &self.server,
+                principal: &self.principal,
+                history: &self.history,
                 delegations,
-                run_id: &run_id,
+                run_id,
                 summary: &summary,
             };
-            reading.checked = reader.read(held, whole_at.is_none()).await?;
+            reading.checked = reader.read(stored, task.whole_at.is_none()).await?;
             reading.hint = summary.hint;
-        } else if let Some(HeldRun {
-            last_seq,
-            last_hash,
-            ..
-        }) = held
-        {
-            poll.write(|tx| history::report_vanished(tx, &run_id, last_seq, &last_hash))?;
+        } else if let Some(run) = stored {
+            poll.write(|tx| retention::report_vanished(tx, run_id, &run))?;
         }
-        poll.write(|tx| reading.save(tx, &run_id))
+        poll.write(|tx| reading.save(tx.db, run_id))
     }
 }
 
@@ -180,8 +171,10 @@ fn plan(
     mut listed: HashMap<String, Summary>,
     period: Duration,
 ) -> Result<Vec<Task>> {
-    let (mut tasks, mut spot_checks, now) = (Vec::new(), Vec::new(), tx.clock.started());
-    Reading::for_each(tx, |run_id, reading| {
+    let mut tasks = Vec::new();
+    let mut spot_checks = Vec::new();
+    let now = tx.clock.started();
+    Reading::for_each(tx.db, |run_id, reading| {
         let summary = listed.remove(&run_id);
         let is_due = is_due(&run_id, reading.whole_at, now, period);
         let has_changed = summary.as_ref().map_or(GONE, |summary| &summary.hint) != reading.hint;
@@ -223,9 +216,8 @@ mod tests {
 
     #[test]
     fn each_run_is_due_once_a_period_and_not_all_at_once() {
-        let (day, ids) = (Duration::from_secs(86_400), || {
-            (0..240).map(|number| format!("run {number}"))
-        });
+        let day = Duration::from_secs(86_400);
+        let ids = || (0..240).map(|number| format!("run {number}"));
         let due_in = |hour: u64| {
             ids()
                 .filter(|id| is_due(id, hour * 3600, (hour + 1) * 3600, day))
