@@ -103,14 +103,15 @@ fn a_missing_anchor_is_a_warning_and_then_a_conflict() {
         warning.standing == Standing::Warning && warning.conflict_at > Some(warning.first_seen)
     );
 
-    let anchored = run.stamped(&authority);
+    let anchored = run.minutes_later(1).stamped(&authority);
     recorder.serve(&[&anchored]);
     watch.expect(0, &[]);
     recorder.serve(&[&anchored.steps(1).end()]);
     watch.expect(0, &["missing_anchor"]);
+    // Under another window, the first anchor is judged again too.
     watch
         .with("--witness-window", "0")
-        .expect(1, &["missing_anchor"]);
+        .expect(1, &["late_anchor", "missing_anchor"]);
 }
 
 #[test]
