@@ -2,6 +2,7 @@
 
 mod auditor;
 mod cmd;
+mod environment;
 mod logging;
 mod node;
 mod secrets;
@@ -9,12 +10,14 @@ mod secrets;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use onlooker_host::text::printable;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
-use crate::cmd::{audit, check_fork, demo, manual, monitor, run, status, verify, vkey, witness};
+use crate::cmd::{
+    audit, check_fork, demo, manual, monitor, run, status, test_alert, verify, vkey, witness,
+};
 
 /// A witness, monitor and verifier for transparency logs
 #[derive(Parser)]
@@ -50,6 +53,8 @@ enum Command {
     Run(run::Args),
     /// Check such a file and the files that it names, without starting anything
     CheckConfig(run::Args),
+    /// Send one alert through each configured channel, to see that it arrives
+    TestAlert(test_alert::Args),
     /// Print a completion script for a shell
     Completions(manual::CompletionsArgs),
     /// Print the manual page, or write one for every command
@@ -69,6 +74,7 @@ impl Command {
             Self::Status(args) => status::run(&args),
             Self::Run(args) => run::run(args).await,
             Self::CheckConfig(args) => run::check(&args),
+            Self::TestAlert(args) => test_alert::run(args).await,
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),
         }
@@ -77,7 +83,9 @@ impl Command {
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    let cli = Cli::try_parse_from(&arguments)
+    let cli = environment::ignore_empty(Cli::command())
+        .try_get_matches_from(&arguments)
+        .and_then(|matches| Cli::from_arg_matches(&matches))
         .unwrap_or_else(|error| secrets::unquote(error, &arguments).exit());
     run(cli.command).unwrap_or_else(|error| {
         eprintln!("onlooker: {}", printable(&secrets::describe(&error)));

@@ -22,9 +22,23 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        # Lets the monitor write to a new volume. It applies to the signer's volume too: see the init container.
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        # fsGroup makes every file that is on a volume group-writable, and Tracekit refuses to read such a store. This gives
+        # the group no more than other users have, on the signer's own files. Use the signer's image and user here.
+        - name: signer-file-modes
+          image: tracekit-signer:1.4.2
+          command: [find, /var/lib/tracekit-signer, -user, "10001", "!", -type, l, -perm, -g+w, -exec, chmod, g=o, "{}", +]
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            runAsUser: 10001
+          volumeMounts:
+            - {name: signer-data, mountPath: /var/lib/tracekit-signer}
       containers:
         # Stands for your signer as you run it today.
         - name: signer

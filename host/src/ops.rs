@@ -19,7 +19,8 @@ pub fn route(request: &Request, registry: &Registry, ready: bool) -> Option<Resp
     })
 }
 
-fn metrics(registry: &Registry) -> Response {
+/// The answer to a scrape of `registry`.
+pub fn metrics(registry: &Registry) -> Response {
     let mut text = String::new();
     match prometheus_client::encoding::text::encode(&mut text, registry) {
         Ok(()) => http::reply(StatusCode::OK, OPEN_METRICS, text),

@@ -4,13 +4,17 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustls::client::{ResolvesClientCert, WantsClientCert};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{ResolvesClientCert, WantsClientCert, verify_server_name};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, ConfigBuilder, SignatureScheme, SupportedProtocolVersion};
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, SignatureScheme,
+    SupportedProtocolVersion,
+};
 use rustls_platform_verifier::Verifier;
 use zeroize::Zeroizing;
 
@@ -47,13 +51,80 @@ pub fn client_builder(
     extra_roots: Vec<CertificateDer<'static>>,
     versions: &[&'static SupportedProtocolVersion],
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
-    let verifier = Verifier::new_with_extra_roots(extra_roots, provider())
+    let issued = Verifier::new_with_extra_roots(extra_roots.clone(), provider())
         .context("cannot load the trusted roots")?;
+    let verifier = Roots {
+        issued,
+        extra_roots,
+    };
     let builder =
         ClientConfig::builder_with_provider(provider()).with_protocol_versions(versions)?;
     Ok(builder
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier)))
+}
+
+/// Trusts what a root issued, and a server whose certificate is one of the extra roots itself. `openssl req -x509` marks
+/// a self-signed certificate as an authority's, which the rules of the web's PKI refuse for a server.
+#[derive(Debug)]
+struct Roots {
+    issued: Verifier,
+    extra_roots: Vec<CertificateDer<'static>>,
+}
+
+impl ServerCertVerifier for Roots {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self
+            .issued
+            .verify_server_cert(certificate, intermediates, host, ocsp_response, now)
+        {
+            // webpki gives this error only after the certificate's dates have passed its check.
+            Err(Error::InvalidCertificate(CertificateError::Other(cause)))
+                if matches!(
+                    cause.0.downcast_ref(),
+                    Some(webpki::Error::CaUsedAsEndEntity)
+                ) =>
+            {
+                if !self.extra_roots.contains(certificate) {
+                    return Err(CertificateError::UnknownIssuer.into());
+                }
+                verify_server_name(&certificate.try_into()?, host)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.issued
+            .verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.issued
+            .verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.issued.supported_verify_schemes()
+    }
 }
 
 /// A certificate chain and its key. Each handshake gets the latest pair on disk that belongs together.
@@ -62,7 +133,8 @@ pub struct Identity(Reloading<Arc<CertifiedKey>>);
 
 impl Identity {
     pub fn load(chain: &Path, key: &Path) -> Result<Arc<Self>> {
-        let (chain, key) = (chain.to_owned(), key.to_owned());
+        let chain = chain.to_owned();
+        let key = key.to_owned();
         let pair = Reloading::new(move || {
             CertifiedKey::from_der(
                 read_certificates(&chain)?,

@@ -8,6 +8,7 @@ pub mod monitor;
 mod output;
 pub mod run;
 pub mod status;
+pub mod test_alert;
 pub mod verify;
 pub mod vkey;
 pub mod witness;

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod alerts;
 mod bastion;
 mod deploy;
 #[cfg(target_os = "linux")]

@@ -2,13 +2,14 @@
 
 mod command;
 pub mod outbox;
+mod pacing;
 mod webhook;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -107,6 +108,14 @@ struct Targets {
 impl Alerter {
     /// Takes the proxy and TLS settings of `client`, but never its token.
     pub fn new(options: &AlertOptions, client: &Client) -> Result<Self> {
+        // The shell would take an empty command for a delivery. An unset variable in `--alert-command "$X"` gives one.
+        ensure!(
+            options
+                .alert_command
+                .as_ref()
+                .is_none_or(|line| !line.trim().is_empty()),
+            "--alert-command is empty"
+        );
         let resolve =
             |url: &Option<SecretUrl>, flag| url.as_ref().map(|url| url.resolve(flag)).transpose();
         let targets = Targets {
@@ -125,7 +134,7 @@ impl Alerter {
         self.uses(Channel::Webhook) || self.uses(Channel::Command)
     }
 
-    fn uses(&self, channel: Channel) -> bool {
+    pub fn uses(&self, channel: Channel) -> bool {
         match channel {
             Channel::Webhook => self.targets.webhook.is_some(),
             Channel::Command => self.targets.command.is_some(),
@@ -146,7 +155,7 @@ impl Alerter {
         let on = async |channel| {
             let mut backoff = RETRIES;
             while let Err(error) = self.send(channel, alert).await {
-                let pause = backoff.pause();
+                let pause = pacing::pause(&mut backoff, &error);
                 tracing::warn!("{error:#}; trying again in {pause:?}");
                 tokio::time::sleep(pause).await;
             }
@@ -154,25 +163,18 @@ impl Alerter {
         tokio::join!(on(Channel::Webhook), on(Channel::Command));
     }
 
-    async fn send(&self, channel: Channel, alert: &Alert) -> Result<()> {
-        match (channel, &*self.targets) {
-            (
-                Channel::Webhook,
-                Targets {
-                    webhook: Some(url), ..
-                },
-            ) => self
-                .client
-                .notify(url, Some(webhook::body(alert).into()))
-                .await
-                .context("the alert webhook failed"),
-            (
-                Channel::Command,
-                Targets {
-                    command: Some(line),
-                    ..
-                },
-            ) => command::run(line, alert)
+    /// One try on one channel. It does nothing if the channel is not in use.
+    pub async fn send(&self, channel: Channel, alert: &Alert) -> Result<()> {
+        let Targets {
+            webhook, command, ..
+        } = &*self.targets;
+        match (channel, webhook, command) {
+            (Channel::Webhook, Some(url), _) => {
+                pacing::notify(&self.client, url, Some(webhook::body(alert).into()))
+                    .await
+                    .context("the alert webhook failed")
+            }
+            (Channel::Command, _, Some(line)) => command::run(line, alert)
                 .await
                 .context("the alert command failed"),
             _ => Ok(()),
@@ -182,7 +184,7 @@ impl Alerter {
     /// Tells the heartbeat URL, if there is one, that all is working. A failure is only logged.
     pub async fn heartbeat(&self) {
         if let Some(url) = &self.targets.heartbeat
-            && let Err(error) = self.client.notify(url, None).await
+            && let Err(error) = pacing::notify(&self.client, url, None).await
         {
             tracing::warn!("the heartbeat failed: {error}");
         }

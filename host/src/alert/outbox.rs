@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Alert, Alerter, Channel, RETRIES};
+use super::{Alert, Alerter, Channel, RETRIES, pacing};
 use crate::client::FetchError;
 
 const BATCH: usize = 64;
@@ -99,7 +99,7 @@ impl Alerter {
                         LOOK_EVERY
                     }
                     Err(error) => {
-                        let pause = backoff.pause();
+                        let pause = pacing::pause(&mut backoff, &error);
                         tracing::warn!("{error:#}; trying again in {pause:?}");
                         pause
                     }
@@ -111,7 +111,9 @@ impl Alerter {
     }
 
     async fn drain(&self, channel: Channel, outbox: &impl Outbox) -> Result<()> {
-        let (mut after, mut outages, mut outcome) = (None, 0, Ok(()));
+        let mut after = None;
+        let mut outages = 0;
+        let mut outcome = Ok(());
         while self.uses(channel)
             && let alerts = outbox.pending(channel, after.as_deref()).await?
             && !alerts.is_empty()

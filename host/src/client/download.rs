@@ -1,11 +1,11 @@
 //! A reply's body, under a limit on its size and a floor on its rate.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::FetchError;
+use super::{FetchError, dates};
 
 const MIN_BYTES_PER_SECOND: f64 = 8192.0;
 
@@ -14,8 +14,8 @@ pub struct Download {
     response: reqwest::Response,
     limit: usize,
     received: usize,
-    patience: Duration,
-    /// Waiting spends this and bytes earn it back, up to `patience`. Time that the caller takes costs nothing.
+    timeout: Duration,
+    /// Waiting spends this and bytes earn it back, up to `timeout`. Time that the caller takes costs nothing.
     credit: Duration,
 }
 
@@ -23,7 +23,7 @@ impl Download {
     pub(super) fn new(
         response: reqwest::Response,
         limit: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, FetchError> {
         if response
             .content_length()
@@ -35,15 +35,20 @@ impl Download {
             response,
             limit,
             received: 0,
-            patience,
-            credit: patience,
+            timeout,
+            credit: timeout,
         })
+    }
+
+    /// When the reply was sent by the server's clock, if it says.
+    pub fn server_time(&self) -> Option<SystemTime> {
+        dates::server_time(self.response.headers())
     }
 
     /// The next piece of the decoded body, or `None` at its end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, FetchError> {
         let started = Instant::now();
-        let Some(chunk) = timeout(self.credit, self.response.chunk())
+        let Some(chunk) = tokio::time::timeout(self.credit, self.response.chunk())
             .await
             .map_err(|_| FetchError::Slow)??
         else {
@@ -58,7 +63,7 @@ impl Download {
             .credit
             .saturating_sub(started.elapsed())
             .saturating_add(earned)
-            .min(self.patience);
+            .min(self.timeout);
         Ok(Some(chunk))
     }
 

@@ -1,14 +1,12 @@
 //! Why a request failed, in words that hold no URL, no secret and nothing of the reply's body.
 
 use std::error::Error;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::{StatusCode, header};
+use http::StatusCode;
 
+use super::retry_after;
 use crate::text;
-
-/// A server cannot put us to sleep for longer than this.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum FetchError {
@@ -44,29 +42,9 @@ fn advice(status: StatusCode, lacks_contact: bool) -> &'static str {
 
 impl FetchError {
     pub(super) fn refused(response: &reqwest::Response) -> Self {
-        let retry_after = response
-            .headers()
-            .get(header::RETRY_AFTER)
-            .and_then(|value| {
-                let value = value.to_str().ok()?;
-                let at_date = || {
-                    httpdate::parse_http_date(value)
-                        .ok()?
-                        .duration_since(SystemTime::now())
-                        .ok()
-                };
-                Some(
-                    value
-                        .parse()
-                        .ok()
-                        .map(Duration::from_secs)
-                        .or_else(at_date)?
-                        .min(LONGEST_RETRY_AFTER),
-                )
-            });
         Self::Status {
             status: response.status(),
-            retry_after,
+            retry_after: retry_after(response.headers()),
             lacks_contact: false,
         }
     }
@@ -93,7 +71,7 @@ impl FetchError {
         }
     }
 
-    /// Whether trying again at once is worth it. It is not after a server has used up our patience.
+    /// Whether trying again at once is worth it. It is not after a server has timed out.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Status { status, .. } => {

@@ -24,13 +24,13 @@ impl Client {
             .headers(head.headers)
             .body(body);
         let mut response = self
-            .with_patience(self.patience + upload)
+            .with_patience(self.timeout + upload)
             .send(request)
             .await?;
         let mut reply = http::Response::new(Bytes::new());
-        (*reply.status_mut(), *reply.headers_mut()) =
-            (response.status(), std::mem::take(response.headers_mut()));
-        *reply.body_mut() = Download::new(response, limit, self.patience)?
+        *reply.status_mut() = response.status();
+        *reply.headers_mut() = std::mem::take(response.headers_mut());
+        *reply.body_mut() = Download::new(response, limit, self.timeout)?
             .collect()
             .await?;
         Ok(reply)

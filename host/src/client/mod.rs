@@ -1,5 +1,6 @@
 //! An HTTP client for servers that may be hostile: no redirects, and every reply bounded in size and time.
 
+mod dates;
 mod download;
 mod error;
 mod exchange;
@@ -18,6 +19,7 @@ use reqwest::RequestBuilder;
 use url::Host;
 pub use url::Url;
 
+pub use self::dates::retry_after;
 pub use self::download::Download;
 pub use self::error::FetchError;
 use self::pool::Pool;
@@ -26,7 +28,7 @@ use self::token::Token;
 const USER_AGENT: &str = concat!("onlooker/", env!("CARGO_PKG_VERSION"));
 
 /// How long a server may take to start its answer, or stay below the minimum rate.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, clap::Args)]
 pub struct ClientOptions {
@@ -128,7 +130,7 @@ pub struct Client {
     pool: Arc<Pool>,
     token: Option<Token>,
     contact: Option<Arc<str>>,
-    patience: Duration,
+    timeout: Duration,
     is_direct: bool,
 }
 
@@ -143,7 +145,7 @@ impl Client {
             pool: Pool::shared(options)?,
             token,
             contact: options.contact.as_deref().map(Arc::from),
-            patience: PATIENCE,
+            timeout: TIMEOUT,
             is_direct: false,
         })
     }
@@ -179,10 +181,10 @@ impl Client {
         self.token.is_some()
     }
 
-    /// This client, giving up on a silent or dripping server after `patience`.
-    pub fn with_patience(&self, patience: Duration) -> Self {
+    /// This client, giving up on a silent or dripping server after `timeout`.
+    pub fn with_patience(&self, timeout: Duration) -> Self {
         Self {
-            patience,
+            timeout,
             ..self.clone()
         }
     }
@@ -198,7 +200,7 @@ impl Client {
         if response.status() != StatusCode::OK {
             return Err(FetchError::refused(&response).suggesting_contact(self.contact.is_none()));
         }
-        Download::new(response, limit, self.patience)
+        Download::new(response, limit, self.timeout)
     }
 
     /// Posts text, and gives the reply whatever its status.
@@ -213,7 +215,7 @@ impl Client {
             .await?;
         Ok((
             response.status(),
-            Download::new(response, limit, self.patience)?
+            Download::new(response, limit, self.timeout)?
                 .collect()
                 .await?,
         ))
@@ -247,7 +249,8 @@ impl Client {
     }
 
     fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder, FetchError> {
-        let (plain, local) = (url.scheme() == "http", is_loopback(url));
+        let plain = url.scheme() == "http";
+        let local = is_loopback(url);
         if plain && !local && (self.has_token() || url.authority().contains('@')) {
             return Err(FetchError::Insecure);
         }
@@ -267,8 +270,8 @@ impl Client {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<reqwest::Response, FetchError> {
-        let sent = tokio::time::timeout(self.patience, request.send()).await;
-        Ok(sent.map_err(|_| FetchError::Silent(self.patience))??)
+        let sent = tokio::time::timeout(self.timeout, request.send()).await;
+        Ok(sent.map_err(|_| FetchError::Silent(self.timeout))??)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The backend's side of C2SP https-bastion: dial out with TLS 1.3, prove an Ed25519 key, and serve HTTP/2 on that
 //! connection.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::path::Path;
 use std::str::FromStr;
@@ -35,7 +36,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const MAX_STREAMS: u32 = 2048;
 
 /// `HOST`, `HOST:PORT` or `https://HOST[:PORT]`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct BastionAddress {
     host: ServerName<'static>,
     port: u16,
@@ -67,6 +68,13 @@ impl FromStr for BastionAddress {
     }
 }
 
+/// One spelling for each address: `https://HOST[:PORT]`.
+impl fmt::Display for BastionAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.origin)
+    }
+}
+
 pub(super) fn read_key(path: &Path) -> Result<KeyPair> {
     let key = KeyPair::try_from(&tls::read_private_key(path)?)
         .ok()
@@ -84,18 +92,15 @@ pub(super) fn read_or_create_key(path: &Path) -> Result<KeyPair> {
     read_key(path)
 }
 
-pub(super) struct Bastion {
-    address: BastionAddress,
+/// The key by which bastions know us, and the roots by which we know them.
+#[derive(Clone)]
+pub struct BastionClient {
     connector: TlsConnector,
     key_hash: String,
 }
 
-impl Bastion {
-    pub fn prepare(
-        addresses: &[BastionAddress],
-        key: &KeyPair,
-        roots: Vec<CertificateDer<'static>>,
-    ) -> Result<Vec<Self>> {
+impl BastionClient {
+    pub(super) fn new(key: &KeyPair, roots: Vec<CertificateDer<'static>>) -> Result<Self> {
         let mut certificate = CertificateParams::default();
         certificate.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         certificate.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
@@ -108,16 +113,31 @@ impl Bastion {
         let connector = TlsConnector::from(Arc::new(config));
         let key_hash = hex::encode(digest(&SHA256, key.public_key_raw()));
         tracing::info!("bastions must allow the key hash {key_hash}");
-        let bastion = |address| Self {
-            address,
-            connector: connector.clone(),
-            key_hash: key_hash.clone(),
-        };
-        Ok(addresses.iter().cloned().map(bastion).collect())
+        Ok(Self {
+            connector,
+            key_hash,
+        })
     }
 
+    /// Nothing is dialled before [`Bastion::serve`].
+    pub fn at(&self, address: BastionAddress) -> Bastion {
+        Bastion {
+            address,
+            client: self.clone(),
+        }
+    }
+}
+
+/// One bastion to serve through.
+pub struct Bastion {
+    address: BastionAddress,
+    client: BastionClient,
+}
+
+impl Bastion {
+    /// Where clients reach us through it, without the last slash.
     pub fn url(&self) -> String {
-        format!("{}/{}", self.address.origin, self.key_hash)
+        format!("{}/{}", self.address, self.client.key_hash)
     }
 
     /// Serves until `stop`, dialling again whenever the connection is lost.
@@ -132,7 +152,8 @@ impl Bastion {
             relayed: true,
             ..Routing::default()
         });
-        let (seat, requests) = (Occupancy::new().seat(), TaskTracker::new());
+        let seat = Occupancy::new().seat();
+        let requests = TaskTracker::new();
         let mut backoff = Backoff::new(Duration::from_millis(250), LONGEST_PAUSE);
         while let Some(dialled) = stop
             .run_until_cancelled(tokio::time::timeout(DIAL_TIME_LIMIT, self.dial()))
@@ -142,12 +163,11 @@ impl Bastion {
                 Ok((stream, peer)) => {
                     tracing::info!("serving through the bastion at {}", self.url());
                     let since = Instant::now();
-                    let (handler, routing, seat) = (handler.clone(), routing.clone(), seat.clone());
                     let exchange = Exchange {
-                        handler,
-                        routing,
+                        handler: handler.clone(),
+                        routing: routing.clone(),
                         peer,
-                        seat,
+                        seat: seat.clone(),
                         _running: requests.token(),
                     };
                     super::converse(stream, &protocols, exchange, stop.clone()).await;
@@ -179,6 +199,7 @@ impl Bastion {
         stream.set_nodelay(true)?;
         let peer = stream.peer_addr()?.ip();
         let stream = self
+            .client
             .connector
             .connect(host.clone(), stream)
             .await
@@ -188,7 +209,12 @@ impl Bastion {
             "the server is not a bastion"
         );
         // In TLS 1.3 a client learns that its certificate was refused only when it reads.
-        let refused = || format!("it hung up; does it allow the key hash {}?", self.key_hash);
+        let refused = || {
+            format!(
+                "it hung up; does it allow the key hash {}?",
+                self.client.key_hash
+            )
+        };
         let mut stream = BufReader::new(stream);
         ensure!(
             !stream.fill_buf().await.with_context(refused)?.is_empty(),

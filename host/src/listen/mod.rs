@@ -24,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::bastion::{Bastion, BastionAddress, BastionClient};
 use self::exchange::{Exchange, Routing};
 use self::metered::Metered;
 use self::occupancy::{Charge, Occupancy};
@@ -98,8 +99,10 @@ impl Listener {
 
     /// Serves until `stop`, then lets the requests under way finish.
     pub async fn serve(self, handler: Arc<impl Handler>, stop: CancellationToken) {
-        let (routing, protocols) = (Arc::new(self.routing), Arc::new(protocols(MAX_STREAMS)));
-        let (occupancy, tasks) = (Occupancy::new(), TaskTracker::new());
+        let routing = Arc::new(self.routing);
+        let protocols = Arc::new(protocols(MAX_STREAMS));
+        let occupancy = Occupancy::new();
+        let tasks = TaskTracker::new();
         let mut sweeps = tokio::time::interval(Duration::from_secs(1));
         loop {
             let accepted = tokio::select! {
@@ -124,12 +127,13 @@ impl Listener {
                     continue;
                 }
             };
-            let (tls, protocols, stop) = (self.tls.clone(), protocols.clone(), stop.child_token());
+            let tls = self.tls.clone();
+            let protocols = protocols.clone();
+            let stop = stop.child_token();
             occupancy.admit(|seat| {
-                let (handler, routing) = (handler.clone(), routing.clone());
                 let exchange = Exchange {
-                    handler,
-                    routing,
+                    handler: handler.clone(),
+                    routing: routing.clone(),
                     peer: peer.ip(),
                     seat,
                     _running: tasks.token(),

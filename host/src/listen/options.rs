@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::bastion::{self, Bastion, BastionAddress};
+use super::bastion::{self, Bastion, BastionAddress, BastionClient};
 use super::exchange::Routing;
 use super::{Listener, parse_address};
 use crate::http::Handler;
@@ -108,18 +108,28 @@ impl ListenOptions {
             });
         }
         if !self.bastion.is_empty() {
-            let key = match &self.bastion_key {
-                Some(path) => bastion::read_key(path)?,
-                None => bastion::read_or_create_key(&state.join("bastion.key"))?,
-            };
-            let roots = self
-                .bastion_ca_file
-                .as_deref()
-                .map(tls::read_certificates)
-                .transpose()?;
-            endpoints.bastions = Bastion::prepare(&self.bastion, &key, roots.unwrap_or_default())?;
+            let client = self.bastion_client(state)?;
+            endpoints.bastions = self
+                .bastion
+                .iter()
+                .map(|address| client.at(address.clone()))
+                .collect();
         }
         Ok(endpoints)
+    }
+
+    /// For serving through any bastion. It makes a key in `state` if there is none.
+    pub fn bastion_client(&self, state: &Path) -> Result<BastionClient> {
+        let key = match &self.bastion_key {
+            Some(path) => bastion::read_key(path)?,
+            None => bastion::read_or_create_key(&state.join("bastion.key"))?,
+        };
+        let roots = self
+            .bastion_ca_file
+            .as_deref()
+            .map(tls::read_certificates)
+            .transpose()?;
+        BastionClient::new(&key, roots.unwrap_or_default())
     }
 
     /// Whether secrets can be sent to `address` unseen: it is on loopback, or there is a certificate.
@@ -168,8 +178,12 @@ impl Endpoints {
         self.listener
             .iter()
             .map(Listener::url)
-            .chain(self.bastions.iter().map(Bastion::url))
+            .chain(self.bastion_urls())
             .collect()
+    }
+
+    pub fn bastion_urls(&self) -> impl Iterator<Item = String> {
+        self.bastions.iter().map(Bastion::url)
     }
 
     /// Serves until `stop`, then lets the requests under way finish.

@@ -287,3 +287,39 @@ async fn a_webhook_that_is_overloaded_is_not_sent_the_whole_queue() {
     );
     assert_eq!(*requests.lock(), 3);
 }
+
+#[tokio::test]
+async fn a_webhook_is_left_alone_for_as_long_as_it_asks_by_every_role() {
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let times = asked.clone();
+    let address = serve(move |_| {
+        let mut times = times.lock();
+        times.push(std::time::Instant::now());
+        if times.len() > 1 {
+            return http::text(StatusCode::OK, "");
+        }
+        let mut refusal = http::text(StatusCode::TOO_MANY_REQUESTS, "");
+        refusal.headers_mut().insert("retry-after", 2.into());
+        refusal
+    });
+    let options = AlertOptions {
+        alert_webhook: Some(url(address.await, "/paced").to_string().into()),
+        ..Default::default()
+    };
+    let dir = tempfile::tempdir().unwrap();
+    let store = store_with(&dir, &["a", "b"]);
+    assert!(alerter(&options).flush(&store).await.is_err());
+    alerter(&options).insist(&alert("c", "log")).await;
+    let asked = asked.lock();
+    assert!(asked[1] - asked[0] >= Duration::from_secs(2));
+}
+
+#[test]
+fn an_empty_command_is_refused() {
+    let options = AlertOptions {
+        alert_command: Some(" ".into()),
+        ..Default::default()
+    };
+    let error = Alerter::new(&options, &client()).unwrap_err();
+    assert_eq!(error.to_string(), "--alert-command is empty");
+}

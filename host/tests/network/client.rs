@@ -127,6 +127,7 @@ async fn retry_after_is_read_in_both_forms_and_capped() {
     for (value, seconds) in [
         ("7", Some(7)),
         ("Fri, 01 Jan 2100 00:00:00 GMT", Some(3600)),
+        ("Fri, 01 Jan 2100 00:00:00 UTC", Some(3600)),
         ("soon", None),
     ] {
         let url = canned(format!(

@@ -216,3 +216,38 @@ fn files_that_are_swapped_are_named_and_not_quoted() {
         format!("{} holds no unencrypted PEM private key", chain.display())
     );
 }
+
+#[tokio::test]
+async fn a_self_signed_certificate_is_trusted_as_its_own_root_for_its_name_and_dates() {
+    // As `openssl req -x509` makes it.
+    let ask = async |name: &str, last_year, is_trusted: bool| {
+        let dir = tempfile::tempdir().unwrap();
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new([name.into()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let chain = dir.path().join("tls.pem");
+        std::fs::write(&chain, params.self_signed(&key).unwrap().pem()).unwrap();
+        std::fs::write(dir.path().join("tls.key"), key.serialize_pem()).unwrap();
+        let listen = ListenOptions {
+            tls_cert: Some(chain.clone()),
+            tls_key: Some(dir.path().join("tls.key")),
+            ..ListenOptions::plain(ANY_PORT)
+        };
+        let other = Authority::new();
+        let mut options = other.trusted();
+        if is_trusted {
+            options.ca_file = Some(chain);
+        }
+        fetch(&options, serve_with(listen, echo).await).await
+    };
+    ask("localhost", 4000, true).await.unwrap();
+    for (outcome, cause) in [
+        (ask("localhost", 4000, false).await, "UnknownIssuer"),
+        (ask("other.invalid", 4000, true).await, "not valid for name"),
+        (ask("localhost", 2000, true).await, "expired"),
+    ] {
+        let error = outcome.unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -47,9 +47,10 @@ pub struct Flags<T> {
 
 impl<T: Args> Flags<T> {
     pub fn new(tables: &'static [&'static str]) -> Self {
-        let mut command = T::augment_args(Command::new("onlooker"))
-            .no_binary_name(true)
-            .disable_help_flag(true);
+        let mut command =
+            crate::environment::ignore_empty(T::augment_args(Command::new("onlooker")))
+                .no_binary_name(true)
+                .disable_help_flag(true);
         command.build();
         Self {
             command,
