@@ -46,7 +46,7 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: {instance: w, severity: warning}
-            exp_annotations: {summary: "w holds new proof of a fork, or a clash of origins."}
+            exp_annotations: {summary: "w holds new proof of a fork, a clash of origins, or a listed key that changed."}
 
   - name: only our own targets count as down
     interval: 1m

@@ -55,7 +55,7 @@ groups:
         # The evidence is kept for ever, so this fires for a day after each new piece.
         expr: onlooker_witness_incidents > min_over_time(onlooker_witness_incidents[1d])
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.instance }} holds new proof of a fork, or a clash of origins."}
+        annotations: {summary: "{{ $labels.instance }} holds new proof of a fork, a clash of origins, or a listed key that changed."}
       - alert: OnlookerWitnessFork
         # Not for a stranger's log, which anyone can register and fork.
         expr: increase(onlooker_witness_forks_total{severity="critical"}[1d]) > 0

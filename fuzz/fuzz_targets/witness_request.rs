@@ -39,8 +39,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     if let Ok(registration) = request::Registration::open(input) {
         assert_eq!(registration.vkey.name(), registration.origin);
+        assert_eq!(
+            request::Registration::claimed_origin(input),
+            Some(registration.origin)
+        );
     }
     if let Ok(request) = request::AddCheckpoint::parse(input) {
+        assert_eq!(request::claimed_origin(input), Some(request.origin()));
         let proof: String = request
             .proof
             .iter()

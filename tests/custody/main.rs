@@ -10,6 +10,7 @@ mod postgres;
 mod replicas;
 mod restores;
 mod rig;
+mod slow_key;
 mod stores;
 mod subtree;
 #[path = "../support/mod.rs"]

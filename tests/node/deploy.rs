@@ -165,3 +165,35 @@ fn a_kubernetes_api_server_admits_the_manifests_as_restricted_pods() {
         .stdout;
     assert_eq!(applied.matches("statefulset.apps/").count(), 2, "{applied}");
 }
+
+#[test]
+#[ignore = "needs Tracekit"]
+fn tracekit_reads_its_store_again_once_the_init_container_has_undone_fs_group() {
+    let volume = tempfile::tempdir().unwrap();
+    let open = |class: &str| {
+        let script = format!("from tracekit.storage.file import {class}; {class}('store')");
+        run(Command::new("python")
+            .args(["-c", &script])
+            .current_dir(&volume))
+    };
+    open("FileStorage").expect_code(0);
+    // What the kubelet does to each file on a volume.
+    run(Command::new("chmod")
+        .args(["-R", "g+rwX"])
+        .arg(volume.path()))
+    .expect_code(0);
+    assert!(open("FileReader").stderr.contains("writable by group"));
+
+    let manifest = read("kubernetes/monitor.yaml")
+        .replace("/var/lib/tracekit-signer", volume.path().to_str().unwrap())
+        .replace("10001", &rustix::process::geteuid().as_raw().to_string());
+    let (_, rest) = manifest.split_once("command: [find, ").unwrap();
+    let arguments = rest
+        .split_once(']')
+        .unwrap()
+        .0
+        .split(", ")
+        .map(|word| word.trim_matches('"'));
+    run(Command::new("find").args(arguments)).expect_code(0);
+    open("FileReader").expect_code(0);
+}

@@ -72,6 +72,32 @@ impl Site {
         self.start(&[&["--logs", &self.write("logs.txt", list(logs))], flags].concat())
     }
 
+    /// Sets the false clock to the true time plus `seconds`.
+    pub fn set_clock(&self, seconds: i64) {
+        fs::rename(
+            self.write("next", format!("{seconds:+}\n")),
+            self.path("clock"),
+        )
+        .unwrap();
+    }
+
+    /// As [`Self::start_with`], under libfaketime.
+    pub fn start_on_a_false_clock(&self, logs: &[&Log], flags: &[&str]) -> Process {
+        let library = fs::read_dir("/usr/lib")
+            .unwrap()
+            .map(|entry| entry.unwrap().path().join("faketime/libfaketimeMT.so.1"))
+            .find(|path| path.exists())
+            .expect("libfaketime is missing");
+        let mut command = self.server(&["--logs", &self.write("logs.txt", list(logs))]);
+        command
+            .args(flags)
+            .env("LD_PRELOAD", library)
+            .env("FAKETIME_TIMESTAMP_FILE", self.path("clock"))
+            .env("FAKETIME_NO_CACHE", "1")
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        Process::listening(&mut command, self.address)
+    }
+
     /// A path outside the state folder.
     pub fn path(&self, name: &str) -> String {
         self.scratch.path().join(name).to_str().unwrap().into()

@@ -77,7 +77,15 @@ fn each_command_takes_effect_at_once(site: Site) {
         ],
         [403, 403]
     );
-    assert_eq!(admin.order("resume", named).status, 200);
+    assert_eq!(
+        admin.order("resume", named).json()["last_refusal"]["reason"],
+        "paused"
+    );
+    let bastion = json!({"origin": old.origin, "bastion": support::free_address().to_string()});
+    for (command, left) in [("add-bastion", 1), ("remove-bastion", 0)] {
+        let changed = admin.order(command, bastion.clone()).json();
+        assert_eq!(changed["bastions"].as_array().unwrap().len(), left);
+    }
     assert_eq!(
         admin.order("add-key", json!({"vkey": new.vkey()})).status,
         200

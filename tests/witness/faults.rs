@@ -1,7 +1,7 @@
 //! Disks, clocks and signers that fail under the real binary.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -143,38 +143,6 @@ fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
     assert_eq!(site.held(&log), 9);
 }
 
-/// Sets the clock of `site`'s witness to the true time plus `seconds`.
-fn set_clock(site: &Site, seconds: i64) {
-    fs::rename(
-        site.write("next", format!("{seconds:+}\n")),
-        site.path("clock"),
-    )
-    .unwrap();
-}
-
-fn start_on_a_false_clock(site: &Site, logs: &[&Log]) -> Process {
-    let library = fs::read_dir("/usr/lib")
-        .unwrap()
-        .map(|entry| entry.unwrap().path().join("faketime/libfaketimeMT.so.1"));
-    let library = library
-        .into_iter()
-        .find(|path: &PathBuf| path.exists())
-        .expect("libfaketime is missing");
-    let mut command = site.server(&[
-        "--logs",
-        &site.write("logs.txt", support::witness::list(logs)),
-    ]);
-    command
-        .env("LD_PRELOAD", &library)
-        .env("FAKETIME_TIMESTAMP_FILE", site.path("clock"));
-    Process::listening(
-        command
-            .env("FAKETIME_NO_CACHE", "1")
-            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-        site.address,
-    )
-}
-
 #[test]
 #[ignore = "needs libfaketime and PostgreSQL"]
 fn a_logs_times_never_go_back_from_one_replica_to_another() {
@@ -183,8 +151,8 @@ fn a_logs_times_never_go_back_from_one_replica_to_another() {
         ["a.example", "b.example"].map(Log::new),
     );
     let sites = [Site::postgresql(&server), Site::postgresql(&server)];
-    sites.iter().for_each(|site| set_clock(site, 0));
-    let _first = start_on_a_false_clock(&sites[0], &[&log, &other]);
+    sites.iter().for_each(|site| site.set_clock(0));
+    let _first = sites[0].start_on_a_false_clock(&[&log, &other], &[]);
     system(
         "cp",
         &[
@@ -193,7 +161,7 @@ fn a_logs_times_never_go_back_from_one_replica_to_another() {
             sites[1].state.to_str().unwrap(),
         ],
     );
-    let _second = start_on_a_false_clock(&sites[1], &[&log]);
+    let _second = sites[1].start_on_a_false_clock(&[&log], &[]);
 
     let (mut rng, mut offset, mut size, mut times) =
         (fastrand::Rng::with_seed(1), 0, 0, Vec::new());
@@ -202,7 +170,7 @@ fn a_logs_times_never_go_back_from_one_replica_to_another() {
             .choice([0, 0, 0, 7, 7, 25, 25, 100, -3, -20, -100])
             .unwrap();
         for site in &sites {
-            set_clock(site, offset);
+            site.set_clock(offset);
             // A replica knows of a step only if it has read the clock before it.
             site.cosign(&other, 0, 0);
         }
@@ -225,8 +193,8 @@ fn a_logs_times_never_go_back_with_the_clock() {
         Log::new("b.example"),
     );
     let (set_clock, start) = (
-        |seconds| set_clock(&site, seconds),
-        || start_on_a_false_clock(&site, &[&log, &other]),
+        |seconds| site.set_clock(seconds),
+        || site.start_on_a_false_clock(&[&log, &other], &[]),
     );
     set_clock(0);
     let witness = start();

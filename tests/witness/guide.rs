@@ -25,6 +25,7 @@ fn every_command_works_and_every_metric_exists() {
         shell.envs([
             ("LOG_VKEY", log.vkey()),
             ("ORIGIN", log.origin.clone()),
+            ("BASTION", support::free_address().to_string()),
             ("LIST_URL", lists.url()),
         ]);
         shell.envs([
@@ -53,8 +54,9 @@ fn every_command_works_and_every_metric_exists() {
             site.add(&listed, 0, 1).status,
             site.register(&Log::new("new.example"))
         ],
-        [200, 200]
+        [200, 404]
     );
+    assert_eq!(site.add(&listed.rekeyed(), 1, 2).status, 403);
     for script in commands {
         support::run(&mut shell(script)).expect_code(0);
     }
@@ -66,7 +68,9 @@ fn every_command_works_and_every_metric_exists() {
         [403, 200]
     );
 
-    let metrics = support::get(ops, "/metrics");
+    let metrics = ["/metrics", "/metrics/logs"]
+        .map(|path| support::get(ops, path).text().to_owned())
+        .concat();
     for name in guide
         .split_once("| `onlooker_witness_…`")
         .unwrap()
@@ -77,9 +81,7 @@ fn every_command_works_and_every_metric_exists() {
     {
         let name = name.split('{').next().unwrap();
         assert!(
-            metrics
-                .text()
-                .contains(&format!("\nonlooker_witness_{name}")),
+            metrics.contains(&format!("\nonlooker_witness_{name}")),
             "{name}"
         );
     }

@@ -207,3 +207,18 @@ fn every_real_checkpoint_is_cosigned() {
         );
     }
 }
+
+#[test]
+fn a_lists_server_is_left_alone_for_as_long_as_it_asks() {
+    let site = Site::sqlite();
+    let (asked, times) = std::sync::mpsc::channel();
+    let server = Server::start(move |_| {
+        let _ = asked.send(std::time::Instant::now());
+        let mut refusal = http::text(StatusCode::TOO_MANY_REQUESTS, "");
+        refusal.headers_mut().insert("retry-after", 1.into());
+        refusal
+    });
+    let _witness = site.start(&["--logs", &server.url(), "--logs-refresh", "10ms"]);
+    let [first, second, third] = [(); 3].map(|()| times.recv_timeout(support::DEADLINE).unwrap());
+    assert!((second - first).min(third - second).as_secs() >= 1);
+}

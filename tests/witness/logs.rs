@@ -87,7 +87,8 @@ fn a_log_is_added_paused_and_resumed(site: Site) {
     assert_eq!(site.get(&log, "checkpoint").status, 200);
     let table = site.admin(&["logs", "list"]).expect_code(0).stdout;
     let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(row.join(" "), "1 operator - paused an origin with spaces");
+    assert_eq!(row[..5].join(" "), "1 operator - paused -");
+    assert_eq!(row[7..].join(" "), "paused an origin with spaces");
 
     site.admin(&["logs", "resume", &log.origin]).expect_code(0);
     site.cosign(&log, 1, 2);
@@ -113,7 +114,12 @@ fn a_head_outlasts_its_keys(site: Site) {
         ],
         [403, 403]
     );
-    site.admin(&["logs", "add-key", &new.vkey()]).expect_code(0);
+    let added = site.admin(&["logs", "add-key", &new.vkey()]).expect_code(0);
+    assert!(
+        added
+            .stderr
+            .contains("size 3 that was cosigned still binds")
+    );
     assert_eq!([site.held(&new), site.held(&new.registry(1))], [3, 5]);
     assert_eq!(site.add(&new.fork(0, 1), 3, 4).status, 422);
     drop(witness);
@@ -133,6 +139,15 @@ fn a_new_log_flag_keeps_the_head(site: Site) {
     let new = old.rekeyed();
     let witness = site.start(&["--log", &new.vkey()]);
     assert_eq!(site.held(&new), 3);
+    let add = || {
+        site.admin(&["logs", "add", &new.rekeyed().vkey()])
+            .expect_code(0)
+            .stderr
+    };
+    assert_eq!(
+        [add(), add()].map(|said| said.contains("still binds")),
+        [true, false]
+    );
     assert!(
         witness
             .stderr()

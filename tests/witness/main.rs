@@ -26,7 +26,9 @@ mod lists;
 mod logs;
 mod model;
 mod operations;
+mod pages;
 mod protocol;
+mod refusals;
 mod registration;
 #[path = "../support/mod.rs"]
 mod support;

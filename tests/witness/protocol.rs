@@ -3,7 +3,8 @@
 use std::sync::Barrier;
 use std::thread;
 
-use onlooker_tlog::{Checkpoint, Hash};
+use aws_lc_rs::signature::{KeyPair, ML_DSA_44_SIGNING, PqdsaKeyPair};
+use onlooker_tlog::{Checkpoint, Hash, KeyType, VerifierKey, cosignature};
 
 use crate::support;
 use crate::support::witness::{Log, Site, request};
@@ -146,4 +147,44 @@ fn a_refusal_has_its_status_and_changes_nothing(site: Site) {
     assert_eq!(support::get(site.address, "/add-checkpoint").status, 405);
     assert_eq!(site.get(&fresh, "checkpoint").status, 404);
     site.cosign(&log, 3, 7);
+}
+
+#[test]
+fn lines_that_an_ml_dsa_signature_does_not_cover_are_never_cosigned_or_kept() {
+    let site = Site::sqlite();
+    let log = Log::new("quantum.example");
+    let pair = PqdsaKeyPair::from_seed(&ML_DSA_44_SIGNING, &[1; 32]).unwrap();
+    let vkey = VerifierKey::new(&log.origin, KeyType::MlDsa44, pair.public_key().as_ref()).unwrap();
+    let line = |log: &Log| {
+        let root = log.tree(4).checkpoint(&log.origin).root;
+        let message =
+            cosignature::subtree_message(&log.origin, 1, &log.origin, 0..4, &root).unwrap();
+        let mut signature = vec![0; ML_DSA_44_SIGNING.signature_len()];
+        pair.sign(&message, &mut signature).unwrap();
+        cosignature::line(&vkey, 1, &signature)
+    };
+    let send = |log: &Log, old, more: &str| {
+        site.post(request(
+            old,
+            &[],
+            &format!("{}{more}\n{}", log.text(4), line(log)),
+        ))
+        .status
+    };
+    let _witness = site.start(&["--log", &vkey.to_string(), "--log", &log.vkey()]);
+    assert_eq!(
+        [
+            send(&log, 0, "added\n"),
+            send(&log, 0, ""),
+            send(&log, 4, "added\n")
+        ],
+        [403, 200, 403]
+    );
+
+    assert_eq!(send(&log.fork(0, 1), 4, "added\n"), 403);
+    let forks = site.get(&log, "forks");
+    assert!(site.forks(&log).len() == 1 && !forks.text().contains("added"));
+
+    let covered = log.signer.sign_note(&(log.text(4) + "signed\n")) + &line(&log);
+    assert_eq!(site.post(request(4, &[], &covered)).status, 200);
 }

@@ -238,8 +238,27 @@ fn an_origin_named_after_a_key_is_that_keys_alone(site: Site) {
         [site.register(&log.registry(1)), site.register(&log)],
         [200, 200]
     );
+    let wrapped = Hash::of_parts(&[
+        onlooker_tlog::ed25519::SPKI_PREFIX,
+        key.signer.vkey().public(),
+    ]);
     assert_eq!(
-        site.register(&Log::new(&format!("tracekit.local/{}", "a".repeat(32)))),
-        200
+        site.register(&key.renamed(&format!("tracekit.local/k{}", wrapped.to_hex()))),
+        403
     );
+    for name in ["a".repeat(32), format!("k{}", "a".repeat(32))] {
+        assert_eq!(
+            site.register(&Log::new(&format!("tracekit.local/{name}"))),
+            200
+        );
+    }
+}
+
+#[test]
+fn the_cap_on_registries_is_exact_though_they_are_not_counted_each_time() {
+    let site = Site::sqlite();
+    let log = Log::new("pinned.example/log");
+    let _witness = site.start(&["--log", &log.vkey(), "--max-registries", "50"]);
+    let admitted = (0..60).filter(|&tenant| site.register(&log.registry(tenant)) == 200);
+    assert_eq!(admitted.collect::<Vec<_>>(), Vec::from_iter(0..50));
 }

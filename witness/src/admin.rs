@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use crate::catalog::{self, LogKey, Mistake, Summary};
+use crate::catalog::{self, LogKey, Mistake};
 use crate::store::{Digest, Incidents, Logs, PAGE};
+use crate::summary::Summary;
 use crate::{Witness, incident};
 
 /// 128 bits in base64.
@@ -81,6 +82,13 @@ struct Addition {
     contact: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LogBastion {
+    origin: String,
+    bastion: String,
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Malformed(String);
@@ -115,9 +123,12 @@ pub async fn handle(witness: &Arc<Witness>, token: &TokenFile, request: Request)
         .unwrap_or_else(|error| {
             let status = match error.downcast_ref() {
                 Some(Mistake::UnknownLog(_)) => StatusCode::NOT_FOUND,
-                Some(Mistake::NoSuchKey(_) | Mistake::RemovedKey | Mistake::FollowsParent(_)) => {
-                    StatusCode::CONFLICT
-                }
+                Some(
+                    Mistake::NoSuchKey(_)
+                    | Mistake::NoSuchBastion(_)
+                    | Mistake::RemovedKey
+                    | Mistake::FollowsParent(_),
+                ) => StatusCode::CONFLICT,
                 Some(Mistake::Origin(_) | Mistake::WitnessKey) => StatusCode::BAD_REQUEST,
                 None if error.is::<Malformed>() => StatusCode::BAD_REQUEST,
                 None => StatusCode::SERVICE_UNAVAILABLE,
@@ -131,7 +142,8 @@ pub async fn handle(witness: &Arc<Witness>, token: &TokenFile, request: Request)
 
 async fn answer(witness: &Witness, request: &Request) -> Result<Response> {
     witness.check_sound()?;
-    let (store, path) = (&*witness.store, request.uri().path());
+    let store = &*witness.store;
+    let path = request.uri().path();
     let answer = match path {
         "/logs" | "/incidents" if !http::is_read(request) => {
             return Ok(http::method_not_allowed("GET, HEAD"));
@@ -141,7 +153,7 @@ async fn answer(witness: &Witness, request: &Request) -> Result<Response> {
             page(
                 "logs",
                 rows.iter()
-                    .map(|row| Ok((row.id, Summary::from(row.open()?)))),
+                    .map(|row| Ok((row.id, Summary::new(row.open()?, &witness.refusals)))),
             )?
         }
         "/incidents" => {
@@ -198,6 +210,17 @@ async fn change(witness: &Witness, command: &str, body: &[u8]) -> Result<Option<
         }
         "add-key" => catalog::add_key(store, &parse(body)?).await?,
         "remove-key" => catalog::remove_key(store, &parse(body)?).await?,
+        "add-bastion" | "remove-bastion" => {
+            let LogBastion { origin, bastion } = parse(body)?;
+            let bastion = bastion
+                .parse()
+                .map_err(|error| Malformed(format!("bastion: {error}")))?;
+            if command == "add-bastion" {
+                catalog::add_bastion(store, &origin, &bastion).await?
+            } else {
+                catalog::remove_bastion(store, &origin, &bastion).await?
+            }
+        }
         "reset-times" => {
             ensure!(
                 matches!(body.trim_ascii(), b"" | b"{}"),
@@ -210,7 +233,10 @@ async fn change(witness: &Witness, command: &str, body: &[u8]) -> Result<Option<
         }
         _ => return Ok(None),
     };
-    Ok(Some(serde_json::to_value(Summary::from(log))?))
+    Ok(Some(serde_json::to_value(Summary::new(
+        log,
+        &witness.refusals,
+    ))?))
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Malformed> {

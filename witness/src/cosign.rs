@@ -10,6 +10,7 @@ use onlooker_tlog::SignedCheckpoint;
 use crate::Witness;
 use crate::cache::Known;
 use crate::decide::{self, Consistent};
+use crate::keys::Priority;
 use crate::log::log_id;
 use crate::refusal::Refusal;
 use crate::request::AddCheckpoint;
@@ -64,7 +65,8 @@ impl Witness {
         view: &View,
         request: &AddCheckpoint<'_>,
     ) -> Result<Option<Committed>, Refusal> {
-        let (log, now) = (&view.known.log, since_epoch());
+        let log = &view.known.log;
+        let now = since_epoch();
         let checkpoint = match SignedCheckpoint::verify(&request.note, &log.keys, []) {
             Ok(checkpoint) => checkpoint,
             Err(error) if self.is_current(id, view).await? => return Err(error.into()),
@@ -76,7 +78,7 @@ impl Witness {
                 match decide::fork(log, request, &checkpoint) {
                     Some(fork) => self.keep_fork(log, &checkpoint, fork).await?,
                     None if matches!(refusal, Refusal::Inconsistent(_)) => {
-                        drop(self.metrics.failed_proofs.inc())
+                        self.metrics.failed_proofs.inc();
                     }
                     None => {}
                 }
@@ -94,12 +96,23 @@ impl Witness {
         now: Duration,
     ) -> Result<Option<Committed>, Refusal> {
         let time = self.clock.time(&id, view.known.log.head.as_ref(), now);
-        let is_replay = consistent.is_stored(time, now);
-        if is_replay && !self.is_current(id, view).await? {
+        let is_stored = consistent.is_stored(time, now);
+        if is_stored && !self.is_current(id, view).await? {
             return Ok(None);
         }
-        let lines = self.keyring.cosign(consistent.checkpoint(), time).await?;
-        if !is_replay {
+        let priority = if consistent.is_replay() {
+            Priority::Replay
+        } else {
+            Priority::Growth
+        };
+        let lines = self
+            .keyring
+            .cosign(consistent.checkpoint(), time, priority)
+            .await?;
+        if lines.is_empty() {
+            return Err(Refusal::OriginTooLong);
+        }
+        if !is_stored {
             let log = consistent.advanced(time, now, &lines);
             let row = Row::of(&log).map_err(anyhow::Error::from)?;
             let known = Known::new(log, &row);
@@ -108,9 +121,10 @@ impl Witness {
             }
             self.cache.put(id, known);
         }
-        self.clock.record(id, time, is_replay, now)?;
+        self.clock.record(id, time, is_stored, now)?;
         self.metrics
-            .count_cosignature(is_replay, time > now.as_secs());
+            .count_cosignature(is_stored, time > now.as_secs());
+        self.check_cosignature_time(time, now.as_secs());
         Ok(Some(Committed(lines)))
     }
 

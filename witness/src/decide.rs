@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onlooker_tlog::merkle::{ProofError, empty_root, verify_consistency};
-use onlooker_tlog::{Fork, SignedCheckpoint};
+use onlooker_tlog::{Checkpoint, Fork, KeyType, SignedCheckpoint};
 
 use crate::log::{Head, Log};
 use crate::quota::{Bucket, Rate};
@@ -26,14 +26,15 @@ pub fn decide<'a>(
     checkpoint: &'a SignedCheckpoint,
     now: Duration,
 ) -> Result<Consistent<'a>, Refusal> {
+    if !is_wholly_signed(log, checkpoint) {
+        return Err(Refusal::UnsignedText);
+    }
     let (size, root) = log
         .head
         .as_ref()
         .map_or_else(|| (0, empty_root()), |head| (head.size, head.root));
     if request.old_size > checkpoint.size {
-        return Err(Refusal::malformed(
-            "the old size is above the checkpoint's size",
-        ));
+        return Err(Refusal::OldSizeTooLarge);
     }
     if request.old_size != size {
         return Err(Refusal::Conflict(size));
@@ -62,7 +63,32 @@ pub fn decide<'a>(
     })
 }
 
+/// An ML-DSA-44 signature covers the origin, size and root alone, so anyone could have added other lines below them.
+fn is_wholly_signed(log: &Log, checkpoint: &SignedCheckpoint) -> bool {
+    let mut covering = log.keys.iter().filter(|key| key.kind() != KeyType::MlDsa44);
+    covering.any(|key| checkpoint.is_signed_by(key))
+        || checkpoint.text() == Checkpoint::text(checkpoint)
+}
+
+/// The log's note without any line that the log did not sign.
+fn signed_part(log: &Log, checkpoint: &SignedCheckpoint) -> String {
+    let note = checkpoint.log_note();
+    if is_wholly_signed(log, checkpoint) {
+        note
+    } else {
+        note.replacen(checkpoint.text(), &Checkpoint::text(checkpoint), 1)
+    }
+}
+
 impl Consistent<'_> {
+    /// Whether the witness holds this very tree already.
+    pub fn is_replay(&self) -> bool {
+        self.log
+            .head
+            .as_ref()
+            .is_some_and(|head| head.size == self.checkpoint.size)
+    }
+
     pub fn checkpoint(&self) -> &SignedCheckpoint {
         self.checkpoint
     }
@@ -80,18 +106,14 @@ impl Consistent<'_> {
 
     /// The log with this checkpoint as its head.
     pub fn advanced(&self, time: u64, now: Duration, cosignatures: &str) -> Log {
-        let (size, root, note) = (
-            self.checkpoint.size,
-            self.checkpoint.root,
-            self.checkpoint.log_note(),
-        );
+        let size = self.checkpoint.size;
         Log {
             head: Some(Head {
                 size,
-                root,
+                root: self.checkpoint.root,
                 time,
                 ahead: time > now.as_secs(),
-                note: Some(note + cosignatures),
+                note: Some(self.checkpoint.log_note() + cosignatures),
             }),
             expires: self.log.expires.filter(|_| size == 0),
             quota: self.quota,
@@ -118,7 +140,7 @@ pub fn fork(log: &Log, request: &AddCheckpoint<'_>, checkpoint: &SignedCheckpoin
             _ => return None,
         }
     };
-    let notes = [head.note.clone()?, checkpoint.log_note()];
+    let notes = [head.note.clone()?, signed_part(log, checkpoint)];
     (prefix_root != head.root).then_some(Fork {
         notes,
         prefix_root,

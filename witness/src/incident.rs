@@ -1,4 +1,4 @@
-//! What the operator must be told of: proof of a fork, or a listed origin that someone else registered first.
+//! What the operator must be told of: proof of a fork, or a list that gives a known log another key.
 
 use anyhow::Result;
 use onlooker_host::alert::outbox::bit;
@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Witness;
 use crate::log::{Log, Source, log_id};
-use crate::store::{IncidentRow, Incidents, Store};
+use crate::store::{IncidentRow, Incidents, LogId, Store};
 
 /// The first ones are kept for good: one proof is enough, and nothing that comes later can push it out.
 const MOST_PER_LOG: u64 = 8;
 /// Fewer, so that there is room left if the origin is listed or pinned later.
 const MOST_PER_STRANGER: u64 = 4;
+const MOST_KEY_CHANGES: u64 = 100;
 
 #[derive(Serialize, Deserialize)]
 struct Incident {
@@ -53,7 +54,8 @@ impl Witness {
         refused: &Checkpoint,
         fork: Fork,
     ) -> Result<()> {
-        let (size, held) = (refused.size, log.size());
+        let size = refused.size;
+        let held = log.size();
         let summary = format!(
             "the log signed a tree of size {size} that contradicts the one of size {held} that was cosigned. \
              `onlooker witness forks` exports the proof"
@@ -74,6 +76,7 @@ impl Witness {
                     alert,
                     fork: Some(fork),
                 },
+                log.id(),
                 most,
             )
             .await?
@@ -110,19 +113,40 @@ impl Witness {
         );
         let alert = alert("origin clash", Severity::Warning, origin, origin, summary);
         // An origin has only one such alert, and whoever took it must not be able to crowd that out with forks.
-        self.keep(Incident { alert, fork: None }, u64::MAX)
+        self.keep(Incident { alert, fork: None }, log_id(origin), u64::MAX)
             .await
             .map(drop)
     }
 
-    async fn keep(&self, incident: Incident, most: u64) -> Result<bool> {
-        let (id, log) = (
-            Hash::of(&incident.alert.id).0,
-            log_id(&incident.alert.origin),
+    pub(crate) async fn keep_key_change(
+        &self,
+        origin: &str,
+        listed: &VerifierKey,
+        list: &str,
+    ) -> Result<()> {
+        let summary = format!(
+            "{list} gives this log a key that it does not have here, and a list changes no key. If the log's operator \
+             confirms the change, `onlooker witness logs add-key` trusts it: {listed}"
         );
+        let alert = alert(
+            "listed key changed",
+            Severity::Warning,
+            origin,
+            &format!("{origin}\n{listed}"),
+            summary,
+        );
+        // Counted apart from the log's forks, so that neither can crowd the other out. No origin holds a newline.
+        let group = log_id(&format!("{origin}\nlisted keys"));
+        self.keep(Incident { alert, fork: None }, group, MOST_KEY_CHANGES)
+            .await
+            .map(drop)
+    }
+
+    /// Keeps `incident` unless it is known, or `most` are kept under `group` already.
+    async fn keep(&self, incident: Incident, group: LogId, most: u64) -> Result<bool> {
         let row = IncidentRow {
-            id,
-            log,
+            id: Hash::of(&incident.alert.id).0,
+            log: group,
             record: serde_json::to_string(&incident)?,
             delivered: 0,
         };
@@ -137,7 +161,13 @@ impl Witness {
 }
 
 /// Alerts of one `kind` and `subject` are the same alert.
-fn alert(kind: &str, severity: Severity, origin: &str, subject: &str, summary: String) -> Alert {
+pub(crate) fn alert(
+    kind: &str,
+    severity: Severity,
+    origin: &str,
+    subject: &str,
+    summary: String,
+) -> Alert {
     let id = Hash::of(format!("{kind}\n{subject}")).to_hex();
     Alert {
         id,

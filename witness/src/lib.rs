@@ -1,7 +1,7 @@
 //! A C2SP tlog-witness. [`start`] opens one, `cosign` is the path of a checkpoint, and `decide` holds the rules.
 
-mod about;
 mod admin;
+mod bastions;
 mod cache;
 pub mod catalog;
 mod clock;
@@ -13,12 +13,15 @@ pub mod incident;
 pub mod keys;
 mod lists;
 pub mod log;
+mod log_metrics;
 mod metrics;
 mod ops;
 mod options;
+mod pages;
 mod pinned;
 mod quota;
 mod refusal;
+pub mod refusals;
 mod register;
 mod request;
 mod routes;
@@ -26,6 +29,9 @@ mod service;
 pub mod state;
 pub mod store;
 mod subtree;
+pub mod summary;
+mod survey;
+mod warnings;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -45,13 +51,19 @@ pub struct Witness {
     keyring: keys::Keyring,
     cache: cache::Cache,
     clock: clock::Clock,
-    networks: tokio::sync::Mutex<register::Networks>,
+    limits: tokio::sync::Mutex<register::Limits>,
+    refusals: refusals::Refusals,
+    /// Apart, so that made-up origins cannot use up the log lines of known ones.
+    known_refused: refusals::lines::Lines,
+    unknown_refused: refusals::lines::Lines,
+    warnings: warnings::Warnings,
+    survey: watch::Sender<Option<Arc<survey::Survey>>>,
     metrics: metrics::Metrics,
     alerts_waiting: Notify,
     /// Set when a row fails its checksum. From then on nothing is answered.
     damage: watch::Sender<Option<String>>,
     outage_logged: Mutex<Option<Instant>>,
-    urls: OnceLock<Vec<String>>,
+    bastion_urls: OnceLock<Vec<String>>,
 }
 
 impl Witness {

@@ -7,11 +7,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use onlooker_host::client::{self, Client, Url};
+use onlooker_host::client::{self, Client, FetchError, Url};
 use onlooker_host::files;
 use onlooker_host::http::Bytes;
 use onlooker_host::time::Backoff;
-use onlooker_tlog::{Hash, log_list};
+use onlooker_tlog::{Hash, VerifierKey, log_list};
 use tokio::task::spawn_blocking;
 
 use crate::log::{Log, Source};
@@ -69,15 +69,6 @@ impl List {
             .map(drop)
             .with_context(|| format!("cannot use the list {self}"))
     }
-
-    async fn read(&self, client: &Client) -> Result<Bytes> {
-        match self.clone() {
-            Self::File(path) => Ok(spawn_blocking(move || files::read(&path, MAX_BYTES as u64))
-                .await??
-                .into()),
-            Self::Url(url) => Ok(client.get(&url, MAX_BYTES).await?),
-        }
-    }
 }
 
 fn rows(list: &[u8]) -> Result<Vec<Row>> {
@@ -100,25 +91,50 @@ fn rows(list: &[u8]) -> Result<Vec<Row>> {
 
 impl Witness {
     pub(crate) async fn load_list(&self, list: &List, client: &Client) -> Result<()> {
-        let outcome = async { self.apply(list, list.read(client).await?).await }.await;
+        let outcome = async { self.apply(list, self.read_list(list, client).await?).await }.await;
         self.metrics.count_list_load(list, outcome.is_ok());
         outcome.with_context(|| format!("cannot use the list {list}"))
     }
 
-    /// Reloads `list` for ever, and sooner after a failure.
-    pub(crate) async fn follow_list(&self, list: &List, client: &Client, mut is_loaded: bool) {
+    async fn read_list(&self, list: &List, client: &Client) -> Result<Bytes> {
+        match list.clone() {
+            List::File(path) => Ok(spawn_blocking(move || files::read(&path, MAX_BYTES as u64))
+                .await??
+                .into()),
+            List::Url(url) => {
+                let download = client.stream(&url, MAX_BYTES).await?;
+                if let Some(time) = download.server_time() {
+                    self.check_server_time(list, time);
+                }
+                Ok(download.collect().await?)
+            }
+        }
+    }
+
+    /// Reloads `list` for ever. After a failure it tries sooner, but never before its server allows.
+    pub(crate) async fn follow_list(
+        &self,
+        list: &List,
+        client: &Client,
+        mut last_load: Result<()>,
+    ) {
         let every = self.options.logs_refresh;
         let mut backoff = Backoff::new(FIRST_RETRY.min(every), every);
         loop {
-            if is_loaded {
-                backoff.reset();
-            }
-            tokio::time::sleep(if is_loaded { every } else { backoff.pause() }).await;
-            is_loaded = self
-                .load_list(list, client)
-                .await
-                .inspect_err(|error| tracing::warn!("{error:#}"))
-                .is_ok();
+            let pause = match last_load {
+                Ok(()) => {
+                    backoff.reset();
+                    every
+                }
+                Err(error) => {
+                    let asked = error.downcast_ref().and_then(FetchError::retry_after);
+                    let pause = backoff.pause().max(asked.unwrap_or_default());
+                    tracing::warn!("{error:#}; trying again in {pause:?}");
+                    pause
+                }
+            };
+            tokio::time::sleep(pause).await;
+            last_load = self.load_list(list, client).await;
         }
     }
 
@@ -128,20 +144,19 @@ impl Witness {
             return Ok(());
         }
         let rows = spawn_blocking(move || rows(&text)).await??;
-        let (mut added, mut is_final) = (rows.len(), true);
+        let mut added = rows.len();
+        let mut is_final = true;
         for listed in rows.chunks(ROWS_PER_COMMIT) {
             let present = self.store.insert(listed.to_vec()).await?;
             added = added.saturating_sub(present.len());
-            let mut registered: HashMap<_, _> = present
-                .into_iter()
-                .filter(|row| row.sponsor.is_some())
-                .map(|row| (row.id, row))
-                .collect();
-            for (known, listed) in listed
-                .iter()
-                .filter_map(|listed| Some((registered.remove(&listed.id)?, listed)))
-            {
-                is_final &= self.reconcile(known.open()?, listed.open()?, list).await?;
+            let present: HashMap<_, _> = present.iter().map(|row| (row.id, row)).collect();
+            for listed in listed {
+                if let Some(known) = present
+                    .get(&listed.id)
+                    .filter(|known| known.digest != listed.digest)
+                {
+                    is_final &= self.reconcile(known.open()?, listed.open()?, list).await?;
+                }
             }
         }
         if is_final {
@@ -155,23 +170,27 @@ impl Witness {
         Ok(())
     }
 
-    /// Compares a log that came by registration with its entry in `list`, and says whether the list is done with it.
+    /// Compares a known log with its entry in `list`, and says whether the list is done with it.
     async fn reconcile(&self, known: Log, listed: Log, list: &List) -> Result<bool> {
+        let is_new =
+            |key: &&VerifierKey| !known.keys.contains(key) && !known.removed_keys.contains(key);
+        let new_key = listed.keys.iter().find(is_new);
         if known.source != Source::Registration {
+            if let Some(key) = new_key {
+                self.keep_key_change(&known.origin, key, &list.to_string())
+                    .await?;
+            }
             return Ok(true);
         }
-        if let Some(key) = listed
-            .keys
-            .iter()
-            .find(|key| !known.keys.contains(key) && !known.removed_keys.contains(key))
-        {
+        if let Some(key) = new_key {
             self.keep_clash(&known.origin, key, &list.to_string())
                 .await?;
         } else if known.keys == listed.keys && !known.follows_parent() {
             // It is no stranger, though it registered first. A registry goes on following its log.
             let vouch = |log: &mut Log| {
                 if log.source == Source::Registration && log.keys == listed.keys {
-                    (log.source, log.expires) = (Source::List, None);
+                    log.source = Source::List;
+                    log.expires = None;
                 }
                 Ok(())
             };

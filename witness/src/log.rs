@@ -1,6 +1,8 @@
 //! All that the witness remembers of one log.
 
-use onlooker_tlog::{Hash, VerifierKey};
+use std::collections::BTreeSet;
+
+use onlooker_tlog::{Hash, KeyType, VerifierKey};
 use serde::{Deserialize, Serialize};
 
 use crate::quota::Bucket;
@@ -28,6 +30,9 @@ pub struct Log {
     pub contact: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
+    /// Bastions that serve this log alone, each as `https://HOST[:PORT]`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub bastions: BTreeSet<String>,
     /// Kept here because every charge comes with a write anyway. So replicas share it, and a lost race costs nothing.
     #[serde(default, skip_serializing_if = "Bucket::is_unused")]
     pub quota: Bucket,
@@ -76,6 +81,20 @@ pub fn log_id(origin: &str) -> LogId {
     Hash::of(origin).0
 }
 
+/// Pinned and listed logs are public. A registry is not, since it would tell of a tenant.
+pub(crate) fn is_public(origin: &str, source: Source) -> bool {
+    source != Source::Registration && parent_of(origin).is_none()
+}
+
+/// The log whose Tracekit registry `origin` is.
+pub(crate) fn parent_of(origin: &str) -> Option<&str> {
+    let (parent, id) = origin.rsplit_once("/registry/")?;
+    let is_hex = id
+        .bytes()
+        .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    (id.len() == 32 && is_hex).then_some(parent)
+}
+
 impl Log {
     pub fn new(origin: String, keys: Vec<VerifierKey>, source: Source) -> Self {
         Self {
@@ -88,6 +107,7 @@ impl Log {
             qpd: None,
             contact: String::new(),
             paused: false,
+            bastions: BTreeSet::new(),
             quota: Bucket::default(),
             head: None,
         }
@@ -105,9 +125,9 @@ impl Log {
     /// its note is not the log's word: it must not be served as that, or be used to accuse the log.
     pub(crate) fn displace_keys(&mut self) {
         self.keys.clear();
-        if let (origin, size @ 1..) = (&self.origin, self.size()) {
+        if let size @ 1.. = self.size() {
             tracing::warn!(
-                ?origin,
+                origin = ?self.origin,
                 "a tree of size {size} was cosigned under the replaced key, and the log must extend it"
             );
         }
@@ -127,11 +147,21 @@ impl Log {
 
     /// The latest checkpoint with this witness's cosignatures.
     pub fn cosigned_note(&self) -> Option<&str> {
-        self.head
+        let note = self
+            .head
             .as_ref()
             .filter(|head| head.time > 0)?
             .note
-            .as_deref()
+            .as_deref()?;
+        // Version 0.1.0 stored extension lines that anyone could have added under an ML-DSA-44 signature.
+        let is_ml_dsa =
+            !self.keys.is_empty() && self.keys.iter().all(|key| key.kind() == KeyType::MlDsa44);
+        (!is_ml_dsa || note.split('\n').nth(3) == Some("")).then_some(note)
+    }
+
+    /// Whether anyone may see how the witness treats this log.
+    pub(crate) fn is_public(&self) -> bool {
+        is_public(&self.origin, self.source)
     }
 
     /// Whether the log has the public key of `key`, under any name.

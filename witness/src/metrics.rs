@@ -118,7 +118,7 @@ impl Metrics {
         for (name, help, gauge) in [
             (
                 "incidents",
-                "Forks and origin clashes in the store",
+                "Forks, origin clashes and changes of a listed key in the store",
                 &self.incidents,
             ),
             ("logs", "Known logs", &self.logs),

@@ -31,6 +31,12 @@ impl Handler for Ops {
     const MAX_BODY: usize = 16 << 10;
 
     async fn handle(&self, request: Request) -> Response {
+        if request.uri().path() == "/metrics/logs" && http::is_read(&request) {
+            return match self.witness.log_metrics().await {
+                Ok(registry) => ops::metrics(&registry),
+                Err(error) => self.witness.refuse(&error.into()),
+            };
+        }
         let is_ready = request.uri().path() != "/readyz" || self.witness.is_ready().await;
         match (ops::route(&request, &self.registry, is_ready), &self.admin) {
             (Some(response), _) => response,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::Resettable;
 use onlooker_host::alert::{AlertOptions, Alerter};
 use onlooker_host::client::{Client, ClientOptions, Url, parse_url};
 use onlooker_host::listen::{ListenOptions, parse_address};
@@ -23,6 +24,11 @@ pub(crate) const REGISTERED_QPD: u32 = 172_800;
 #[derive(Clone, Debug, clap::Args)]
 // clap leaves the group of a struct with flattened parts empty, and `Option<Options>` needs a member to look for.
 #[group(arg = "name")]
+// These two serve the logs' own bastions too, which no flag names.
+#[command(
+    mut_arg("bastion_key", |flag| flag.requires(Resettable::Reset)),
+    mut_arg("bastion_ca_file", |flag| flag.requires(Resettable::Reset))
+)]
 pub struct Options {
     #[command(flatten)]
     pub identity: Identity,
@@ -46,7 +52,7 @@ pub struct Options {
     #[command(flatten)]
     pub registration: RegistrationOptions,
 
-    /// Serve /metrics, /healthz and /readyz on this address
+    /// Serve /metrics, /metrics/logs, /healthz and /readyz on this address
     #[arg(long, value_name = "ADDR", value_parser = parse_address, help_heading = "Operations")]
     pub metrics_listen: Option<SocketAddr>,
 

@@ -22,6 +22,15 @@ impl Rate {
             burst: (per_day / BURSTS_PER_DAY).max(MIN_BURST),
         }
     }
+
+    /// The microseconds that one request takes to drain. It is never 0.
+    fn cost(self) -> u64 {
+        DAY_MICROS / u64::from(self.per_day.max(1))
+    }
+
+    fn capacity(self) -> u64 {
+        self.cost().saturating_mul(self.burst.into())
+    }
 }
 
 /// How long the bucket needed to drain, and when that was, both in microseconds.
@@ -39,17 +48,24 @@ impl Bucket {
 
     /// The bucket with one more request in it, or how long to wait for room.
     pub fn charged(self, rate: Rate, now: Duration) -> Result<Self, Duration> {
-        let cost = DAY_MICROS / u64::from(rate.per_day.max(1));
-        let capacity = cost.saturating_mul(rate.burst.into());
-        // Above its capacity, a bucket was filled at a lower rate, which the operator has raised since.
-        let level = Some(self.level(now))
-            .filter(|&level| level <= capacity)
-            .unwrap_or(0)
-            .saturating_add(cost);
+        let capacity = rate.capacity();
+        let level = self.level_at(rate, now).saturating_add(rate.cost());
         match level.saturating_sub(capacity) {
             0 => Ok(Self(level, micros(now))),
             excess => Err(Duration::from_micros(excess)),
         }
+    }
+
+    /// How many requests there is room for at once.
+    pub fn left(self, rate: Rate, now: Duration) -> u64 {
+        (rate.capacity() - self.level_at(rate, now)) / rate.cost()
+    }
+
+    /// Above its capacity, a bucket was filled at a lower rate, which the operator has raised since.
+    fn level_at(self, rate: Rate, now: Duration) -> u64 {
+        Some(self.level(now))
+            .filter(|&level| level <= rate.capacity())
+            .unwrap_or(0)
     }
 
     /// A clock that steps back drains the bucket too. Otherwise it would lock the log out until it caught up.
@@ -81,6 +97,10 @@ mod tests {
         let rate = Rate::of_log(24);
         let bucket = filled(rate);
         assert_eq!(bucket.charged(rate, START), Err(HOUR));
+        assert_eq!(
+            [0, 3, 100].map(|hours| bucket.left(rate, START + HOUR * hours)),
+            [0, 3, 20]
+        );
         assert_eq!(
             bucket
                 .charged(rate, START + HOUR)

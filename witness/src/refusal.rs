@@ -16,6 +16,16 @@ pub enum Refusal {
     UnknownLog,
     #[error("{0}")]
     Forbidden(String),
+    #[error("{0}")]
+    Signature(NoteError),
+    #[error(
+        "the checkpoint has extension lines, which the log's ML-DSA-44 signature does not cover"
+    )]
+    UnsignedText,
+    #[error("ML-DSA-44 cannot sign an origin of over 255 bytes")]
+    OriginTooLong,
+    #[error("the old size is above the checkpoint's size")]
+    OldSizeTooLarge,
     #[error("the operator of this witness has paused the log")]
     Paused,
     /// The text is the size that the witness holds, as tlog-witness lays down.
@@ -47,14 +57,60 @@ impl Refusal {
 
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::Malformed(_) | Self::OriginTooLong | Self::OldSizeTooLarge => {
+                StatusCode::BAD_REQUEST
+            }
             Self::UnknownLog => StatusCode::NOT_FOUND,
-            Self::Forbidden(_) | Self::Paused => StatusCode::FORBIDDEN,
+            Self::Forbidden(_) | Self::Signature(_) | Self::UnsignedText | Self::Paused => {
+                StatusCode::FORBIDDEN
+            }
             Self::Conflict(_) | Self::OriginTaken => StatusCode::CONFLICT,
             Self::Inconsistent(_) | Self::NotInTree(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::OverQuota(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Signer(_) | Self::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
+    }
+
+    /// The cause in one word, for tables and programs.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Malformed(_) => "malformed",
+            Self::UnknownLog => "unknown-log",
+            Self::Forbidden(_) | Self::OriginTaken => "forbidden",
+            Self::Signature(_) => "bad-signature",
+            Self::UnsignedText => "unsigned-text",
+            Self::OriginTooLong => "long-origin",
+            Self::Paused => "paused",
+            Self::OldSizeTooLarge | Self::Conflict(_) => "wrong-old-size",
+            Self::Inconsistent(_) | Self::NotInTree(_) => "bad-proof",
+            Self::OverQuota(_) => "over-quota",
+            Self::Signer(_) | Self::Store(_) => "witness-outage",
+        }
+    }
+
+    /// The cause for people. It holds none of the request's text, so it can be shown in public.
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Conflict(size) => {
+                format!("the request's old size is not {size}, the size that the witness holds")
+            }
+            Self::OverQuota(_) => "the quota is used up".into(),
+            _ => self.to_string(),
+        }
+    }
+
+    /// Whether a checkpoint gets this refusal only after the log's signature on it has verified.
+    pub fn follows_verification(&self) -> bool {
+        matches!(
+            self,
+            Self::OriginTooLong
+                | Self::OldSizeTooLarge
+                | Self::Paused
+                | Self::Conflict(_)
+                | Self::Inconsistent(_)
+                | Self::OverQuota(_)
+                | Self::Signer(_)
+        )
     }
 }
 
@@ -63,7 +119,7 @@ impl From<NoteError> for Refusal {
         match error {
             NoteError::Malformed(_) | NoteError::Origin(_) => Self::Malformed(error.to_string()),
             NoteError::Unsigned | NoteError::BadSignature(_) | NoteError::SignedTwice(_) => {
-                Self::Forbidden(error.to_string())
+                Self::Signature(error)
             }
         }
     }

@@ -6,33 +6,41 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use onlooker_host::time::since_epoch;
-use onlooker_tlog::ed25519::SPKI_PREFIX;
 use onlooker_tlog::{Hash, VerifierKey};
 
 use crate::Witness;
 use crate::catalog::{self, registries};
-use crate::log::{Log, Source, log_id};
+use crate::log::{Log, Source, log_id, parent_of};
 use crate::quota::{Bucket, Rate};
 use crate::refusal::Refusal;
 use crate::request::Registration;
-use crate::store::{Logs, Row};
+use crate::store::{LogId, Logs, Row, Store};
 
 const MAX_NETWORKS: usize = 100_000;
 const KEY_NAMED_PREFIX: &str = "tracekit.local/k";
 
-/// What each source network has registered lately. Addresses are never stored.
+/// A count is trusted until this process has used up this share of the room that was left under its cap.
+const SHARE_OF_ROOM: u64 = 16;
+
+/// What the limits on registration rest on.
 #[derive(Default)]
-pub struct Networks(HashMap<IpNet, Bucket>);
+pub struct Limits {
+    /// What each source network has registered lately. Addresses are never stored.
+    networks: HashMap<IpNet, Bucket>,
+    /// For each sponsor's registries, and under `None` for all registered logs: how many more may come before the store is
+    /// counted again, or `None` if the cap was reached.
+    allowances: HashMap<Option<LogId>, Option<u64>>,
+}
 
 impl Witness {
     pub(crate) async fn register(&self, body: &[u8], client: IpAddr) -> Result<(), Refusal> {
         let Registration { origin, vkey, .. } = Registration::open(body)?;
         // One at a time, so that the caps hold.
-        let mut networks = self.networks.lock().await;
+        let mut limits = self.limits.lock().await;
         if let Some(known) = self.read(log_id(&origin)).await? {
             return same_key(&known.log, &vkey);
         }
-        let (sponsor, parent) = match registries::parent_of(&origin).map(log_id) {
+        let (sponsor, parent) = match parent_of(&origin).map(log_id) {
             Some(parent) => (parent, self.read(parent).await?),
             None => (log_id(&origin), None),
         };
@@ -42,7 +50,7 @@ impl Witness {
             &mut log,
             &vkey,
             parent.as_ref().map(|known| &known.log),
-            &mut networks,
+            &mut limits,
             client,
         )
         .await?;
@@ -77,7 +85,7 @@ impl Witness {
         log: &mut Log,
         key: &VerifierKey,
         parent: Option<&Log>,
-        networks: &mut Networks,
+        limits: &mut Limits,
         client: IpAddr,
     ) -> Result<(), Refusal> {
         if parent.is_some_and(|parent| !parent.has_public_key(key)) {
@@ -99,23 +107,27 @@ impl Witness {
         }
         if let Some(sponsor) = log.sponsor.filter(|_| log.follows_parent()) {
             let own_row = u64::from(parent.is_some_and(|parent| parent.sponsor == Some(sponsor)));
-            if self.store.count(Logs::SponsoredBy(sponsor.0)).await?
-                >= options.max_registries.saturating_add(own_row)
-            {
+            let cap = options.max_registries.saturating_add(own_row);
+            if !limits.take_room(&*self.store, Some(sponsor.0), cap).await? {
                 return Err(Refusal::forbidden(
                     "the log has as many registries as this witness takes",
                 ));
             }
         }
         if let Some(pinned) = pinned {
+            // The cap on all registered logs does not stop this registry, but counts it.
+            limits.use_allowance(None);
             log.qpd = pinned.qpd;
             return Ok(());
         }
         let now = since_epoch();
-        networks
+        limits
             .charge(client, options.registrations_per_day, now)
             .map_err(Refusal::OverQuota)?;
-        if self.store.count(Logs::Registered).await? >= options.max_registered {
+        if !limits
+            .take_room(&*self.store, None, options.max_registered)
+            .await?
+        {
             return Err(Refusal::forbidden(
                 "this witness takes no more registrations",
             ));
@@ -139,33 +151,55 @@ fn same_key(log: &Log, key: &VerifierKey) -> Result<(), Refusal> {
     }
 }
 
-/// Tracekit's default origin is `tracekit.local/k<SHA-256 of the log key>`. That, and all below it, is the key's alone.
-/// Its manual does not say which form of the key is hashed or how much is kept, and each form binds the key.
+/// Tracekit's default origin is `tracekit.local/k` and the raw key's SHA-256 in 64 lower-case hex digits. That origin, and
+/// all below it, is the key's alone.
 fn may_use_origin(origin: &str, key: &VerifierKey) -> bool {
-    let named = origin
+    origin
         .strip_prefix(KEY_NAMED_PREFIX)
-        .and_then(|rest| rest.split('/').next());
-    named
-        .filter(|digits| digits.len() >= 32 && registries::is_hex(digits))
-        .is_none_or(|digits| {
-            [&[][..], SPKI_PREFIX].iter().any(|head| {
-                Hash::of_parts(&[head, key.public()])
-                    .to_hex()
-                    .starts_with(digits)
-            })
-        })
+        .and_then(|rest| Hash::from_hex(rest.split('/').next()?))
+        .is_none_or(|named| named == Hash::of(key.public()))
 }
 
-impl Networks {
+impl Limits {
+    /// Whether one more log fits under `cap`. A count takes longer with each log, so the store is counted only when the
+    /// allowance is spent, which near the cap is every time.
+    async fn take_room(
+        &mut self,
+        store: &dyn Store,
+        sponsor: Option<LogId>,
+        cap: u64,
+    ) -> anyhow::Result<bool> {
+        if self.allowances.get(&sponsor) == Some(&None) {
+            return Ok(false);
+        }
+        if self.use_allowance(sponsor) {
+            return Ok(true);
+        }
+        let count = store
+            .count(sponsor.map_or(Logs::Registered, Logs::SponsoredBy))
+            .await?;
+        let allowance = (count < cap).then(|| (cap - count) / SHARE_OF_ROOM);
+        self.allowances.insert(sponsor, allowance);
+        Ok(allowance.is_some())
+    }
+
+    fn use_allowance(&mut self, sponsor: Option<LogId>) -> bool {
+        let Some(Some(left @ 1..)) = self.allowances.get_mut(&sponsor) else {
+            return false;
+        };
+        *left -= 1;
+        true
+    }
+
     fn charge(&mut self, client: IpAddr, per_day: u32, now: Duration) -> Result<(), Duration> {
         let client = client.to_canonical();
         let network = IpNet::new_assert(client, if client.is_ipv4() { 24 } else { 48 }).trunc();
-        let bucket = match self.0.get(&network) {
+        let bucket = match self.networks.get(&network) {
             Some(&bucket) => bucket,
-            None if self.0.len() < MAX_NETWORKS => Bucket::default(),
+            None if self.networks.len() < MAX_NETWORKS => Bucket::default(),
             None => return Err(Duration::from_secs(60)),
         };
-        self.0.insert(
+        self.networks.insert(
             network,
             bucket.charged(
                 Rate {
@@ -178,7 +212,9 @@ impl Networks {
         Ok(())
     }
 
+    /// Forgets quiet networks, and the counts, which lapsed registrations and other replicas change.
     pub fn prune(&mut self, now: Duration) {
-        self.0.retain(|_, bucket| !bucket.is_drained(now));
+        self.networks.retain(|_, bucket| !bucket.is_drained(now));
+        self.allowances.clear();
     }
 }

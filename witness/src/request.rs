@@ -60,6 +60,12 @@ fn split<const N: usize>(body: &[u8]) -> Result<([&str; N], Vec<Hash>, Note<'_>)
     Ok((first, proof, Note::parse(note.as_bytes())?))
 }
 
+/// The origin that such a request names, even if it is malformed in other ways.
+pub fn claimed_origin(body: &[u8]) -> Option<&str> {
+    let (_, note) = str::from_utf8(body).ok()?.split_once("\n\n")?;
+    note.split('\n').next()
+}
+
 impl<'a> AddCheckpoint<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
         let ([old], proof, note) = split(body)?;
@@ -95,7 +101,12 @@ impl<'a> SignSubtree<'a> {
         let hash = Hash::from_base64(hash)
             .ok_or_else(|| Refusal::malformed("the second line is not a hash"))?;
         let tree = Checkpoint::parse(note.text)?;
-        if !is_subtree(&range) || range.end > tree.size {
+        if note.signatures.len() != 1 {
+            return Err(Refusal::malformed(
+                "the checkpoint must have exactly one signature line: that of the key which is to sign",
+            ));
+        }
+        if !(is_subtree(&range) || range.start == range.end) || range.end > tree.size {
             return Err(Refusal::malformed(
                 "the range is not a subtree of the checkpoint's tree",
             ));
@@ -111,6 +122,17 @@ impl<'a> SignSubtree<'a> {
 }
 
 impl Registration {
+    /// The origin that a registration names, even if it is malformed in other ways.
+    pub fn claimed_origin(body: &[u8]) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Named {
+            origin: String,
+        }
+        serde_json::from_slice(body)
+            .ok()
+            .map(|Named { origin }| origin)
+    }
+
     /// Checks that the key signed a checkpoint of the origin.
     pub fn open(body: &[u8]) -> Result<Self, Refusal> {
         let request: Self = serde_json::from_slice(body).map_err(|_| {

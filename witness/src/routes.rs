@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use onlooker_host::http::{
     self, Handler, HeaderValue, Method, Peer, Request, Response, StatusCode, header,
 };
-use onlooker_host::page;
+use onlooker_host::time;
 use onlooker_tlog::Hash;
 
+use crate::log::log_id;
 use crate::refusal::Refusal;
+use crate::request::{self, Registration};
 use crate::store::{Incidents, LogId};
 use crate::{Witness, incident};
 
@@ -24,6 +26,8 @@ enum Route {
     Checkpoint(LogId),
     Forks(LogId),
     About,
+    Logs,
+    Log(LogId),
 }
 
 impl Route {
@@ -34,11 +38,13 @@ impl Route {
             "/sign-subtree" => (Self::SignSubtree, "sign-subtree", true),
             "/register" => (Self::Register, "register", true),
             "/" | "/about" => (Self::About, "about", false),
+            "/logs" => (Self::Logs, "logs", false),
             _ => {
                 let (hash, rest) = path.strip_prefix('/')?.split_once('/')?;
                 match (Hash::from_hex(hash)?.0, rest) {
                     (id, "checkpoint") => (Self::Checkpoint(id), "checkpoint", false),
                     (id, "forks") => (Self::Forks(id), "forks", false),
+                    (id, "") => (Self::Log(id), "log", false),
                     _ => return None,
                 }
             }
@@ -74,6 +80,9 @@ impl Witness {
                 self.metrics
                     .add_checkpoint_seconds
                     .observe(started.elapsed().as_secs_f64());
+                if let Err(refusal) = &outcome {
+                    self.note_refused_checkpoint(request.body(), refusal).await;
+                }
                 http::text(StatusCode::OK, outcome?.into_lines())
             }
             Route::SignSubtree if !self.keyring.signs_subtrees() => http::not_found(),
@@ -85,7 +94,18 @@ impl Witness {
                     .extensions()
                     .get()
                     .map_or(Ipv4Addr::UNSPECIFIED.into(), |&Peer(address)| address);
-                self.register(request.body(), client).await?;
+                self.register(request.body(), client)
+                    .await
+                    .inspect_err(|refusal| {
+                        if let Some(origin) = Registration::claimed_origin(request.body()) {
+                            self.unknown_refused.log(
+                                "a registration",
+                                &origin,
+                                refusal,
+                                time::now(),
+                            );
+                        }
+                    })?;
                 http::text(StatusCode::OK, "registered\n")
             }
             Route::Checkpoint(id) => uncached(
@@ -114,11 +134,55 @@ impl Witness {
                     serde_json::to_vec(&forks).map_err(anyhow::Error::from)?,
                 ))
             }
-            Route::About => page::respond(self.keyring.name(), &self.about()),
+            Route::About => self.about_page(request).await,
+            Route::Logs => self.logs_page(request),
+            Route::Log(id) => self.log_page(id, request).await?,
         })
     }
 
-    fn refuse(&self, refusal: &Refusal) -> Response {
+    /// Logs the refusal and remembers it, with no write to the store.
+    async fn note_refused_checkpoint(&self, body: &[u8], refusal: &Refusal) {
+        let Some(origin) = request::claimed_origin(body) else {
+            return;
+        };
+        let id = log_id(origin);
+        let known = match self.cache.get(&id) {
+            _ if matches!(refusal, Refusal::UnknownLog) => None,
+            // A malformed request is refused before its log is read.
+            None if matches!(refusal, Refusal::Malformed(_)) => self.read(id).await.ok().flatten(),
+            cached => cached,
+        };
+        let now = time::now();
+        let lines = match known {
+            Some(known) => {
+                self.refusals.record(&known.log, refusal, now);
+                &self.known_refused
+            }
+            None => &self.unknown_refused,
+        };
+        lines.log("a checkpoint", origin, refusal, now);
+    }
+
+    /// The one log that `request` is about, if there is one.
+    pub(crate) async fn origin_asked_about(
+        &self,
+        request: &Request,
+    ) -> anyhow::Result<Option<String>> {
+        Ok(
+            match Route::of(request.uri().path()).map(|(route, ..)| route) {
+                Some(Route::AddCheckpoint | Route::SignSubtree) => {
+                    request::claimed_origin(request.body()).map(Into::into)
+                }
+                Some(Route::Register) => Registration::claimed_origin(request.body()),
+                Some(Route::Checkpoint(id) | Route::Forks(id) | Route::Log(id)) => {
+                    self.read(id).await?.map(|known| known.log.origin.clone())
+                }
+                Some(Route::About | Route::Logs) | None => None,
+            },
+        )
+    }
+
+    pub(crate) fn refuse(&self, refusal: &Refusal) -> Response {
         let content_type = match refusal {
             Refusal::Conflict(_) => "text/x.tlog.size",
             _ => "text/plain; charset=utf-8",

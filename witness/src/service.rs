@@ -22,8 +22,10 @@ use crate::lists::List;
 use crate::log::log_id;
 use crate::metrics::Metrics;
 use crate::ops::Ops;
+use crate::refusals::Refusals;
+use crate::refusals::handover::Handover;
 use crate::store::{Damaged, Logs};
-use crate::{Options, Witness, catalog};
+use crate::{Options, Witness, bastions, catalog};
 
 /// A list that takes longer to download is left for after the start.
 const FIRST_FETCH: Duration = Duration::from_secs(5);
@@ -37,8 +39,9 @@ pub struct Service {
     ops: Vec<(Listener, Arc<Ops>)>,
     client: Client,
     alerter: Alerter,
-    /// Whether each list has loaded.
-    loaded: Vec<bool>,
+    /// How the first load of each list went.
+    loaded: Vec<Result<()>>,
+    handover: Handover,
     lock: DirLock,
 }
 
@@ -49,17 +52,22 @@ pub async fn start(options: Options) -> Result<Service> {
     let (keyring, lock) = held.activate().await?;
     let clock = Clock::open(&options.identity.state.state)?;
     let witness = Arc::new(Witness {
+        refusals: Refusals::load(&options.identity.state.state),
         options,
         store,
         keyring,
         cache: Default::default(),
         clock,
-        networks: Default::default(),
+        limits: Default::default(),
+        known_refused: Default::default(),
+        unknown_refused: Default::default(),
+        warnings: Default::default(),
+        survey: watch::Sender::new(None),
         metrics: Metrics::new(),
         alerts_waiting: Default::default(),
         damage: watch::Sender::new(None),
         outage_logged: Default::default(),
-        urls: Default::default(),
+        bastion_urls: Default::default(),
     });
     // Before the first scrape, or a restart would look like new evidence.
     witness
@@ -69,8 +77,11 @@ pub async fn start(options: Options) -> Result<Service> {
     witness.pin_logs().await?;
     let loaded = witness.load_lists(&client).await?;
 
-    let (options, dir) = (&witness.options, &witness.options.identity.state.state);
-    let (endpoints, mut ops) = (options.listen.bind(dir).await?, Vec::new());
+    let options = &witness.options;
+    let dir = &options.identity.state.state;
+    let handover = Handover::open(dir);
+    let endpoints = options.listen.bind(dir).await?;
+    let mut ops = Vec::new();
     if let Some(address) = options.metrics_listen {
         ops.push((
             Listener::bind(address).await?,
@@ -86,7 +97,9 @@ pub async fn start(options: Options) -> Result<Service> {
         tracing::info!("admin is at {}/logs", listener.url());
         ops.push((listener, Ops::new(witness.clone(), Some(token))));
     }
-    witness.urls.get_or_init(|| endpoints.urls());
+    witness
+        .bastion_urls
+        .get_or_init(|| endpoints.bastion_urls().collect());
     Ok(Service {
         witness,
         endpoints,
@@ -94,6 +107,7 @@ pub async fn start(options: Options) -> Result<Service> {
         client,
         alerter,
         loaded,
+        handover,
         lock,
     })
 }
@@ -121,6 +135,7 @@ impl Service {
             client,
             alerter,
             loaded,
+            handover,
             lock,
         } = self;
         for key in witness.verifier_keys() {
@@ -136,10 +151,11 @@ impl Service {
         let lists = witness.options.lists.iter().zip(loaded);
         let background = async {
             tokio::join!(
-                join_all(
-                    lists.map(|(list, is_loaded)| witness.follow_list(list, &client, is_loaded))
-                ),
+                join_all(lists.map(|(list, load)| witness.follow_list(list, &client, load))),
                 witness.keep_up(&alerter),
+                witness.keep_surveying(),
+                witness.warn_of_trouble(&alerter),
+                handover.serve(&witness.refusals),
                 alerter.run(&*witness, &witness.alerts_waiting, stop.clone()),
             )
         };
@@ -152,8 +168,13 @@ impl Service {
                 Ok(damage) = damage.wait_for(Option::is_some) => Err(anyhow!("{}", damage.as_deref().unwrap_or_default())),
             }
         };
-        let (outcome, ..) =
-            tokio::join!(watch, endpoints.serve(witness.clone(), stop.clone()), ops);
+        let (outcome, ..) = tokio::join!(
+            watch,
+            endpoints.serve(witness.clone(), stop.clone()),
+            bastions::serve(witness.clone(), stop.clone()),
+            ops
+        );
+        handover.save(&witness.refusals);
         witness.alert_if_gone_back(&outcome, &alerter).await;
         drop((witness, lock));
         outcome
@@ -212,21 +233,15 @@ impl Witness {
 
     /// In the order given, since the first list to name an origin decides its key. A bad file is the operator's
     /// mistake, to be told of at once; a URL is tried again.
-    async fn load_lists(&self, client: &Client) -> Result<Vec<bool>> {
+    async fn load_lists(&self, client: &Client) -> Result<Vec<Result<()>>> {
         let mut loaded = Vec::new();
         for list in &self.options.lists {
             let load = self.load_list(list, client);
             loaded.push(match list {
-                List::File(_) => load.await.map(|()| true)?,
-                List::Url(_) => {
-                    let outcome = timeout(FIRST_FETCH, load).await;
-                    let outcome = outcome.unwrap_or_else(|_| {
-                        Err(anyhow!("starting without the list {list}, which is slow"))
-                    });
-                    outcome
-                        .inspect_err(|error| tracing::warn!("{error:#}"))
-                        .is_ok()
-                }
+                List::File(_) => Ok(load.await?),
+                List::Url(_) => timeout(FIRST_FETCH, load).await.unwrap_or_else(|_| {
+                    Err(anyhow!("starting without the list {list}, which is slow"))
+                }),
             });
         }
         Ok(loaded)
@@ -243,15 +258,16 @@ impl Witness {
     }
 
     async fn tidy(&self) -> Result<()> {
-        let (store, metrics, now) = (&self.store, &self.metrics, time::since_epoch());
+        let Self { store, metrics, .. } = self;
+        let now = time::since_epoch();
         self.clock.prune(now);
-        self.networks.lock().await.prune(now);
         let registered = store.count(Logs::Registered).await?;
         let dropped = if registered > 0 {
             store.drop_expired(now.as_secs().cast_signed()).await?
         } else {
             0
         };
+        self.limits.lock().await.prune(now);
         if dropped > 0 {
             tracing::info!("dropped {dropped} registrations that were never cosigned above size 0");
         }

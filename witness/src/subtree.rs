@@ -1,7 +1,8 @@
-//! `sign-subtree` (c2sp.org/tlog-witness): an ML-DSA cosignature on part of a tree that the witness has cosigned.
+//! `sign-subtree` (c2sp.org/tlog-witness): an ML-DSA signature on part of a tree that the witness has cosigned.
 
-use onlooker_tlog::merkle::verify_subtree;
-use onlooker_tlog::{KeyType, VerifierKey};
+use onlooker_tlog::KeyType;
+use onlooker_tlog::encoding::to_base64;
+use onlooker_tlog::merkle::{verify_consistency, verify_subtree};
 
 use crate::Witness;
 use crate::log::log_id;
@@ -22,39 +23,30 @@ impl Witness {
             .await?
             .ok_or(Refusal::UnknownLog)?;
 
-        let mut cosigners = Vec::new();
+        // An ML-DSA key builds on its own word alone. Whoever could forge Ed25519 would otherwise get a fork signed.
+        let mut cosigner = None;
         for key in self.keyring.verifier_keys() {
-            cosigners.extend(note.signed_by(key, &tree)?.map(|_| key));
+            if key.kind() == KeyType::MlDsa44 && note.signed_by(key, &tree)?.is_some() {
+                cosigner = Some(key);
+            }
         }
-        // An ML-DSA key builds on its own word or on the store's, never on Ed25519's alone: whoever could forge that
-        // would get a fork signed.
-        let is_head = known
-            .log
-            .head
-            .as_ref()
-            .is_some_and(|head| (head.size, head.root) == (tree.size, tree.root));
-        let may_sign = |key: &VerifierKey| {
-            key.kind() == KeyType::MlDsa44 && (is_head || cosigners.contains(&key))
-        };
-        if cosigners.is_empty() || !self.keyring.verifier_keys().iter().any(may_sign) {
-            return Err(Refusal::forbidden(
-                "the checkpoint lacks this witness's ML-DSA-44 cosignature",
-            ));
+        let cosigner = cosigner.ok_or_else(|| {
+            Refusal::forbidden("the checkpoint lacks this witness's ML-DSA-44 cosignature")
+        })?;
+        if range.is_empty() {
+            // Wherever it starts, an empty subtree is the empty tree.
+            verify_consistency(0, &hash, tree.size, &tree.root, &proof)
+        } else {
+            verify_subtree(range.clone(), &hash, tree.size, &tree.root, &proof)
         }
-        verify_subtree(range.clone(), &hash, tree.size, &tree.root, &proof)
-            .map_err(Refusal::NotInTree)?;
+        .map_err(Refusal::NotInTree)?;
         if known.log.paused {
             return Err(Refusal::Paused);
         }
-        match self
+        let signature = self
             .keyring
-            .sign_subtree(may_sign, &tree.origin, range, &hash)
-            .await?
-        {
-            lines if lines.is_empty() => Err(Refusal::malformed(
-                "ML-DSA-44 cannot sign an origin of over 255 bytes",
-            )),
-            lines => Ok(lines),
-        }
+            .sign_subtree(cosigner, &tree.origin, range, &hash)
+            .await?;
+        Ok(to_base64(signature.ok_or(Refusal::OriginTooLong)?) + "\n")
     }
 }

@@ -137,9 +137,10 @@ async fn retry_after_is_read_in_both_forms_and_capped() {
         let error = client().get(&url, 100).await.unwrap_err();
         assert_eq!(error.retry_after(), seconds.map(Duration::from_secs));
         assert!(error.is_transient());
-        assert_eq!(
-            error.to_string(),
-            "the server answered 429 Too Many Requests"
+        assert!(
+            error
+                .to_string()
+                .starts_with("the server answered 429 Too Many Requests")
         );
     }
 }

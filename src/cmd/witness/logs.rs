@@ -1,28 +1,23 @@
 //! `onlooker witness logs`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
-use onlooker_host::text::printable;
+use onlooker_host::listen::BastionAddress;
 use onlooker_host::time;
 use onlooker_tlog::PublishedKey;
-use onlooker_witness::catalog::{self, LogKey, Summary};
+use onlooker_witness::catalog::{self, LogKey};
 use onlooker_witness::log::Log;
 use onlooker_witness::state::StateOptions;
-use onlooker_witness::store::{Logs, Store};
+use onlooker_witness::store::Store;
+
+use super::list;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Print each log's size, source, quota and origin
-    List {
-        #[command(flatten)]
-        state: StateOptions,
-
-        /// Print one JSON object a line, with the keys, root and contact too
-        #[arg(long)]
-        json: bool,
-    },
+    /// Print each log's state, when it was last cosigned and why it was last refused
+    List(list::Args),
     /// Pin a log, as --log does, or change the quota or contact of a known one
     Add {
         #[command(flatten)]
@@ -44,6 +39,10 @@ pub enum Command {
     AddKey(Keyed),
     /// Stop trusting a key for a log and its registries, and keep their heads
     RemoveKey(Keyed),
+    /// Also serve a log, and no other, through its own C2SP https-bastion
+    AddBastion(LogBastion),
+    /// Stop serving a log through its own bastion
+    RemoveBastion(LogBastion),
     /// Let cosignature times go back to the clock's, after it was set far ahead by mistake
     ResetTimes(StateOptions),
 }
@@ -85,10 +84,20 @@ impl Keyed {
     }
 }
 
+#[derive(clap::Args)]
+pub struct LogBastion {
+    #[command(flatten)]
+    log: Named,
+
+    /// The bastion's address
+    #[arg(value_name = "HOST[:PORT]")]
+    bastion: BastionAddress,
+}
+
 impl Command {
     pub async fn run(self) -> Result<()> {
         let changed = match self {
-            Self::List { state, json } => return list(&state, json).await,
+            Self::List(args) => return list::run(args).await,
             Self::ResetTimes(state) => {
                 let count =
                     catalog::reset_times(&*state.open().await?, &state.state, time::now()).await?;
@@ -117,56 +126,13 @@ impl Command {
                     .change(async |store, key| catalog::remove_key(store, key).await)
                     .await;
             }
+            Self::AddBastion(LogBastion { log, bastion }) => {
+                catalog::add_bastion(&*log.state.open().await?, &log.origin, &bastion).await
+            }
+            Self::RemoveBastion(LogBastion { log, bastion }) => {
+                catalog::remove_bastion(&*log.state.open().await?, &log.origin, &bastion).await
+            }
         };
         changed.map(drop)
     }
-}
-
-async fn list(state: &StateOptions, as_json: bool) -> Result<()> {
-    let (store, mut out) = (state.open().await?, BufWriter::new(io::stdout()));
-    let columns = |[size, source, qpd, state, origin]: [&str; 5]| {
-        format!("{size:>12}  {source:12}  {qpd:>10}  {state:6}  {origin}")
-    };
-    if !as_json {
-        writeln!(
-            out,
-            "{}",
-            columns(["SIZE", "SOURCE", "QPD", "STATE", "ORIGIN"])
-        )?;
-    }
-    let print = |log: Log| {
-        let log = Summary::from(log);
-        let line = if as_json {
-            json(&log)?
-        } else {
-            let Summary {
-                origin,
-                source,
-                qpd,
-                paused,
-                size,
-                ..
-            } = log;
-            let [size, qpd] = [size, qpd.map(u64::from)]
-                .map(|number| number.map_or("-".into(), |n| n.to_string()));
-            let source = format!("{source:?}").to_lowercase();
-            columns([
-                &size,
-                &source,
-                &qpd,
-                if paused { "paused" } else { "active" },
-                &printable(&origin),
-            ])
-        };
-        Ok(writeln!(out, "{line}")?)
-    };
-    catalog::each_log(&*store, Logs::All, print).await?;
-    Ok(out.flush()?)
-}
-
-/// JSON in ASCII alone, so that no origin or contact can steer a terminal.
-pub fn json(value: &impl serde::Serialize) -> Result<String> {
-    Ok(onlooker_host::text::ascii_json(&serde_json::to_string(
-        value,
-    )?))
 }

@@ -1,6 +1,7 @@
 //! `onlooker witness`: run a witness, or administer one.
 
 mod custody;
+mod list;
 mod logs;
 
 use std::io::{self, BufWriter, Write};
@@ -75,7 +76,9 @@ fn unless_reader_left(error: anyhow::Error) -> Result<()> {
 }
 
 async fn print_forks(state: &StateOptions, origin: Option<&str>) -> Result<()> {
-    let (store, mut out, mut separator) = (state.open().await?, BufWriter::new(io::stdout()), "");
+    let store = state.open().await?;
+    let mut out = BufWriter::new(io::stdout());
+    let mut separator = "";
     if let Some(origin) = origin {
         // An empty answer must not pass for a clean record when the origin is mistyped.
         catalog::find(&*store, origin).await?;
@@ -87,7 +90,7 @@ async fn print_forks(state: &StateOptions, origin: Option<&str>) -> Result<()> {
             out,
             "{}{}",
             std::mem::replace(&mut separator, ",\n"),
-            logs::json(&fork)?
+            list::json(&fork)?
         )?)
     };
     incident::each_fork(&*store, which, print).await?;

@@ -8,13 +8,14 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use futures_util::future::join_all;
-use onlooker_tlog::{Hash, KeyType, VerifierKey};
-use serde::{Deserialize, Serialize};
+use onlooker_host::listen::BastionAddress;
+use onlooker_tlog::{KeyType, VerifierKey};
+use serde::Deserialize;
 
 use crate::clock;
 use crate::decide::REPLAY_STORE_SECONDS;
 use crate::log::{Log, Source, log_id};
-use crate::store::{Logs, Row, Store};
+use crate::store::{Fact, Logs, Row, Store};
 
 /// A log that is cosigned without a break can win many swaps in a row.
 const MAX_ATTEMPTS: usize = 1000;
@@ -31,6 +32,8 @@ pub enum Mistake {
     WitnessKey,
     #[error("{0:?} does not have that key")]
     NoSuchKey(String),
+    #[error("{0:?} does not have that bastion")]
+    NoSuchBastion(String),
     #[error("that key was removed; `add-key` restores it")]
     RemovedKey,
     #[error(
@@ -56,46 +59,6 @@ impl LogKey {
             self.origin.as_deref().unwrap_or(self.vkey.name()),
             &self.vkey,
         )
-    }
-}
-
-/// What an operator is shown of a log.
-#[derive(Serialize)]
-pub struct Summary {
-    pub origin: String,
-    pub keys: Vec<VerifierKey>,
-    pub source: Source,
-    pub qpd: Option<u32>,
-    pub contact: String,
-    pub paused: bool,
-    pub size: Option<u64>,
-    pub root: Option<Hash>,
-}
-
-impl From<Log> for Summary {
-    fn from(
-        Log {
-            origin,
-            keys,
-            source,
-            qpd,
-            contact,
-            paused,
-            head,
-            ..
-        }: Log,
-    ) -> Self {
-        let (size, root) = head.map(|head| (head.size, head.root)).unzip();
-        Self {
-            origin,
-            keys,
-            source,
-            qpd,
-            contact,
-            paused,
-            size,
-            root,
-        }
     }
 }
 
@@ -162,8 +125,21 @@ pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> R
         vec![key.clone()],
         Source::Operator,
     ))?;
-    if store.get(new.id).await?.is_none() {
-        store.insert(vec![new]).await?;
+    match store
+        .get(new.id)
+        .await?
+        .as_ref()
+        .map(Row::open)
+        .transpose()?
+    {
+        None => drop(store.insert(vec![new]).await?),
+        // A key that replaces one that came by registration has a warning of its own.
+        Some(known)
+            if known.source != Source::Registration && !known.removed_keys.contains(key) =>
+        {
+            warn_of_head(&known, key);
+        }
+        Some(_) => {}
     }
     amend(store, origin, |log| {
         if log.removed_keys.contains(key) {
@@ -176,10 +152,24 @@ pub(crate) async fn pin(store: &dyn Store, origin: &str, key: &VerifierKey) -> R
             }
             log.keys.push(key.clone());
         }
-        (log.source, log.expires) = (Source::Operator, None);
+        log.source = Source::Operator;
+        log.expires = None;
         Ok(())
     })
     .await
+}
+
+/// Whoever gives a known origin a new key may think that this starts a new log.
+fn warn_of_head(log: &Log, key: &VerifierKey) {
+    if !log.keys.contains(key)
+        && let size @ 1.. = log.size()
+    {
+        tracing::warn!(
+            origin = ?log.origin,
+            "the tree of size {size} that was cosigned still binds the log under its new key. A log that starts \
+             afresh needs another origin"
+        );
+    }
 }
 
 /// Pins a log, and sets what else is given. Its registries get the same quota.
@@ -225,6 +215,7 @@ async fn amend_with_registries(
 pub async fn add_key(store: &dyn Store, key: &LogKey) -> Result<Log> {
     let (origin, key) = key.parts();
     check_log_key(key)?;
+    warn_of_head(&find(store, origin).await?.open()?, key);
     amend_keys(store, origin, |log| {
         ensure!(
             !log.follows_parent() || log.removed_keys.contains(key),
@@ -263,6 +254,35 @@ async fn amend_keys(
     Ok(log)
 }
 
+/// Running witnesses dial the bastion within seconds.
+pub async fn add_bastion(store: &dyn Store, origin: &str, bastion: &BastionAddress) -> Result<Log> {
+    find(store, origin).await?;
+    store
+        .add_facts(Fact::GivenBastion, vec![origin.into()])
+        .await?;
+    amend(store, origin, |log| {
+        log.bastions.insert(bastion.to_string());
+        Ok(())
+    })
+    .await
+}
+
+pub async fn remove_bastion(
+    store: &dyn Store,
+    origin: &str,
+    bastion: &BastionAddress,
+) -> Result<Log> {
+    amend(store, origin, |log| {
+        // With none left, the order may be a repeat. Otherwise it may be a slip that leaves the bastion in use.
+        ensure!(
+            log.bastions.remove(&bastion.to_string()) || log.bastions.is_empty(),
+            Mistake::NoSuchBastion(origin.into())
+        );
+        Ok(())
+    })
+    .await
+}
+
 /// Lets the logs that were cosigned while the clock was over a minute ahead go back to `now`, and counts them.
 pub async fn reset_times(store: &dyn Store, dir: &Path, now: u64) -> Result<usize> {
     clock::reset(dir, now)?;
@@ -277,9 +297,10 @@ pub async fn reset_times(store: &dyn Store, dir: &Path, now: u64) -> Result<usiz
     };
     each_log(store, Logs::All, find).await?;
     let reset = |log: &mut Log| {
-        log.head
-            .iter_mut()
-            .for_each(|head| (head.time, head.ahead) = (head.time.min(now), true));
+        if let Some(head) = &mut log.head {
+            head.time = head.time.min(now);
+            head.ahead = true;
+        }
         Ok(())
     };
     amend_all(store, &ahead, reset).await?;

@@ -7,19 +7,6 @@ use super::{amend_all, each_log};
 use crate::log::Log;
 use crate::store::{Logs, Store};
 
-/// The log whose registry `origin` is.
-pub fn parent_of(origin: &str) -> Option<&str> {
-    origin
-        .rsplit_once("/registry/")
-        .filter(|(_, id)| id.len() == 32 && is_hex(id))
-        .map(|(parent, _)| parent)
-}
-
-pub fn is_hex(text: &str) -> bool {
-    text.bytes()
-        .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
 /// Gives `registry` its parent's keys, under its own name.
 pub fn take_keys(registry: &mut Log, parent: &Log) -> Result<()> {
     if !registry.keys.is_empty()

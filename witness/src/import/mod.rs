@@ -140,6 +140,7 @@ fn combine(held: &mut Log, old: &Log) -> Result<()> {
         ),
         (_, None) => {}
     }
+    held.bastions.extend(old.bastions.iter().cloned());
     if held.keys.is_empty() && held.removed_keys.is_empty() {
         held.keys.clone_from(&old.keys);
         if old.source == Source::List && held.sponsor.is_none() {

@@ -11,8 +11,7 @@ use rusqlite::Connection;
 
 use super::foreign::Foreign;
 use super::log_key;
-use crate::catalog::registries;
-use crate::log::{Head, Log, Source, log_id};
+use crate::log::{Head, Log, Source, log_id, parent_of};
 use crate::options::REGISTERED_QPD;
 
 pub(super) const STORE_FILE: &str = "state.db";
@@ -38,7 +37,7 @@ pub(super) fn read(db: &Connection, path: &Path, our_keys: &[VerifierKey]) -> Re
     }
     let by_origin: HashMap<_, _> = logs.iter().map(|log| (log.origin.as_str(), log)).collect();
     let sponsor = |log: &Log| {
-        let parent = registries::parent_of(&log.origin).and_then(|parent| by_origin.get(parent));
+        let parent = parent_of(&log.origin).and_then(|parent| by_origin.get(parent));
         let parent = parent.filter(|parent| log.keys.iter().all(|key| parent.has_public_key(key)));
         Hash(log_id(&parent.map_or(log, |parent| parent).origin))
     };

@@ -79,7 +79,8 @@ impl Backend for Agent {
 }
 
 pub(super) fn key_blobs(identities_answer: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let (mut answer, mut blobs) = (Decoder::from_bytes(identities_answer)?, Vec::new());
+    let mut answer = Decoder::from_bytes(identities_answer)?;
+    let mut blobs = Vec::new();
     for _ in 0..u32::decode(&mut answer)? {
         blobs.push(Vec::<u8>::decode(&mut answer)?);
         let _comment = Vec::<u8>::decode(&mut answer)?;

@@ -63,10 +63,8 @@ pub fn retire(dir: &Path) -> Result<Vec<String>> {
     let mut retiring = Vec::new();
     for slot in SLOTS {
         if slot::exists(&slot.next().path(dir))? {
-            let (old, new) = (
-                file::read(&slot.path(dir), name)?,
-                file::read(&slot.next().path(dir), name)?,
-            );
+            let old = file::read(&slot.path(dir), name)?;
+            let new = file::read(&slot.next().path(dir), name)?;
             ensure!(
                 signing.contains(new.vkey()) || !signing.contains(old.vkey()),
                 "the new key {} has not signed beside the old one yet: start the witness again first",

@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair, ML_DSA_44_SIGNING, PqdsaKeyPair};
-use onlooker_tlog::{KeyType, VerifierKey, cosignature};
+use onlooker_tlog::{KeyType, VerifierKey};
 
+use super::queue::Priority;
 use super::remote::RemoteKey;
 
 pub(super) enum Secret {
@@ -18,11 +19,11 @@ pub(super) struct Key {
 }
 
 /// The witness cannot sign just now.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot sign with key {key}: {cause:#}")]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot sign with key {key}: {cause}")]
 pub struct SignError {
     key: String,
-    cause: anyhow::Error,
+    cause: String,
 }
 
 impl Key {
@@ -55,27 +56,31 @@ impl Key {
         self.vkey.kind() == KeyType::MlDsa44
     }
 
-    /// The cosignature line for `message`, which names `time`.
-    pub(super) async fn line(&self, time: u64, message: &[u8]) -> Result<String, SignError> {
-        let line = |signature: &[u8]| cosignature::line(&self.vkey, time, signature);
+    pub(super) fn is_remote(&self) -> bool {
+        matches!(self.secret, Secret::RemoteEd25519(_))
+    }
+
+    pub(super) async fn sign(
+        &self,
+        message: &[u8],
+        priority: Priority,
+    ) -> Result<Vec<u8>, SignError> {
         let signed = match &self.secret {
             Secret::Ed25519(pair) => pair
                 .try_sign(message)
-                .map(|signature| line(signature.as_ref()))
+                .map(|signature| signature.as_ref().to_vec())
                 .map_err(Into::into),
-            Secret::RemoteEd25519(remote) => {
-                remote.sign(message).await.map(|signature| line(&signature))
-            }
+            Secret::RemoteEd25519(remote) => remote.sign(message, priority).await,
             Secret::MlDsa44(pair) => {
                 let mut signature = vec![0; ML_DSA_44_SIGNING.signature_len()];
                 pair.sign(message, &mut signature)
-                    .map(|_| line(&signature))
+                    .map(|_| signature)
                     .map_err(Into::into)
             }
         };
         signed.map_err(|cause| SignError {
             key: self.label(),
-            cause,
+            cause: format!("{cause:#}"),
         })
     }
 }

@@ -44,10 +44,10 @@ impl Keyring {
         let mut loaded = LoadedKeys::given(options, dir, name).await?;
         let given_ml_dsa = loaded.keys.iter().any(|(key, _)| key.is_ml_dsa());
         let mut slots = Vec::new();
-        if options.keys.is_empty() {
+        if options.keys.is_empty() && !options.ml_dsa_44_only {
             slots.push(Slot::ED25519);
         }
-        if options.ml_dsa_44 && !given_ml_dsa {
+        if (options.ml_dsa_44 || options.ml_dsa_44_only) && !given_ml_dsa {
             slots.push(Slot::ML_DSA_44);
         } else if !given_ml_dsa && slot::exists(&Slot::ML_DSA_44.path(dir))? {
             tracing::warn!(
@@ -63,8 +63,13 @@ impl Keyring {
         }
         let has_ed25519 = loaded.keys.iter().any(|(key, _)| !key.is_ml_dsa());
         ensure!(
-            has_ed25519,
-            "one --key must be an Ed25519 key; to keep DIR's, add --key DIR/witness.key"
+            !(has_ed25519 && options.ml_dsa_44_only),
+            "--ml-dsa-44-only cannot be used with an Ed25519 --key"
+        );
+        // Dropping a key that logs rely on must be asked for.
+        ensure!(
+            has_ed25519 || options.ml_dsa_44_only || !slot::exists(&Slot::ED25519.path(dir))?,
+            "DIR's Ed25519 key would stop signing: add --key DIR/witness.key to keep it, or --ml-dsa-44-only to drop it"
         );
         Ok(loaded)
     }
@@ -187,7 +192,8 @@ impl LoadedKeys {
 
     /// Adds the key of `slot`, or a new one if it is empty.
     pub(super) fn fill(&mut self, slot: Slot) -> Result<()> {
-        let (path, unused) = (slot.path(&self.dir), slot.unused_path(&self.dir));
+        let path = slot.path(&self.dir);
+        let unused = slot.unused_path(&self.dir);
         let (key, history) = if slot::exists(&path)? {
             (file::read(&path, &self.name)?, History::MayHaveSigned)
         } else if slot::exists(&unused)? {

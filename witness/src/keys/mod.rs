@@ -8,28 +8,34 @@ mod load;
 mod options;
 mod pkcs11;
 mod pkcs11_uri;
+mod queue;
 mod remote;
+mod sharing;
 mod slot;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
+use onlooker_host::time;
 use onlooker_tlog::{Hash, SignedCheckpoint, VerifierKey, cosignature};
 
 use self::key::Key;
 pub use self::key::SignError;
 pub use self::load::{FirstUse, LoadedKeys};
 pub use self::options::KeyOptions;
+pub use self::queue::Priority;
+use self::sharing::Sharing;
 
 /// In the state directory: one line for each key that signs.
 pub const VKEY_FILE: &str = "witness.vkey";
 
-/// Keys that their store knows. At least one is an Ed25519 key.
+/// Keys that their store knows. There is at least one.
 pub struct Keyring {
     name: String,
     keys: Vec<Key>,
     verifier_keys: Vec<VerifierKey>,
+    sharing: Sharing,
 }
 
 impl Keyring {
@@ -38,6 +44,7 @@ impl Keyring {
             name,
             verifier_keys: keys.iter().map(|key| key.vkey().clone()).collect(),
             keys,
+            sharing: Sharing::default(),
         }
     }
 
@@ -53,12 +60,30 @@ impl Keyring {
         self.keys.iter().any(Key::is_ml_dsa)
     }
 
-    /// A line by each key, or none at all. ML-DSA's message has no room for an origin over 255 bytes, so such a log
-    /// gets Ed25519 lines alone.
+    /// A line by each key, or none at all if one fails. ML-DSA's message has no room for an origin over 255 bytes, so
+    /// such a log gets Ed25519 lines alone.
     pub async fn cosign(
         &self,
         checkpoint: &SignedCheckpoint,
         time: u64,
+        priority: Priority,
+    ) -> Result<String, SignError> {
+        let sign = self.sign_checkpoint(checkpoint, time, priority);
+        // Anyone can send a new checkpoint many times at once too, but that matters only to a slow key.
+        if priority == Priority::Replay || self.keys.iter().any(Key::is_remote) {
+            self.sharing
+                .share(checkpoint.text(), time, time::now(), sign)
+                .await
+        } else {
+            sign.await
+        }
+    }
+
+    async fn sign_checkpoint(
+        &self,
+        checkpoint: &SignedCheckpoint,
+        time: u64,
+        priority: Priority,
     ) -> Result<String, SignError> {
         let mut lines = String::new();
         for key in &self.keys {
@@ -74,28 +99,29 @@ impl Keyring {
                 Some(cosignature::ed25519_message(time, checkpoint.text()))
             };
             if let Some(message) = message {
-                lines += &key.line(time, &message).await?;
+                lines += &cosignature::line(key.vkey(), time, &key.sign(&message, priority).await?);
             }
         }
         Ok(lines)
     }
 
-    /// A line with no timestamp by each ML-DSA key that `wanted` picks.
+    /// The bare signature of `vkey`. `None` unless that is one of our ML-DSA keys, and its message can hold the origin.
     pub(crate) async fn sign_subtree(
         &self,
-        wanted: impl Fn(&VerifierKey) -> bool,
+        vkey: &VerifierKey,
         origin: &str,
         range: Range<u64>,
         hash: &Hash,
-    ) -> Result<String, SignError> {
-        let mut lines = String::new();
-        if let Some(message) = cosignature::subtree_message(&self.name, 0, origin, range, hash) {
-            for key in &self.keys {
-                if key.is_ml_dsa() && wanted(key.vkey()) {
-                    lines += &key.line(0, &message).await?;
-                }
-            }
+    ) -> Result<Option<Vec<u8>>, SignError> {
+        let key = self
+            .keys
+            .iter()
+            .find(|key| key.is_ml_dsa() && key.vkey() == vkey);
+        match key.zip(cosignature::subtree_message(
+            &self.name, 0, origin, range, hash,
+        )) {
+            Some((key, message)) => key.sign(&message, Priority::Replay).await.map(Some),
+            None => Ok(None),
         }
-        Ok(lines)
     }
 }

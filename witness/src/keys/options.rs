@@ -24,6 +24,10 @@ pub struct KeyOptions {
     #[arg(long = "ml-dsa-44")]
     pub ml_dsa_44: bool,
 
+    /// Sign with ML-DSA-44 alone, and make no Ed25519 key
+    #[arg(long = "ml-dsa-44-only")]
+    pub ml_dsa_44_only: bool,
+
     /// The socket of the agent that holds an ssh-agent: key
     #[arg(
         long,
@@ -43,6 +47,7 @@ impl Default for KeyOptions {
         Self {
             keys: Vec::new(),
             ml_dsa_44: false,
+            ml_dsa_44_only: false,
             ssh_agent: None,
             sign_timeout: Duration::from_secs(5),
         }

@@ -3,7 +3,7 @@
 //! Such a backend can block for ever, so it is called only from threads of its own, which nothing waits for without a deadline.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
@@ -12,10 +12,11 @@ use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::queue::{MAX_WAITING, Priority, Queue};
+
 /// Sessions open at once. More than one hides a networked device's round trip.
 pub(super) const SESSIONS: usize = 4;
 const CLOSE_WITHIN: Duration = Duration::from_secs(1);
-const MAX_WAITING: usize = 4096;
 /// Signed at start to show that the backend works. No cosigned message begins like this.
 const SELF_TEST: &[u8] = b"onlooker key self-test";
 
@@ -38,19 +39,17 @@ pub(super) struct Connected<S> {
 
 pub(super) struct RemoteKey {
     public_key: [u8; 32],
-    jobs: SyncSender<Job>,
-    /// Dropped after `jobs`, whose end stops the workers.
-    _workers: Workers,
+    jobs: Arc<Queue<Job>>,
+    /// A channel that closes when the last worker has closed its session.
+    workers: Mutex<Receiver<()>>,
     timeout: Duration,
 }
 
-/// A channel that closes when the last worker has closed its session.
-struct Workers(Mutex<Receiver<()>>);
-
-impl Drop for Workers {
+impl Drop for RemoteKey {
     /// A library may crash if the process exits during a call, and a token may not have a session to spare.
     fn drop(&mut self) {
-        let _ = self.0.get_mut().recv_timeout(CLOSE_WITHIN);
+        self.jobs.close();
+        let _ = self.workers.get_mut().recv_timeout(CLOSE_WITHIN);
     }
 }
 
@@ -71,29 +70,31 @@ impl RemoteKey {
             max_sessions,
         } = wait(answer, timeout).await?;
 
-        let (jobs, queue) = sync_channel(MAX_WAITING);
-        let queue = Arc::new(Mutex::new(queue));
+        let (running, ended) = channel();
+        let key = Self {
+            public_key,
+            jobs: Arc::new(Queue::new()),
+            workers: ended.into(),
+            timeout,
+        };
         // The first session is kept: closing a token's last one logs out of it.
-        let ((running, ended), mut first) = (channel(), Some(session));
+        let mut first = Some(session);
         for _ in 0..max_sessions.clamp(1, SESSIONS) {
             let worker = Worker {
                 backend: backend.clone(),
                 public_key,
                 _running: running.clone(),
             };
-            let (queue, session) = (queue.clone(), first.take());
+            let jobs = key.jobs.clone();
+            let session = first.take();
             thread::Builder::new()
                 .name("signer".into())
-                .spawn(move || worker.run(&queue, session))?;
+                .spawn(move || worker.run(&jobs, session))?;
         }
         drop(running);
-        let key = Self {
-            public_key,
-            jobs,
-            _workers: Workers(ended.into()),
-            timeout,
-        };
-        key.sign(SELF_TEST).await.context("it cannot sign")?;
+        key.sign(SELF_TEST, Priority::Growth)
+            .await
+            .context("it cannot sign")?;
         Ok(key)
     }
 
@@ -101,15 +102,16 @@ impl RemoteKey {
         &self.public_key
     }
 
-    pub(super) async fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
+    pub(super) async fn sign(&self, message: &[u8], priority: Priority) -> Result<Vec<u8>> {
         let (reply, answer) = oneshot::channel();
         let job = Job {
             message: message.to_vec(),
             reply,
         };
-        self.jobs
-            .try_send(job)
-            .map_err(|_| anyhow!("{MAX_WAITING} requests are waiting for it already"))?;
+        ensure!(
+            self.jobs.push(job, priority),
+            "{MAX_WAITING} requests are waiting for it already"
+        );
         wait(answer, self.timeout).await
     }
 }
@@ -128,9 +130,8 @@ struct Worker<B> {
 }
 
 impl<B: Backend> Worker<B> {
-    fn run(&self, queue: &Mutex<Receiver<Job>>, mut session: Option<B::Session>) {
-        let next = || queue.lock().recv().ok();
-        while let Some(job) = next() {
+    fn run(&self, jobs: &Queue<Job>, mut session: Option<B::Session>) {
+        while let Some(job) = jobs.pop() {
             if job.reply.is_closed() {
                 continue;
             }
@@ -221,9 +222,11 @@ mod tests {
         let key = RemoteKey::open(Card(Device(Arc::default()), Arc::default()), PATIENT)
             .await
             .unwrap();
-        futures_util::future::try_join_all((0..100).map(|_| key.sign(b"message")))
-            .await
-            .unwrap();
+        futures_util::future::try_join_all(
+            (0..100).map(|_| key.sign(b"message", Priority::Growth)),
+        )
+        .await
+        .unwrap();
     }
 
     #[tokio::test]
@@ -240,7 +243,7 @@ mod tests {
         key.timeout = Duration::from_millis(10);
         for _ in 0..2 * SESSIONS {
             assert!(
-                key.sign(b"message")
+                key.sign(b"message", Priority::Growth)
                     .await
                     .unwrap_err()
                     .to_string()
@@ -249,7 +252,10 @@ mod tests {
         }
         drop(hang);
         key.timeout = PATIENT;
-        assert_eq!(key.sign(b"message").await.unwrap().len(), 64);
+        assert_eq!(
+            key.sign(b"message", Priority::Growth).await.unwrap().len(),
+            64
+        );
     }
 
     #[tokio::test]
@@ -260,7 +266,7 @@ mod tests {
             .unwrap();
         *seed.write() = 2;
         assert!(
-            key.sign(b"message")
+            key.sign(b"message", Priority::Growth)
                 .await
                 .unwrap_err()
                 .to_string()

@@ -51,7 +51,10 @@ async fn cosigners(keyring: &Keyring, origin: &str) -> Vec<KeyType> {
             keyring.verifier_keys(),
         )
     };
-    let lines = keyring.cosign(&open(&note).unwrap(), 1234).await.unwrap();
+    let lines = keyring
+        .cosign(&open(&note).unwrap(), 1234, Priority::Growth)
+        .await
+        .unwrap();
     let cosigned = open(&(note + &lines)).unwrap();
     assert!(
         cosigned

@@ -101,6 +101,8 @@ pub enum Fact {
     WitnessKey,
     /// Digests of the log lists that have nothing left to add.
     AppliedList,
+    /// Origins that a command has given a bastion, which running witnesses learn from here.
+    GivenBastion,
     /// The PostgreSQL store that has taken over from this one, which is thereby sealed.
     MovedTo,
     /// The copy of this SQLite store that has taken over from it, which seals it too.
@@ -115,6 +117,7 @@ impl Fact {
     pub fn name(self) -> &'static str {
         match self {
             Self::WitnessKey => "witness key",
+            Self::GivenBastion => "given bastion",
             Self::AppliedList => "applied list",
             Self::MovedTo => "moved to",
             Self::MovedToFolder => "moved to folder",

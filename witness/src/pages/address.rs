@@ -1,0 +1,58 @@
+//! The addresses that a page may give for the witness. The one that it is bound to seldom works for anyone else.
+
+use onlooker_host::client::{self, Url};
+use onlooker_host::http::{Request, header};
+
+use crate::Witness;
+
+const PROXY_HEADERS: [&str; 6] = [
+    "forwarded",
+    "via",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+    "x-real-ip",
+];
+
+impl Witness {
+    /// What `--public-url` says, without the last slash.
+    pub fn public_url(&self) -> Option<String> {
+        self.options.public_url.as_ref().map(base)
+    }
+
+    /// The addresses that work for whoever sent `request`, best first. Behind a proxy there may be none.
+    pub(super) fn addresses(&self, request: &Request) -> Vec<String> {
+        if let Some(url) = self.public_url() {
+            return vec![url];
+        }
+        let bastions = self.bastion_urls.get().into_iter().flatten().cloned();
+        bastions.chain(self.direct_address(request)).collect()
+    }
+
+    /// A proxy may change the scheme, the host and the path, so only a request that came straight shows the address.
+    fn direct_address(&self, request: &Request) -> Option<String> {
+        let listen = &self.options.listen;
+        let headers = request.headers();
+        if !listen.trusted_proxy.is_empty()
+            || PROXY_HEADERS.iter().any(|&name| headers.contains_key(name))
+        {
+            return None;
+        }
+        let host = match request.uri().authority() {
+            Some(authority) => authority.as_str(),
+            None => headers.get(header::HOST)?.to_str().ok()?,
+        };
+        let scheme = if listen.tls_cert.is_some() {
+            "https"
+        } else {
+            "http"
+        };
+        let mut url = Url::parse(&format!("{scheme}://{host}")).ok()?;
+        url.set_path(listen.path_prefix.as_deref().unwrap_or_default());
+        listen.listen.map(|_| base(&url))
+    }
+}
+
+fn base(url: &Url) -> String {
+    client::redact(url).trim_end_matches('/').to_owned()
+}
