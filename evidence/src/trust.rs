@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use onlooker_tlog::encoding::{LineError, from_base64};
-use onlooker_tlog::{Hash, KeyType, Policy, VerifierKey};
+use onlooker_tlog::{KeyType, Policy, VerifierKey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
@@ -20,8 +20,6 @@ pub const MAX_CONFIG_BYTES: usize = 16 << 20;
 const MAX_WITNESS_KEYS: usize = 1000;
 /// The record signature algorithm that is accepted when only a policy file is given.
 pub const DEFAULT_ALGORITHM: &str = "ed25519";
-/// A Tracekit log that chose no origin is named by this and the hash of its key.
-const KEY_NAMED_PREFIX: &str = "tracekit.local/k";
 
 /// Why a trust config cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -285,7 +283,7 @@ impl Trust {
             require(key, "a log's key", |kind| {
                 matches!(kind, KeyType::Ed25519 | KeyType::SlhDsa)
             })?;
-            if is_named_after_another_key(key) {
+            if key.is_named_after_another_key() {
                 return Err(TrustError::NamedAfterAnotherKey(key.name().into()));
             }
         }
@@ -353,16 +351,6 @@ fn check_witnesses(pins: &[WitnessPin]) -> Result<(), TrustError> {
         }
     }
     Ok(())
-}
-
-/// Whether the key's name is one that Tracekit derives from an Ed25519 key, as the origin of a log or of its
-/// registries, but not from this key.
-pub fn is_named_after_another_key(key: &VerifierKey) -> bool {
-    let named_after = key
-        .name()
-        .strip_prefix(KEY_NAMED_PREFIX)
-        .and_then(|rest| Hash::from_hex(rest.split('/').next()?));
-    key.kind() == KeyType::Ed25519 && named_after.is_some_and(|hash| hash != Hash::of(key.public()))
 }
 
 fn require(
@@ -458,7 +446,7 @@ mod tests {
         let key = key
             .renamed(&format!(
                 "tracekit.local/k{}",
-                Hash::of(key.public()).to_hex()
+                onlooker_tlog::Hash::of(key.public()).to_hex()
             ))
             .unwrap();
         let trust = config(json!({ "logs": [key], "policies": ["{\"rules\": []}"] })).unwrap();

@@ -154,6 +154,17 @@ impl VerifierKey {
         self.name == other.name || self.public() == other.public()
     }
 
+    /// Whether the name is one that Tracekit derives from an Ed25519 key, but not from this key. A log that chose no
+    /// origin is `tracekit.local/k` and the raw key's SHA-256 in 64 lower-case hex digits, with its registries below that.
+    pub fn is_named_after_another_key(&self) -> bool {
+        let named_after = self
+            .name
+            .strip_prefix("tracekit.local/k")
+            .and_then(|rest| Hash::from_hex(rest.split('/').next()?));
+        self.kind == KeyType::Ed25519
+            && named_after.is_some_and(|hash| hash != Hash::of(self.public()))
+    }
+
     /// Whether `line` claims to be by this key.
     pub fn matches(&self, line: &SignatureLine<'_>) -> bool {
         if self.any_name {

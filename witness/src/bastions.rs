@@ -67,8 +67,10 @@ pub async fn serve(witness: Arc<Witness>, stop: CancellationToken) {
     };
     let follow = async {
         loop {
-            if let Err(error) = bastions.update().await {
-                tracing::warn!("cannot follow the logs' bastions: {error:#}");
+            match bastions.wanted().await {
+                Ok(wanted) => bastions.update(wanted),
+                // An outage of the store has log lines of its own.
+                Err(error) => tracing::debug!("cannot read the logs' bastions: {error:#}"),
             }
             tokio::select! {
                 () = sleep(LOOK_EVERY) => {}
@@ -82,8 +84,7 @@ pub async fn serve(witness: Arc<Witness>, stop: CancellationToken) {
 }
 
 impl Bastions {
-    async fn update(&mut self) -> Result<()> {
-        let wanted = self.wanted().await?;
+    fn update(&mut self, wanted: HashMap<BastionAddress, Origins>) {
         for (address, gate) in self
             .gates
             .extract_if(|address, _| !wanted.contains_key(address))
@@ -92,12 +93,12 @@ impl Bastions {
             gate.hang_up.cancel();
         }
         for (address, origins) in wanted {
-            match self.gates.get(&address) {
-                Some(gate) => *gate.origins.lock() = origins,
-                None => self.connect(address, origins)?,
+            if let Some(gate) = self.gates.get(&address) {
+                *gate.origins.lock() = origins;
+            } else if let Err(error) = self.connect(address, origins) {
+                tracing::warn!("cannot serve through a log's bastion: {error:#}");
             }
         }
-        Ok(())
     }
 
     async fn wanted(&self) -> Result<HashMap<BastionAddress, Origins>> {

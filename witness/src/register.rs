@@ -17,7 +17,6 @@ use crate::request::Registration;
 use crate::store::{LogId, Logs, Row, Store};
 
 const MAX_NETWORKS: usize = 100_000;
-const KEY_NAMED_PREFIX: &str = "tracekit.local/k";
 
 /// A count is trusted until this process has used up this share of the room that was left under its cap.
 const SHARE_OF_ROOM: u64 = 16;
@@ -97,7 +96,7 @@ impl Witness {
             return Err(Refusal::UnknownLog);
         }
         match parent {
-            None if !may_use_origin(&log.origin, key) => {
+            None if key.is_named_after_another_key() => {
                 return Err(Refusal::forbidden("the origin is named after another key"));
             }
             None => {}
@@ -149,15 +148,6 @@ fn same_key(log: &Log, key: &VerifierKey) -> Result<(), Refusal> {
     } else {
         Err(Refusal::OriginTaken)
     }
-}
-
-/// Tracekit's default origin is `tracekit.local/k` and the raw key's SHA-256 in 64 lower-case hex digits. That origin, and
-/// all below it, is the key's alone.
-fn may_use_origin(origin: &str, key: &VerifierKey) -> bool {
-    origin
-        .strip_prefix(KEY_NAMED_PREFIX)
-        .and_then(|rest| Hash::from_hex(rest.split('/').next()?))
-        .is_none_or(|named| named == Hash::of(key.public()))
 }
 
 impl Limits {
