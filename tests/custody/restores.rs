@@ -90,6 +90,30 @@ fn an_old_file_under_the_log_that_a_crash_left_is_refused() {
 }
 
 #[test]
+fn an_old_file_that_is_copied_in_under_a_running_witness_is_noticed() {
+    let log = Log::new("log.example");
+    for is_asked in [true, false] {
+        let witness = Witness::of(&[&log]);
+        witness.start().terminate().expect_code(0);
+        witness.shell("cp state/witness.db backup.db");
+        let server = witness.start();
+        witness.cosigns(&log, 0, 5);
+        server.terminate().expect_code(0);
+        let server = witness.start();
+        witness.shell("cp backup.db state/witness.db");
+        if is_asked {
+            // Whichever head it now reads, one of these would be cosigned.
+            let statuses = [0, 5].map(|old| witness.try_add(&log, old, 6));
+            assert!(!statuses.contains(&Some(200)));
+            server.wait().expect_error("carry-over");
+        } else {
+            server.terminate();
+        }
+        witness.refuses_to_start("while it was in use");
+    }
+}
+
+#[test]
 fn a_witness_stops_when_its_folder_is_restored_while_it_runs() {
     let log = Log::new("log.example");
     let witness = Witness::of(&[&log]);

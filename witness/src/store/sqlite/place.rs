@@ -7,7 +7,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
 use onlooker_host::file_system::FileSystem;
@@ -70,6 +70,8 @@ pub(super) struct Bound {
     database: Database,
     /// The count in the progress file's name. Only the holder of the folder cosigns, so only it renames that file.
     progress: Option<u64>,
+    /// When the file had last been written, as of its last check against the write-ahead log.
+    checked: Option<SystemTime>,
 }
 
 impl Bound {
@@ -103,7 +105,11 @@ impl Bound {
             }
             Some(_) => progress.first().copied(),
         };
-        Ok(Self { database, progress })
+        Ok(Self {
+            database,
+            progress,
+            checked: None,
+        })
     }
 
     /// Makes the store's present files its place.
@@ -130,6 +136,7 @@ impl Bound {
         let mut bound = Self {
             database,
             progress: Some(progress),
+            checked: None,
         };
         bound.commit(|db| tables::set_place(db, &place))?;
         Ok(bound)
@@ -141,6 +148,7 @@ impl Bound {
 
     /// The name changes after the commit is durable, so a crash can leave it behind the store but never ahead.
     pub(super) fn commit<T>(&mut self, change: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.ensure_not_overwritten()?;
         let outcome = self.database.commit(|db| change(db));
         let outcome = outcome.map_err(with_way_out)?;
         if let Some(progress) = &mut self.progress {
@@ -151,6 +159,41 @@ impl Bound {
             *progress = self.database.commits();
         }
         Ok(outcome)
+    }
+
+    /// Copies the write-ahead log into the file.
+    pub(super) fn checkpoint(&mut self) -> Result<()> {
+        self.ensure_not_overwritten()?;
+        Ok(self
+            .connection()
+            .execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?)
+    }
+
+    /// Notices an older copy that was written over the open file. The next checkpoint would hide that, so it is recorded.
+    fn ensure_not_overwritten(&mut self) -> Result<()> {
+        let path = self.database.path();
+        let modified = Some(fs::metadata(path)?.modified()?);
+        if modified != self.checked && !wal::continues_its_store(path, self.database.commits())? {
+            let proof = format!(
+                "{} was overwritten with an older copy while it was in use",
+                path.display()
+            );
+            let fact = [proof.clone()];
+            // If this fails, the file is too damaged to be opened again.
+            let _ = self
+                .database
+                .commit(|db| tables::add_facts(db, Fact::GoneBack, &fact));
+            bail!(Untrusted::GoneBack(proof));
+        }
+        self.checked = modified;
+        Ok(())
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        // Closing the connection is a checkpoint too.
+        let _ = self.ensure_not_overwritten();
     }
 }
 

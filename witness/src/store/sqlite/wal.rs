@@ -21,9 +21,12 @@ const FRAME_HEADER_BYTES: usize = 24;
 /// Whether each of the `held` commits is in the file or in its log.
 pub(super) fn continues_its_store(store: &Path, held: u64) -> Result<bool> {
     let store = store.canonicalize()?;
+    if commits_in_file(&store).is_ok_and(|in_file| in_file >= held) {
+        return Ok(true);
+    }
     let mut log = store.clone();
     log.as_mut_os_string().push("-wal");
-    // The log is read first, since a running witness moves commits from it to the file.
+    // The file is read again after the log, since another process may move commits from the log to it.
     let in_log = commits_in_log(&log).with_context(|| format!("cannot read {}", log.display()))?;
     // An older copy is whole by itself. A file that is not was being written from the log.
     let Ok(in_file) = commits_in_file(&store) else {

@@ -77,7 +77,7 @@ impl Worker {
             commits = (commits + 1) % COMMITS_PER_CHECKPOINT;
             if commits == 0 {
                 // A failure closes the store, and the next request reports it.
-                let _ = self.with(|database| checkpoint(database));
+                let _ = self.with(Bound::checkpoint);
             }
         }
     }
@@ -136,7 +136,7 @@ impl Worker {
 }
 
 fn connect(path: &Path, access: Access) -> Result<Bound> {
-    let database = Bound::open(path, access)?;
+    let mut database = Bound::open(path, access)?;
     database
         .connection()
         .pragma_update(None, "wal_autocheckpoint", MAX_WAL_PAGES)?;
@@ -144,13 +144,8 @@ fn connect(path: &Path, access: Access) -> Result<Bound> {
         .connection()
         .pragma_update(None, "journal_size_limit", MAX_WAL_PAGES * 4096)?;
     // After a failed fsync, Linux may keep pages that it will never write. Copying the WAL writes them afresh.
-    checkpoint(&database)
+    database
+        .checkpoint()
         .with_context(|| format!("cannot write to the store {}", path.display()))?;
     Ok(database)
-}
-
-fn checkpoint(database: &Bound) -> Result<()> {
-    Ok(database
-        .connection()
-        .execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?)
 }
