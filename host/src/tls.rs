@@ -136,22 +136,40 @@ impl Identity {
         let chain = chain.to_owned();
         let key = key.to_owned();
         let pair = Reloading::new(move || {
-            CertifiedKey::from_der(
-                read_certificates(&chain)?,
-                read_private_key(&key)?,
-                &provider(),
-            )
-            .map(Arc::new)
-            .with_context(|| {
-                format!(
-                    "cannot use the key {} with {}",
-                    key.display(),
-                    chain.display()
-                )
-            })
+            certified_key(read_certificates(&chain)?, read_private_key(&key)?)
+                .map(Arc::new)
+                .with_context(|| {
+                    format!(
+                        "cannot use the key {} with {}",
+                        key.display(),
+                        chain.display()
+                    )
+                })
         })?;
         Ok(Arc::new(Self(pair)))
     }
+}
+
+/// As `CertifiedKey::from_der`, which refuses the X.509 version 1 certificates that PostgreSQL's manual makes.
+fn certified_key(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<CertifiedKey> {
+    let key = provider().key_provider.load_private_key(key)?;
+    // rustls reads that version only as a root, whose public key it gives without the outer tag.
+    let mut parsed = rustls::RootCertStore::empty();
+    parsed.add(chain.first().context("there is no certificate")?.clone())?;
+    let is_certified = |own: &[u8]| {
+        parsed
+            .roots
+            .iter()
+            .all(|it| own.ends_with(&it.subject_public_key_info))
+    };
+    ensure!(
+        key.public_key().is_none_or(|own| is_certified(&own)),
+        "the certificate is for another key"
+    );
+    Ok(CertifiedKey::new(chain, key))
 }
 
 impl ResolvesServerCert for Identity {

@@ -204,3 +204,75 @@ fn tls_checks_the_server_and_can_identify_the_witness() {
     let _server = witness.start();
     witness.cosigns(&log, 5, 6);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL and openssl"]
+fn certificates_made_as_in_postgresqls_manual_and_libpqs_options_are_taken() {
+    let mut postgres = Postgres::start();
+    // OpenSSL 3.0 makes version 1 where it is given no extension.
+    let script = r#"
+        request() { openssl req -new -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -out $1.csr -keyout $1.key -subj /CN=$2; }
+        issue() { request $1 $2; openssl x509 -req -in $1.csr -CA $3.crt -CAkey $3.key -CAcreateserial -out $1.crt ${4:-}; }
+        echo basicConstraints=CA:TRUE >ca.ext
+        echo basicConstraints=CA:FALSE >leaf.ext
+        echo subjectAltName=DNS:db.example >named.ext
+        printf 'basicConstraints=CA:TRUE\nnameConstraints=permitted;DNS:example' >limited.ext
+        for root in root namesake; do request $root root; openssl x509 -req -in $root.csr -extfile ca.ext -signkey $root.key -out $root.crt; done
+        issue limited limited root '-extfile limited.ext'
+        issue escaping localhost limited '-extfile leaf.ext'
+        cat limited.crt >>escaping.crt
+        issue plain localhost root
+        issue expired localhost root '-days -1'
+        issue extended localhost root '-extfile leaf.ext'
+        issue named localhost root '-extfile named.ext'
+        issue client witness root
+        echo 'localhost:*:*:witness:p\:ss' >pgpass
+    "#;
+    run(postgres.command("sh").args(["-euc", script])).expect_code(0);
+    postgres.sql("CREATE ROLE witness LOGIN PASSWORD 'p:ss'");
+    let local = "host all postgres 127.0.0.1/32 trust\n";
+    let remote = "hostssl all witness 127.0.0.1/32 scram-sha-256 clientcert=verify-full\n";
+    fs::write(postgres.path("data/pg_hba.conf"), [local, remote].concat()).unwrap();
+    let home = postgres.path("").display().to_string();
+    let port = postgres.address.port();
+    let on = |query: &str| {
+        let files = "passfile=~pgpass&sslcert=~client.crt&sslkey=~client.key&sslrootcert=~root.crt";
+        let url = format!("postgresql://witness@localhost:{port}/postgres?{files}&{query}");
+        Witness::of(&[]).on(url.replace('~', &home))
+    };
+    let list = |query: &str| on(query).admin(&["logs", "list"]);
+    let serve = |postgres: &mut Postgres, name| {
+        postgres.configure(&format!(
+            "ssl = on\nssl_cert_file = '../{name}.crt'\nssl_key_file = '../{name}.key'\nssl_ca_file = '../root.crt'"
+        ));
+    };
+    serve(&mut postgres, "plain");
+    on("").refuses_to_start("GRANT CREATE ON SCHEMA");
+    postgres.sql("GRANT CREATE ON SCHEMA public TO witness");
+    on("").set_up(&["init"]).expect_code(0);
+    let by_address = "host=127.0.0.1&password=p:ss";
+    for query in [
+        "sslmode=verify-full&channel_binding=require",
+        "ssl_max_protocol_version=TLSv1.2&sslsni=0",
+        "ssl_min_protocol_version=TLSv1.3&gssencmode=disable&client_encoding=UTF8",
+        "keepalives_idle=30&keepalives_count=3&fallback_application_name=w",
+        "sslrootcert=~plain.crt",
+        &format!("{by_address}&sslmode=verify-ca"),
+    ] {
+        list(query).expect_code(0);
+    }
+    list(by_address).expect_error("sslmode=verify-ca");
+    list("sslrootcert=~namesake.crt&sslmode=verify-ca").expect_error("UnknownIssuer");
+    list("sslkey=~plain.key").expect_error("for another key");
+
+    serve(&mut postgres, "extended");
+    list("").expect_code(0);
+    for (name, cause) in [
+        ("expired", "xpired"),
+        ("named", "not valid for name"),
+        ("escaping", "invalid peer certificate"),
+    ] {
+        serve(&mut postgres, name);
+        list("").expect_error(cause);
+    }
+}

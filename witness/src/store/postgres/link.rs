@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use deadpool_postgres::{Client, Manager, Pool, PoolError, Runtime, Timeouts};
 
+use super::advice::with_advice;
+use super::password_file::PasswordFile;
 use super::url::{Database, DatabaseUrl, Host};
 
 /// One each for swaps, reads and the watch, and two for everything else.
@@ -33,7 +35,8 @@ impl Link {
         let Database {
             hosts,
             mut config,
-            tls_files,
+            tls,
+            passfile,
         } = url.parse().context("bad --database URL")?;
         ensure!(!timeout.is_zero(), "--database-timeout must be above 0");
         // The server does not notice that we gave up on a statement that waits for a lock, and those would pile up.
@@ -47,12 +50,19 @@ impl Link {
         let connect_timeout = config
             .get_connect_timeout()
             .map_or(share, |&given| given.min(share));
-        let tls = tls_files.connector(config.get_ssl_mode())?;
+        let tls = tls.connector(config.get_ssl_mode())?;
+        let passwords = match config.get_password() {
+            Some(_) => PasswordFile::default(),
+            None => PasswordFile::read(passfile.as_deref())?,
+        };
         let with_pool = |host: Host| {
             let mut config = config.clone();
             config.host(&host.name).port(host.port);
             if let Some(address) = host.address {
                 config.hostaddr(address);
+            }
+            if let Some(password) = passwords.password(&host, &config) {
+                config.password(password);
             }
             let pool = Pool::builder(Manager::new(config, tls.clone()))
                 .max_size(CONNECTIONS)
@@ -76,7 +86,8 @@ impl Link {
     ) -> Result<T> {
         let run = async {
             let mut lease = Lease(None);
-            let answer = work(lease.0.insert(self.connect().await?)).await?;
+            let client = lease.0.insert(self.connect().await?);
+            let answer = work(client).await.map_err(with_advice)?;
             lease.0 = None;
             Ok(answer)
         };
@@ -108,7 +119,7 @@ impl Link {
                     let _ = self.current.compare_exchange(first, at, Relaxed, Relaxed);
                     return Ok(client);
                 }
-                Err(PoolError::Backend(cause)) => cause.into(),
+                Err(PoolError::Backend(cause)) => with_advice(cause.into()),
                 Err(PoolError::Timeout(_)) => anyhow!("no answer in {:?}", self.connect_timeout),
                 Err(other) => other.into(),
             };

@@ -1,12 +1,15 @@
 //! The store in PostgreSQL, which replicas share.
 
+mod advice;
 mod batch;
 mod guard;
 mod link;
 mod mark;
 mod moving;
+mod password_file;
 mod place;
 mod queries;
+mod roots;
 mod setup;
 mod tls;
 mod url;

@@ -1,5 +1,6 @@
 //! `--database`: a connection URL in libpq's syntax.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fmt;
 use std::net::IpAddr;
@@ -7,7 +8,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio_postgres::Config;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 
@@ -38,7 +39,8 @@ pub(super) struct Database {
     pub hosts: Vec<Host>,
     /// All but the host and the port.
     pub config: Config,
-    pub tls_files: TlsFiles,
+    pub tls: TlsOptions,
+    pub passfile: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -50,13 +52,19 @@ pub(super) struct Host {
     pub port: u16,
 }
 
-/// `sslrootcert`, `sslcert` and `sslkey`.
-#[derive(Debug, Default)]
-pub(super) struct TlsFiles {
-    /// Trusted instead of the system's roots, as in libpq.
+#[derive(Debug)]
+pub(super) struct TlsOptions {
+    /// `sslrootcert`: trusted instead of the system's roots, as in libpq.
     pub roots: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
+    /// Off for `sslmode=verify-ca`.
+    pub checks_name: bool,
+    /// `sslsni`.
+    pub sends_name: bool,
+    /// The N of TLSv1.N.
+    pub oldest_minor: u8,
+    pub newest_minor: u8,
 }
 
 impl DatabaseUrl {
@@ -81,31 +89,36 @@ impl DatabaseUrl {
         let (mut names, mut ports): (Vec<_>, Vec<_>) =
             authority.split(',').map(name_and_port).unzip();
 
-        let (mut addresses, mut mode, mut tls_files, mut others) =
-            (Vec::new(), None, TlsFiles::default(), Vec::new());
-        let mut has_tls_file = false;
-        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            let (name, value) = parameter
-                .split_once('=')
-                .context("a parameter has no `=`")?;
-            let path = || decode(value).map(|path| Some(PathBuf::from(path)));
-            let name = decode(name)?;
-            has_tls_file |= matches!(&*name, "sslrootcert" | "sslcert" | "sslkey");
-            match &*name {
-                "host" => names = value.split(',').collect(),
-                "port" => ports = value.split(',').collect(),
-                "hostaddr" => addresses = value.split(',').collect(),
-                "sslmode" => mode = Some(value),
-                "sslrootcert" => tls_files.roots = path()?.filter(|path| path != "system"),
-                "sslcert" => tls_files.certificate = path()?,
-                "sslkey" => tls_files.key = path()?,
-                "target_session_attrs" => {}
-                _ => others.push(parameter),
-            }
+        let mut parameters = Parameters::parse(query)?;
+        if let Some(given) = parameters.take("host") {
+            names = given.split(',').collect();
         }
+        if let Some(given) = parameters.take("port") {
+            ports = given.split(',').collect();
+        }
+        let addresses = parameters.take("hostaddr");
+        let addresses: Vec<_> = addresses.iter().flat_map(|it| it.split(',')).collect();
         let hosts = hosts(&names, &addresses, &ports)?;
+        let mode = parameters.take("sslmode");
+        let roots = parameters.take_path("sslrootcert")?;
+        let tls = TlsOptions {
+            roots: roots.clone().filter(|path| path != "system"),
+            certificate: parameters.take_path("sslcert")?,
+            key: parameters.take_path("sslkey")?,
+            checks_name: mode != Some("verify-ca"),
+            sends_name: parameters.take("sslsni") != Some("0"),
+            oldest_minor: parameters
+                .take_tls_minor("ssl_min_protocol_version")?
+                .unwrap_or(2),
+            newest_minor: parameters
+                .take_tls_minor("ssl_max_protocol_version")?
+                .unwrap_or(3),
+        };
+        let has_tls_file = roots.is_some() || tls.certificate.is_some() || tls.key.is_some();
+        let passfile = parameters.take_path("passfile")?;
+        let fallback_name = parameters.take("fallback_application_name");
         let mut config: Config =
-            format!("postgresql://{user}/{database}?{}", others.join("&")).parse()?;
+            format!("postgresql://{user}/{database}?{}", parameters.rest()?).parse()?;
         // Whoever can pose as the database can make the witness forget, so TLS is never optional or unverified.
         config.ssl_mode(match mode {
             Some("disable") => SslMode::Disable,
@@ -121,16 +134,95 @@ impl DatabaseUrl {
         });
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         if config.get_application_name().is_none() {
-            config.application_name("onlooker");
+            config.application_name(decode(fallback_name.unwrap_or("onlooker"))?);
         }
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+        if config.get_password().is_none()
+            && let Ok(password) = std::env::var("PGPASSWORD")
+            && !password.is_empty()
+        {
             config.password(password);
         }
         Ok(Database {
             hosts,
             config,
-            tls_files,
+            tls,
+            passfile,
         })
+    }
+}
+
+/// The query's parameters by name, with their values not yet decoded.
+struct Parameters<'a>(BTreeMap<String, &'a str>);
+
+impl<'a> Parameters<'a> {
+    /// As in libpq, the last of a name counts.
+    fn parse(query: &'a str) -> Result<Self> {
+        let parameter = |text: &'a str| {
+            let (name, value) = text.split_once('=').context("a parameter has no `=`")?;
+            Ok((decode(name)?, value))
+        };
+        let parameters = query.split('&').filter(|text| !text.is_empty());
+        Ok(Self(parameters.map(parameter).collect::<Result<_>>()?))
+    }
+
+    /// An empty value is none.
+    fn take(&mut self, name: &str) -> Option<&'a str> {
+        self.0.remove(name).filter(|value| !value.is_empty())
+    }
+
+    fn take_path(&mut self, name: &str) -> Result<Option<PathBuf>> {
+        Ok(self.take(name).map(decode).transpose()?.map(PathBuf::from))
+    }
+
+    fn take_tls_minor(&mut self, name: &str) -> Result<Option<u8>> {
+        let minor = |value: &str| {
+            let mut versions = (0..).zip(["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"]);
+            let found = versions.find(|(_, version)| version.eq_ignore_ascii_case(value));
+            Ok(found
+                .with_context(|| format!("{name} must be TLSv1.2 or TLSv1.3"))?
+                .0)
+        };
+        self.take(name).map(minor).transpose()
+    }
+
+    /// A query of what is left, in tokio-postgres's terms. A protection that we cannot give is refused, never dropped.
+    fn rest(self) -> Result<String> {
+        let mut kept = Vec::new();
+        for (name, value) in &self.0 {
+            let name = match (name.as_str(), *value) {
+                (_, "")
+                | ("client_encoding" | "sslcompression" | "target_session_attrs", _)
+                | ("gssdelegation" | "gsslib" | "krbsrvname", _)
+                | ("gssencmode", "disable" | "prefer")
+                | ("sslcertmode", "allow") => continue,
+                ("keepalives_count", _) => "keepalives_retries",
+                ("gssencmode", _) => {
+                    bail!("GSSAPI is not supported: give gssencmode=disable, and use TLS")
+                }
+                ("service", _) => {
+                    bail!("service files are not read: put the service's settings in the URL")
+                }
+                ("sslpassword", _) => {
+                    bail!("sslpassword is not supported: decrypt the key with `openssl pkey`")
+                }
+                ("sslcrl" | "sslcrldir", _) => bail!(
+                    "{name} is not supported: leave it out, and put only the server's own certificate in sslrootcert"
+                ),
+                ("require_auth", _) => {
+                    bail!("require_auth is not supported: channel_binding=require demands SCRAM")
+                }
+                ("requiressl" | "ssl", _) => bail!("{name} is not supported: give sslmode"),
+                ("replication" | "requirepeer" | "sslcertmode", _) => {
+                    bail!("{name} is not supported: leave it out")
+                }
+                (name, _) => name,
+            };
+            kept.push(format!(
+                "{}={value}",
+                utf8_percent_encode(name, NON_ALPHANUMERIC)
+            ));
+        }
+        Ok(kept.join("&"))
     }
 }
 
@@ -299,6 +391,10 @@ mod tests {
                 "one for each host",
             ),
             ("postgresql:///w", "no host"),
+            ("postgresql://db/w?sslpassword=hunter2", "openssl pkey"),
+            ("postgresql://db/w?gssencmode=require", "use TLS"),
+            ("postgresql://db/w?sslcrl=root.crl", "sslrootcert"),
+            ("postgresql://db/w?ssl_min_protocol_version=1.2", "TLSv1.2"),
         ] {
             let error = format!(
                 "{:#} {:?}",
