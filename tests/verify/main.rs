@@ -12,6 +12,7 @@ mod many_bundles;
 mod monitors;
 mod proofs;
 mod reference;
+mod statements;
 #[path = "../support/mod.rs"]
 mod support;
 mod zips;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::documents::envelope::{Envelope, OpenError};
+use crate::time;
 
 /// The `format` of a report's body.
 pub const FORMAT: &str = "tracekit.monitor.report.v1";
@@ -106,11 +107,7 @@ impl Report {
     /// checkpoint and is never fresh.
     pub fn open(document: &[u8], key: &VerifierKey) -> Result<Self, OpenError> {
         let body: Body = serde_json::from_value(ENVELOPE.open(document, key)?)?;
-        let time = body
-            .time
-            .parse::<Timestamp>()
-            .ok()
-            .and_then(|time| time.as_second().try_into().ok());
+        let time = time::parse(&body.time).map(time::unix_seconds);
         Ok(Self {
             origin: body.origin,
             checked_size: body.checked_size.try_into().unwrap_or_default(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use onlooker_evidence::documents::report::utc;
+use onlooker_evidence::time::unix_seconds;
 use onlooker_evidence::trust::MonitorPin;
 use onlooker_evidence::verify::monitors::{Examined, Opinions};
 use onlooker_evidence::verify::verdict::Verdict;
@@ -37,14 +38,7 @@ pub struct MonitorArgs {
 }
 
 fn parse_time(text: &str) -> Result<u64, &'static str> {
-    let written = || {
-        text.trim()
-            .parse::<jiff::Timestamp>()
-            .ok()?
-            .as_second()
-            .try_into()
-            .ok()
-    };
+    let written = || onlooker_evidence::time::parse(text.trim()).map(unix_seconds);
     text.trim()
         .parse()
         .ok()

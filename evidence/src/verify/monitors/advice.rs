@@ -29,6 +29,8 @@ pub(super) enum Obstacle {
     Unpinned,
     Unreadable,
     BadTiles,
+    /// The log lost the run-set's registry, and the monitor's operator has acknowledged that.
+    Lost,
     /// Only the statement could prove the evidence.
     ReportAlone,
 }
@@ -64,7 +66,7 @@ impl Obstacle {
             (Self::OtherLog, _) => "that monitor watches another log: give the one that watches this log".into(),
             (Self::Unpinned, _) => {
                 "that monitor is not pinned: have its owner confirm its monitor.vkey by another channel, then add the \
-                 key to `monitors` in the trust config"
+                 key to `monitors` in the trust config with `onlooker pin --monitor`"
                     .into()
             }
             (Self::Unreadable, Access::Saved) => {
@@ -80,6 +82,9 @@ impl Obstacle {
             (Self::BadTiles, _) => {
                 "these files lack the hash tiles for this evidence: give the monitor's URL or its whole public folder"
                     .into()
+            }
+            (Self::Lost, _) => {
+                "the log has lost this tenant's registry, so no run-set of it can be proved: ask for a bundle of each run".into()
             }
             (Self::ReportAlone, _) => {
                 "a report alone cannot prove this evidence: give --monitors the monitor's URL or folder".into()

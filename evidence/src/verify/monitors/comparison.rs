@@ -33,7 +33,21 @@ pub(super) fn behind(size: u64, checkpoint: &Checkpoint) -> Relation {
 /// Reads the tile of a tree from a monitor's public folder.
 pub type ReadTile<'a> = dyn FnMut(&Tree, Tile) -> Result<Vec<u8>, String> + 'a;
 
+/// A lost tree proves nothing, since nobody can tell what was added to it later. Another root in it is still a fork.
 pub(super) fn relate(
+    checkpoint: &Checkpoint,
+    tree: &Tree,
+    read_tile: &mut ReadTile<'_>,
+) -> Relation {
+    match relate_by_hashes(checkpoint, tree, read_tile) {
+        Relation::Prefix | Relation::Unproved(..) if tree.lost => {
+            Relation::Unproved(Obstacle::Lost, "the log no longer serves this tree".into())
+        }
+        relation => relation,
+    }
+}
+
+fn relate_by_hashes(
     checkpoint: &Checkpoint,
     tree: &Tree,
     read_tile: &mut ReadTile<'_>,

@@ -1,5 +1,7 @@
 //! What one opened report or statement says of the evidence.
 
+use std::collections::HashMap;
+
 use onlooker_tlog::Checkpoint;
 
 use super::advice::Obstacle;
@@ -7,7 +9,7 @@ use super::comparison::{Comparison, ReadTile, Relation, Unproved, behind, compar
 use super::opinions::{CHECK, Opinions};
 use super::{Subject, findings};
 use crate::documents::report::{Report, utc};
-use crate::documents::statement::{Standing, Statement};
+use crate::documents::statement::{Standing, Statement, Tree};
 use crate::trust::MonitorPin;
 use crate::verify::assurance::Voucher;
 use crate::verify::verdict::{Check, Problems, Status};
@@ -41,6 +43,24 @@ fn freshness(pin: &MonitorPin, time: u64, now: u64, what: &str) -> Result<u64, U
         },
         why: format!("{what} of '{}' is not fresh", utc(time)),
     })
+}
+
+/// The origin of the statement's log, then those that it had before.
+fn origins(statement: &Statement) -> impl Iterator<Item = &String> {
+    [&statement.origin]
+        .into_iter()
+        .chain(&statement.former_origins)
+}
+
+/// The tree that a note under `origin` is of. A registry is named after its log, so a renamed log renames them all.
+fn find_tree<'a>(statement: &'a Statement, origin: &str) -> Option<&'a Tree> {
+    let is_own = |rest: &&str| rest.is_empty() || rest.starts_with("/registry/");
+    let under_another_name = || {
+        let rest =
+            origins(statement).find_map(|log| origin.strip_prefix(log.as_str()).filter(is_own))?;
+        origins(statement).find_map(|log| statement.tree(&format!("{log}{rest}")))
+    };
+    statement.tree(origin).or_else(under_another_name)
 }
 
 impl Opinions {
@@ -108,26 +128,31 @@ impl Opinions {
         read_tile: &mut ReadTile<'_>,
     ) {
         let origin = &subject.checkpoint.origin;
-        if statement.origin != *origin {
+        if !origins(statement).any(|own| own == origin) {
             let why = format!("a statement for '{:.200}', not {origin}", statement.origin);
             return self.ignore(pin.vkey.name(), why);
         }
-        let log = statement.tree(origin);
+        let log = find_tree(statement, origin);
         let mut comparison = Comparison::to_size(log.map_or(0, |tree| tree.size));
+        // By its tree's origin in the statement, the largest checkpoint of each and whether it is a prefix of that tree.
+        let mut compared = HashMap::new();
         for checkpoint in [&subject.checkpoint].into_iter().chain(&subject.registries) {
-            let tree = statement.tree(&checkpoint.origin);
-            let relation = match tree {
-                Some(tree) => relate(checkpoint, tree, read_tile),
+            let Some(tree) = find_tree(statement, &checkpoint.origin) else {
                 // A registry that the monitor was never shown could leave out any run, so it is not taken on trust.
-                None => Relation::Unproved(Obstacle::Behind, "it has not checked this tree".into()),
+                let unseen =
+                    Relation::Unproved(Obstacle::Behind, "it has not checked this tree".into());
+                comparison.add(checkpoint, origin, unseen);
+                continue;
             };
-            if let (Some(tree), Relation::Prefix) = (tree, &relation)
-                && subject.registries.last() == Some(checkpoint)
-            {
+            let relation = relate(checkpoint, tree, read_tile);
+            let is_prefix = matches!(relation, Relation::Prefix);
+            if is_prefix && subject.registries.last() == Some(checkpoint) {
                 self.note_later_leaves(pin, checkpoint, tree.size);
             }
+            compared.insert(tree.origin.as_str(), (checkpoint, is_prefix));
             comparison.add(checkpoint, origin, relation);
         }
+        self.note_partings(statement, &compared);
         let from = log.map_or(0, |tree| tree.from);
         let hashes_only = if !statement.records_checked {
             Some("it runs without records".into())
@@ -140,6 +165,30 @@ impl Opinions {
             (from > subject.first_entry).then(|| format!("it read entries from {from} on"))
         };
         self.weigh(pin, statement, now, comparison, hashes_only);
+    }
+
+    /// A fork fails all of a log's evidence. These notes say whether this evidence is from before it.
+    fn note_partings(
+        &mut self,
+        statement: &Statement,
+        compared: &HashMap<&str, (&Checkpoint, bool)>,
+    ) {
+        let findings = statement.findings.iter();
+        let mut forks: Vec<_> = findings
+            .filter_map(|finding| Some((finding, finding.parting.as_ref()?)))
+            .collect();
+        forks.sort_by_key(|(_, parting)| parting.agreed);
+        for (finding, parting) in forks.into_iter().take(findings::NOTED) {
+            let tree = find_tree(statement, &parting.origin);
+            let place = match tree.and_then(|tree| compared.get(tree.origin.as_str())) {
+                Some(&(checkpoint, is_prefix)) => findings::place(checkpoint, is_prefix, parting),
+                None => "this evidence has no checkpoint of that tree".into(),
+            };
+            self.notes.push(format!(
+                "{}; {place}",
+                findings::describe_parting(finding, parting)
+            ));
+        }
     }
 
     /// A run-set is complete only within its range, which the exporter chose.
@@ -187,6 +236,7 @@ impl Opinions {
             },
         });
         self.checks.extend(findings::warnings(pin, statement));
+        self.notes.extend(findings::history(pin, statement));
     }
 
     /// Conflicts and other roots count at any age and from any class. Only a fresh proof vouches.
