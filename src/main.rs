@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
 use crate::cmd::{
-    audit, check_fork, demo, manual, monitor, run, status, test_alert, verify, vkey, witness,
+    audit, check_fork, demo, manual, monitor, pin, run, status, test_alert, verify, vkey, witness,
 };
 
 /// A witness, monitor and verifier for transparency logs
@@ -39,6 +39,8 @@ enum Command {
     Witness(witness::Args),
     /// Read a whole log, check it, and publish signed reports
     Monitor(monitor::Args),
+    /// Add the keys of logs, witnesses, monitors and issuers to a trust config
+    Pin(pin::Args),
     /// Check a bundle or a proof under pinned keys, and against what monitors saw
     Verify(verify::Args),
     /// Check many bundles at once, and save a folder from which anyone can repeat that offline
@@ -67,6 +69,7 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Witness(args) => witness::run(args).await,
             Self::Monitor(args) => monitor::run(args).await,
+            Self::Pin(args) => pin::run(args).await,
             Self::Verify(args) => verify::run(args).await,
             Self::Audit(args) => audit::run(&args),
             Self::CheckFork(args) => check_fork::run(args).await,

@@ -4,4 +4,5 @@ pub mod audit;
 pub mod evidence_file;
 pub mod inputs;
 pub mod monitors;
+pub mod pin;
 mod published;

@@ -6,6 +6,7 @@ pub mod demo;
 pub mod manual;
 pub mod monitor;
 mod output;
+pub mod pin;
 pub mod run;
 pub mod status;
 pub mod test_alert;

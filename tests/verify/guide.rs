@@ -1,6 +1,6 @@
-//! The commands of docs/verify.md and docs/audit.md work as they are shown.
+//! The commands of docs/verify.md, docs/audit.md and the auditor's tutorial work as they are shown.
 
-use crate::audit::{MONITORED, Report, cosigned};
+use crate::audit::{MONITORED, ONLY_WITNESSED, Report, cosigned, witness};
 use crate::forks::caught_fork;
 use crate::many_bundles::exported;
 use crate::monitors::split_view;
@@ -70,4 +70,28 @@ fn every_command_of_the_audit_guide_succeeds() {
         panic!("the guide has one script");
     };
     run(&mut guide::shell(script, &audit.path(""))).says(0, &["2 verified", "Repeated as of"]);
+}
+
+#[test]
+fn the_auditors_tutorial_gives_the_results_that_it_shows() {
+    let (audit, log) = exported(2);
+    std::fs::remove_file(audit.path("trust.json")).unwrap();
+    audit.write("log.vkey", log.vkey().to_string());
+    audit.write("witness.vkey", witness(1).cosignature_vkey().to_string());
+    audit.write("monitor.vkey", audit.read("monitor/monitor.vkey"));
+    let copy = audit.serve_copy();
+    let tutorial =
+        guide::read("docs/tutorial-auditor.md").replace("https://monitor.example.org", &copy.url());
+    let scripts = guide::scripts(&tutorial);
+    let results = [
+        "1 monitor(s)",
+        ONLY_WITNESSED,
+        MONITORED,
+        "2 verified",
+        "Repeated as of",
+    ];
+    assert_eq!(scripts.len(), results.len());
+    for (script, result) in scripts.into_iter().zip(results) {
+        run(&mut guide::shell(script, &audit.path(""))).says(0, &[result]);
+    }
 }

@@ -10,6 +10,7 @@ mod guide;
 mod hostile;
 mod many_bundles;
 mod monitors;
+mod pin;
 mod proofs;
 mod reference;
 mod statements;
