@@ -25,7 +25,8 @@ fn a_key_from_elsewhere_needs_init_and_only_once() {
 #[test]
 fn a_key_cannot_sign_on_the_store_of_another() {
     let log = Log::new("log.example");
-    let (first, second) = (Witness::of(&[&log]), Witness::of(&[&log]));
+    let first = Witness::of(&[&log]);
+    let second = Witness::of(&[&log]);
     drop((first.start(), second.start()));
     fs::copy(
         first.path("state/witness.key"),

@@ -16,7 +16,8 @@ fn ask(witness: &Witness, log: &Log, range: Range<u64>, size: u64, cosignatures:
         .proof(&Path::subtree(range.clone(), size).unwrap())
         .unwrap();
     let proof: String = proof.iter().map(|hash| format!("{hash}\n")).collect();
-    let (hash, text) = (tree.hash(range.clone()).unwrap(), log.text(size));
+    let hash = tree.hash(range.clone()).unwrap();
+    let text = log.text(size);
     let body = format!(
         "subtree {} {}\n{hash}\n{proof}\n{text}\n{cosignatures}",
         range.start, range.end

@@ -33,11 +33,9 @@ fn litebastion(dir: &Path, address: SocketAddr) -> Process {
 #[test]
 #[ignore = "needs litebastion"]
 fn serves_through_a_bastion_once_allowed_and_again_after_its_restart() {
-    let (dir, address, log) = (
-        tempfile::tempdir().unwrap(),
-        free_address(),
-        Log::new("log", 3),
-    );
+    let dir = tempfile::tempdir().unwrap();
+    let address = free_address();
+    let log = Log::new("log", 3);
     let dir = dir.path();
     write_certificate(dir);
     fs::write(dir.join("backends"), "00".repeat(32)).unwrap();

@@ -65,7 +65,8 @@ fn every_flag_exists() {
 fn systemd_accepts_the_units_and_rates_them_well_confined() {
     let dir = tempfile::tempdir().unwrap();
     for name in UNITS {
-        let (path, unit) = (dir.path().join(name), read(&format!("systemd/{name}")));
+        let path = dir.path().join(name);
+        let unit = read(&format!("systemd/{name}"));
         fs::write(
             &path,
             unit.replace("/usr/local/bin/onlooker", env!("CARGO_BIN_EXE_onlooker")),
@@ -115,10 +116,8 @@ fn compose_accepts_the_file() {
 #[test]
 #[ignore = "needs etcd, kube-apiserver and kubectl"]
 fn a_kubernetes_api_server_admits_the_manifests_as_restricted_pods() {
-    let (dir, [store, peer, api]) = (
-        tempfile::tempdir().unwrap(),
-        [(); 3].map(|()| free_address()),
-    );
+    let dir = tempfile::tempdir().unwrap();
+    let [store, peer, api] = [(); 3].map(|()| free_address());
     let command = |line: String| {
         let mut words = line.split_whitespace();
         let mut command = Command::new(words.next().unwrap());

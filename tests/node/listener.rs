@@ -35,11 +35,9 @@ impl Witness {
             },
         )
         .unwrap();
-        let (dir, address, log) = (
-            tempfile::tempdir().unwrap(),
-            free_address(),
-            Log::new("honest", 3),
-        );
+        let dir = tempfile::tempdir().unwrap();
+        let address = free_address();
+        let log = Log::new("honest", 3);
         let mut command = onlooker([
             "witness",
             "--name",
@@ -96,7 +94,8 @@ impl Witness {
 
     #[track_caller]
     fn assert_cosigns_from(&self, old: u64) {
-        let (body, mut status) = (self.log.submission(old), [0; 12]);
+        let body = self.log.submission(old);
+        let mut status = [0; 12];
         let request = format!(
             "POST /add-checkpoint HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()

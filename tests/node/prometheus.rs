@@ -15,7 +15,8 @@ use crate::support::{Process, free_address, get, post, repository, run};
 
 /// The metrics of a node whose every part has had something to count.
 fn live_metrics() -> String {
-    let (site, witness) = (Site::new(), free_address());
+    let site = Site::new();
+    let witness = free_address();
     fs::write(site.path("list"), "logs/v0\n").unwrap();
     let table = format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlogs = 'list'\n");
     site.configure(&(table + &site.add_log("a")));
@@ -138,11 +139,10 @@ fn panels(prometheus: SocketAddr) -> BTreeMap<String, Vec<f64>> {
 #[test]
 #[ignore = "needs prometheus"]
 fn a_live_prometheus_is_quiet_until_there_is_trouble_and_fills_every_panel() {
-    let (site, [witness, prometheus]) = (Site::new(), [(); 2].map(|()| free_address()));
-    let (forking, [fed, forked, gone]) = (
-        ForkingLog::new("forking"),
-        ["fed", "forked", "gone"].map(|log| site.add_log(log)),
-    );
+    let site = Site::new();
+    let [witness, prometheus] = [(); 2].map(|()| free_address());
+    let forking = ForkingLog::new("forking");
+    let [fed, forked, gone] = ["fed", "forked", "gone"].map(|log| site.add_log(log));
     let init = ["witness", "init", "--name", "w", "--state", "state/witness"];
     let vkey = run(crate::support::onlooker(init).current_dir(&site.dir))
         .expect_code(0)

@@ -307,10 +307,8 @@ pub fn list(logs: &[&Log]) -> String {
 /// The value of the series `onlooker_witness_<name>`.
 #[track_caller]
 pub fn metric(address: SocketAddr, name: &str) -> f64 {
-    let (metrics, series) = (
-        support::get(address, "/metrics"),
-        format!("onlooker_witness_{name} "),
-    );
+    let metrics = support::get(address, "/metrics");
+    let series = format!("onlooker_witness_{name} ");
     let value = metrics
         .text()
         .lines()

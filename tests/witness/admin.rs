@@ -52,7 +52,8 @@ impl Admin {
 
 fn each_command_takes_effect_at_once(site: Site) {
     let old = Log::new("a.example/\u{9b}\u{202e}");
-    let (new, named) = (old.rekeyed(), json!({"origin": old.origin}));
+    let new = old.rekeyed();
+    let named = json!({"origin": old.origin});
     let (witness, admin) = Admin::start(&site, &[], &[]);
     let added = admin.order(
         "add",
@@ -109,7 +110,8 @@ fn each_command_takes_effect_at_once(site: Site) {
         json!({"reset": 0})
     );
 
-    let (logs, incidents) = (admin.get("/logs"), admin.get("/incidents"));
+    let logs = admin.get("/logs");
+    let incidents = admin.get("/incidents");
     assert_eq!(
         (
             logs.json()["logs"].as_array().unwrap().len(),
@@ -153,7 +155,8 @@ fn a_long_listing_comes_in_pages(site: Site) {
 
 #[test]
 fn a_bad_order_names_its_cause_and_changes_nothing() {
-    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let site = Site::sqlite();
+    let log = Log::new("a.example");
     let (_witness, admin) = Admin::start(&site, &[&log], &[]);
     let before = admin.get("/logs").json();
     for (command, body, status, cause) in [
@@ -228,17 +231,13 @@ fn a_bad_order_names_its_cause_and_changes_nothing() {
 
 #[test]
 fn only_the_current_token_is_obeyed_and_only_on_the_admin_port() {
-    let (site, log, metrics) = (
-        Site::sqlite(),
-        Log::new("a.example"),
-        support::free_address(),
-    );
+    let site = Site::sqlite();
+    let log = Log::new("a.example");
+    let metrics = support::free_address();
     let (witness, admin) =
         Admin::start(&site, &[&log], &["--metrics-listen", &metrics.to_string()]);
-    let (file, named) = (
-        site.state.join("admin.token"),
-        json!({"origin": log.origin}),
-    );
+    let file = site.state.join("admin.token");
+    let named = json!({"origin": log.origin});
     assert_eq!(
         fs::metadata(&file).unwrap().permissions().mode() & 0o777,
         0o600
@@ -287,7 +286,8 @@ fn only_the_current_token_is_obeyed_and_only_on_the_admin_port() {
 
 #[test]
 fn a_weak_token_or_an_unprotected_port_is_refused_before_anything_is_made() {
-    let (site, address) = (Site::sqlite(), support::free_address());
+    let site = Site::sqlite();
+    let address = support::free_address();
     let refusal = |flags: &[&str]| support::run(&mut site.server(flags));
     refusal(&["--admin-listen", &format!(":{}", address.port())]).expect_error("in the clear");
     let flags = [
@@ -303,9 +303,11 @@ fn a_weak_token_or_an_unprotected_port_is_refused_before_anything_is_made() {
 #[test]
 #[ignore = "needs curl"]
 fn off_loopback_it_speaks_only_tls() {
-    let (site, port) = (Site::sqlite(), support::free_address().port());
+    let site = Site::sqlite();
+    let port = support::free_address().port();
     support::write_certificate(site.path("").as_ref());
-    let (cert, key) = (site.path("tls.pem"), site.path("tls.key"));
+    let cert = site.path("tls.pem");
+    let key = site.path("tls.key");
     let token = "a-token-of-the-operators-own";
     let flags = [
         "--admin-listen",
@@ -336,11 +338,9 @@ fn off_loopback_it_speaks_only_tls() {
 #[test]
 #[ignore = "needs curl"]
 fn the_guides_commands_work() {
-    let (site, log, address) = (
-        Site::sqlite(),
-        Log::new("a.example/log"),
-        support::free_address(),
-    );
+    let site = Site::sqlite();
+    let log = Log::new("a.example/log");
+    let address = support::free_address();
     let guide = support::guide::read("docs/witness-admin.md")
         .replace("127.0.0.1:7380", &site.address.to_string());
     let guide = guide.replace("127.0.0.1:7383", &address.to_string());

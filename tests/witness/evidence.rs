@@ -20,7 +20,8 @@ on_each_store!(
 );
 
 fn both_kinds_of_proof_are_kept_served_and_exported(site: Site) {
-    let (log, honest) = (Log::new("fork.example"), Log::new("honest.example"));
+    let log = Log::new("fork.example");
+    let honest = Log::new("honest.example");
     let witness = site.start_with(&[&log, &honest], &[]);
     site.cosign(&log, 0, 7);
     assert_eq!(site.add(&log.fork(6, 1), 7, 7).status, 422);
@@ -50,7 +51,8 @@ fn both_kinds_of_proof_are_kept_served_and_exported(site: Site) {
 }
 
 fn a_proof_that_merely_fails_is_only_counted(site: Site) {
-    let (log, ops) = (Log::new("framed.example"), support::free_address());
+    let log = Log::new("framed.example");
+    let ops = support::free_address();
     let _witness = site.start_with(&[&log], &["--metrics-listen", &ops.to_string()]);
     site.cosign(&log, 0, 7);
     let proof = log.proof(7, 20);
@@ -82,11 +84,9 @@ fn the_first_proofs_are_never_pushed_out(site: Site) {
 }
 
 fn a_stranger_can_neither_wake_the_operator_nor_frame_an_origins_owner(site: Site) {
-    let (pinned, owner, ops) = (
-        Log::new("pinned.example"),
-        Log::new("taken.example"),
-        support::free_address(),
-    );
+    let pinned = Log::new("pinned.example");
+    let owner = Log::new("taken.example");
+    let ops = support::free_address();
     let squatter = owner.rekeyed().fork(0, 1);
     let flags = [
         "--open-registration",
@@ -151,13 +151,12 @@ fn a_stranger_can_neither_wake_the_operator_nor_frame_an_origins_owner(site: Sit
 }
 
 fn an_alert_outlasts_a_crash_and_is_sent_once_on_each_channel(site: Site) {
-    let (is_up, posted, ran) = (
-        Arc::new(AtomicBool::new(false)),
-        site.write("posted", ""),
-        site.write("ran", ""),
-    );
+    let is_up = Arc::new(AtomicBool::new(false));
+    let posted = site.write("posted", "");
+    let ran = site.write("ran", "");
     let webhook = Server::start({
-        let (is_up, posted) = (is_up.clone(), posted.clone());
+        let is_up = is_up.clone();
+        let posted = posted.clone();
         move |request: Request| {
             if !is_up.load(SeqCst) {
                 return http::text(StatusCode::SERVICE_UNAVAILABLE, "");
@@ -198,7 +197,8 @@ fn an_alert_outlasts_a_crash_and_is_sent_once_on_each_channel(site: Site) {
     support::wait_until("the second alert", || {
         alerts(&posted).len() > 1 && alerts(&ran).len() > 1
     });
-    let (posted, ran) = (alerts(&posted), alerts(&ran));
+    let posted = alerts(&posted);
+    let ran = alerts(&ran);
     assert_eq!(
         posted
             .iter()

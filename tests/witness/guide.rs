@@ -7,7 +7,8 @@ use crate::support::{self, Process, Server};
 
 #[test]
 fn every_command_works_and_every_metric_exists() {
-    let (site, ops) = (Site::sqlite(), support::free_address());
+    let site = Site::sqlite();
+    let ops = support::free_address();
     let [log, listed, other] = [
         "tracekit.example.org/log",
         "listed.example",

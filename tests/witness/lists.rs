@@ -65,8 +65,11 @@ fn a_list_only_adds(site: Site) {
 }
 
 fn a_registered_origin_that_clashes_with_a_list_is_alerted(site: Site) {
-    let (owner, agreed) = (Log::new("taken.example"), Log::new("agreed.example"));
-    let (squatter, server, alerts) = (owner.rekeyed(), serve_list(&site), site.write("alerts", ""));
+    let owner = Log::new("taken.example");
+    let agreed = Log::new("agreed.example");
+    let squatter = owner.rekeyed();
+    let server = serve_list(&site);
+    let alerts = site.write("alerts", "");
     let command = format!("cat >> {alerts}");
     let flags = [
         "--open-registration",
@@ -82,10 +85,8 @@ fn a_registered_origin_that_clashes_with_a_list_is_alerted(site: Site) {
         [site.register(&squatter), site.register(&agreed)],
         [200, 200]
     );
-    let (crowded, crowder) = (
-        Log::new("crowded.example"),
-        Log::new("crowded.example").rekeyed(),
-    );
+    let crowded = Log::new("crowded.example");
+    let crowder = Log::new("crowded.example").rekeyed();
     assert_eq!(site.register(&crowder), 200);
     site.cosign(&crowder, 0, 1);
     (1..=9).for_each(|label| assert_eq!(site.add(&crowder.fork(0, label), 1, 1).status, 422));
@@ -113,7 +114,8 @@ fn a_registered_origin_that_clashes_with_a_list_is_alerted(site: Site) {
 
 #[test]
 fn a_list_works_as_an_editor_saves_it_and_a_bad_one_names_its_line() {
-    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let site = Site::sqlite();
+    let log = Log::new("a.example");
     let broken = site.write("broken.txt", list(&[&log]).replace("qpd ", "qpd -"));
     support::run(&mut site.server(&["--logs", &broken])).expect_error("broken.txt: line 5: qpd is");
     let saved = site.write(
@@ -127,11 +129,9 @@ fn a_list_works_as_an_editor_saves_it_and_a_bad_one_names_its_line() {
 #[test]
 fn a_token_goes_to_one_server_only() {
     let site = Site::sqlite();
-    let (private, public, token) = (
-        serve_list(&site),
-        serve_list(&site),
-        site.write("token", "secret"),
-    );
+    let private = serve_list(&site);
+    let public = serve_list(&site);
+    let token = site.write("token", "secret");
     let mut witness = site.server(&[
         "--logs",
         &private.url(),
@@ -186,11 +186,10 @@ fn every_real_checkpoint_is_cosigned() {
         .collect();
     assert!(notes.len() >= 16);
     for path in notes {
-        let (site, note) = (Site::sqlite(), fs::read_to_string(&path).unwrap());
-        let (vkeys, origin) = (
-            path.with_extension("vkeys"),
-            Checkpoint::unverified(note.as_bytes()).unwrap().origin,
-        );
+        let site = Site::sqlite();
+        let note = fs::read_to_string(&path).unwrap();
+        let vkeys = path.with_extension("vkeys");
+        let origin = Checkpoint::unverified(note.as_bytes()).unwrap().origin;
         let vkeys = fs::read_to_string(vkeys).unwrap();
         let mut keys = vkeys
             .lines()

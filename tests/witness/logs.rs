@@ -10,13 +10,11 @@ on_each_store!(
 );
 
 fn only_growth_uses_up_the_quota(site: Site) {
-    let (log, other) = (
-        Log {
-            qpd: 24,
-            ..Log::new("hourly.example")
-        },
-        Log::new("other.example"),
-    );
+    let log = Log {
+        qpd: 24,
+        ..Log::new("hourly.example")
+    };
+    let other = Log::new("other.example");
     let witness = site.start_with(&[&log, &other], &[]);
     for size in 1..=20 {
         site.cosign(&log, size - 1, size);
@@ -97,7 +95,8 @@ fn a_log_is_added_paused_and_resumed(site: Site) {
 
 fn a_head_outlasts_its_keys(site: Site) {
     let old = Log::new("rotating.example");
-    let (new, flags) = (old.rekeyed(), ["--log", &old.vkey()]);
+    let new = old.rekeyed();
+    let flags = ["--log", &old.vkey()];
     let witness = site.start(&flags);
     assert_eq!(site.register(&old.registry(1)), 200);
     site.cosign(&old, 0, 3);

@@ -78,7 +78,8 @@ impl Model {
             .in_doubt
             .get(rng.usize(..=self.in_doubt.len()))
             .unwrap_or(&self.cosigned);
-        let (grown, earlier) = (size + rng.u64(1..4), rng.u64(..=*size));
+        let grown = size + rng.u64(1..4);
+        let earlier = rng.u64(..=*size);
         match rng.u8(..8) {
             0 => (*size, (log.clone(), *size)),
             1 => (earlier, (log.clone(), earlier)),
@@ -106,13 +107,16 @@ fn run(site: &Site, kills: u64, after_kill: impl Fn(&mut Rng)) {
         });
         let mut witness = site.start_with(&logs.each_ref(), &[]);
         for _ in 0..KILLS_PER_GENERATION {
-            let (cosigned, killed, enough) =
-                (AtomicU64::new(0), AtomicBool::new(false), rng.u64(5..60));
+            let cosigned = AtomicU64::new(0);
+            let killed = AtomicBool::new(false);
+            let enough = rng.u64(5..60);
             thread::scope(|scope| {
                 let clients: Vec<_> = (0..CLIENTS)
                     .map(|_| {
-                        let (mut rng, models, cosigned, killed) =
-                            (rng.fork(), &models, &cosigned, &killed);
+                        let mut rng = rng.fork();
+                        let models = &models;
+                        let cosigned = &cosigned;
+                        let killed = &killed;
                         scope.spawn(move || {
                             while !killed.load(SeqCst) {
                                 cosigned.fetch_add(
@@ -123,10 +127,8 @@ fn run(site: &Site, kills: u64, after_kill: impl Fn(&mut Rng)) {
                         })
                     })
                     .collect();
-                let (started, has_failed) = (
-                    std::time::Instant::now(),
-                    thread::ScopedJoinHandle::is_finished,
-                );
+                let started = std::time::Instant::now();
+                let has_failed = thread::ScopedJoinHandle::is_finished;
                 while cosigned.load(SeqCst) < enough
                     && started.elapsed() < support::DEADLINE
                     && !clients.iter().any(has_failed)
@@ -144,7 +146,8 @@ fn run(site: &Site, kills: u64, after_kill: impl Fn(&mut Rng)) {
             after_kill(&mut rng);
             witness = site.start(&[]);
             for (log, model) in logs.iter().zip(&models) {
-                let (held, model) = (site.held(log), model.lock().unwrap());
+                let held = site.held(log);
+                let model = model.lock().unwrap();
                 let possible = model
                     .in_doubt
                     .iter()

@@ -11,12 +11,10 @@ on_each_store!(
 );
 
 fn metrics_have_their_own_port_and_do_not_grow_with_the_logs(site: Site) {
-    let (logs, ops) = (
-        (0..50)
-            .map(|n| Log::new(&format!("log{n}.example")))
-            .collect::<Vec<_>>(),
-        support::free_address(),
-    );
+    let logs = (0..50)
+        .map(|n| Log::new(&format!("log{n}.example")))
+        .collect::<Vec<_>>();
+    let ops = support::free_address();
     let mut witness = site.start_with(
         &logs.iter().collect::<Vec<_>>(),
         &["--metrics-listen", &ops.to_string()],
@@ -45,7 +43,8 @@ fn metrics_have_their_own_port_and_do_not_grow_with_the_logs(site: Site) {
 fn other_peoples_text_stays_text(site: Site) {
     const STEERING: [char; 3] = ['\u{1b}', '\u{9b}', '\u{202e}'];
     let origin = "../<script>\u{9b}2J\u{202e}\"}x";
-    let (listed, registered) = (Log::new(origin), Log::new(&format!("{origin}/registered")));
+    let listed = Log::new(origin);
+    let registered = Log::new(&format!("{origin}/registered"));
     let list = site.write(
         "list.txt",
         list(&[&listed]).replace("contact ops", "contact \u{1b}[2J<script>"),

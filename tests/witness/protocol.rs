@@ -41,7 +41,8 @@ fn one_of_many_racing_requests_is_cosigned(site: Site) {
     const RACERS: u64 = 16;
     let log = Log::new("race.example");
     let _witness = site.start_with(&[&log], &[]);
-    let (mut old, ready) = (0, Barrier::new(RACERS as usize));
+    let mut old = 0;
+    let ready = Barrier::new(RACERS as usize);
     for _ in 0..4 {
         let race = |size| {
             let body = log.request(old, size);
@@ -95,11 +96,13 @@ fn other_extension_lines_are_no_fork(site: Site) {
 }
 
 fn a_refusal_has_its_status_and_changes_nothing(site: Site) {
-    let (log, fresh) = (Log::new("refusals.example"), Log::new("fresh.example"));
+    let log = Log::new("refusals.example");
+    let fresh = Log::new("fresh.example");
     let _witness = site.start_with(&[&log, &fresh], &[]);
     site.cosign(&log, 0, 3);
 
-    let (honest, proof) = (log.request(3, 7), log.proof(3, 7));
+    let honest = log.request(3, 7);
+    let proof = log.proof(3, 7);
     let signed = |text: &str| request(3, &proof, &log.signer.sign_note(text));
     let not_empty = Checkpoint {
         origin: fresh.origin.clone(),

@@ -17,10 +17,8 @@ on_each_store!(
 );
 
 fn by_default_only_a_pinned_logs_registries_are_admitted(site: Site) {
-    let (pinned, listed) = (
-        Log::new("pinned.example/log"),
-        Log::new("listed.example/log"),
-    );
+    let pinned = Log::new("pinned.example/log");
+    let listed = Log::new("listed.example/log");
     let _witness = site.start_with(
         &[&listed],
         &["--log", &pinned.vkey(), "--max-registries", "2"],
@@ -53,7 +51,8 @@ fn by_default_only_a_pinned_logs_registries_are_admitted(site: Site) {
 }
 
 fn the_first_key_wins_and_holds_its_registries(site: Site) {
-    let (log, listed) = (Log::new("open.example/log"), Log::new("listed.example/log"));
+    let log = Log::new("open.example/log");
+    let listed = Log::new("listed.example/log");
     let _witness = site.start_with(
         &[&listed],
         &["--open-registration", "--max-registries", "1"],
@@ -99,10 +98,8 @@ fn each_network_has_a_limit_and_so_has_the_witness(site: Site) {
         &pinned.vkey(),
     ];
     let register = |client: &str| {
-        let (header, log) = (
-            format!("X-Forwarded-For: {client}"),
-            Log::new(&format!("{client}/log")),
-        );
+        let header = format!("X-Forwarded-For: {client}");
+        let log = Log::new(&format!("{client}/log"));
         let reply = support::http::request(
             site.address,
             "POST",
@@ -155,11 +152,11 @@ fn an_unused_registration_is_dropped(site: Site) {
 }
 
 fn a_registry_follows_its_log_whenever_it_came(site: Site) {
-    let (old, new) = (
-        Log::new("rotating.example"),
-        Log::new("rotating.example").rekeyed(),
-    );
-    let (early, squatted, between) = (old.registry(1), new.rekeyed().registry(2), old.registry(3));
+    let old = Log::new("rotating.example");
+    let new = Log::new("rotating.example").rekeyed();
+    let early = old.registry(1);
+    let squatted = new.rekeyed().registry(2);
+    let between = old.registry(3);
     let _witness = site.start(&["--open-registration"]);
     assert_eq!(
         [site.register(&early), site.register(&squatted)],

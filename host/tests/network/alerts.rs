@@ -12,10 +12,8 @@ const SCHEMA: Schema = Schema {
 };
 
 fn alert(id: &str, origin: &str) -> Alert {
-    let (kind, summary) = (
-        "checkpoint consistency".into(),
-        "two roots at size 8".into(),
-    );
+    let kind = "checkpoint consistency".into();
+    let summary = "two roots at size 8".into();
     Alert {
         id: id.into(),
         severity: Severity::Critical,
@@ -222,11 +220,9 @@ async fn a_refused_alert_is_retried_and_holds_up_no_other() {
     let refusals = Mutex::new(0..1);
     let (options, bodies) =
         webhook(move |body| body["alert"]["id"] != "a" || refusals.lock().next().is_none()).await;
-    let (store, alerter, wake) = (
-        store_with(&dir, &["a", "b"]),
-        alerter(&options),
-        Notify::new(),
-    );
+    let store = store_with(&dir, &["a", "b"]);
+    let alerter = alerter(&options);
+    let wake = Notify::new();
     let empty = async || {
         store
             .pending(Channel::Webhook, None)
@@ -248,10 +244,8 @@ async fn a_refused_alert_is_retried_and_holds_up_no_other() {
 
 #[tokio::test]
 async fn alerts_that_a_channel_never_takes_hold_up_no_later_one() {
-    let (dir, ids) = (
-        tempfile::tempdir().unwrap(),
-        Vec::from_iter((0..70).map(|number| number.to_string())),
-    );
+    let dir = tempfile::tempdir().unwrap();
+    let ids = Vec::from_iter((0..70).map(|number| number.to_string()));
     let store = store_with(
         &dir,
         &Vec::from_iter(ids.iter().map(String::as_str).chain(["fork"])),
@@ -269,7 +263,8 @@ async fn alerts_that_a_channel_never_takes_hold_up_no_later_one() {
 
 #[tokio::test]
 async fn a_webhook_that_is_overloaded_is_not_sent_the_whole_queue() {
-    let (dir, requests) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new(0)));
+    let dir = tempfile::tempdir().unwrap();
+    let requests = Arc::new(Mutex::new(0));
     let counted = requests.clone();
     let address = serve(move |_| {
         *counted.lock() += 1;

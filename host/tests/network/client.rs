@@ -31,7 +31,8 @@ async fn endless(start: &'static str, piece: &'static [u8], pause: Duration) -> 
 
 #[tokio::test]
 async fn reads_from_a_server_that_closes_every_connection() {
-    let (client, url) = (client(), canned("HTTP/1.0 200 OK\r\n\r\ncheckpoint").await);
+    let client = client();
+    let url = canned("HTTP/1.0 200 OK\r\n\r\ncheckpoint").await;
     for _ in 0..20 {
         assert_eq!(client.get(&url, 10).await.unwrap(), "checkpoint");
     }
@@ -83,10 +84,8 @@ async fn endless_replies_are_refused() {
 
 #[tokio::test]
 async fn dripping_replies_are_refused() {
-    let (client, pause) = (
-        client().with_patience(Duration::from_millis(500)),
-        Duration::from_millis(20),
-    );
+    let client = client().with_patience(Duration::from_millis(500));
+    let pause = Duration::from_millis(20);
     let head = endless("HTTP/1.0 200 OK\r\nX: ", b"x", pause).await;
     assert!(matches!(
         client.get(&head, 1 << 20).await,

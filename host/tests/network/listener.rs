@@ -161,10 +161,8 @@ async fn stopping_lets_a_request_finish_and_frees_the_handler() {
             echo(request)
         }
     }
-    let (listener, handler) = (
-        Listener::bind(ANY_PORT).await.unwrap(),
-        Arc::new(Held::default()),
-    );
+    let listener = Listener::bind(ANY_PORT).await.unwrap();
+    let handler = Arc::new(Held::default());
     let address = listener.local_addr();
     let _idle = TcpStream::connect(address).await.unwrap();
     let stop = async {

@@ -44,11 +44,9 @@ fn echo(request: Request) -> Response {
         .headers()
         .get("authorization")
         .map_or("-", |value| value.to_str().unwrap());
-    let (version, path, length) = (
-        request.version(),
-        request.uri().path_and_query().unwrap(),
-        request.body().len(),
-    );
+    let version = request.version();
+    let path = request.uri().path_and_query().unwrap();
+    let length = request.body().len();
     http::text(
         StatusCode::OK,
         format!("{version:?} {path} {peer} {length} {token}"),

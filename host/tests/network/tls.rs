@@ -74,7 +74,8 @@ async fn fetch(options: &ClientOptions, address: SocketAddr) -> Result<http::Byt
 
 #[tokio::test]
 async fn serves_http2_over_tls_and_picks_up_a_renewed_certificate() {
-    let (old, new) = (Authority::new(), Authority::new());
+    let old = Authority::new();
+    let new = Authority::new();
     let options = old.listen("localhost");
     let address = serve_with(options.clone(), echo).await;
     assert_eq!(

@@ -73,7 +73,8 @@ impl Token {
         let agrees = |wanted: &Option<Vec<u8>>, found: &str| {
             wanted.as_ref().is_none_or(|it| it == found.as_bytes())
         };
-        let (mut matches, mut labels) = (Vec::new(), Vec::new());
+        let mut matches = Vec::new();
+        let mut labels = Vec::new();
         for slot in library.get_slots_with_token()? {
             // Another slot may hold a card that the library does not know, or one that is being pulled out.
             let info = match library.get_token_info(slot) {

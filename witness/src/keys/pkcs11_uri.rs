@@ -30,7 +30,10 @@ impl Pkcs11Uri {
         );
         let (path, query) = text.split_once('?').unwrap_or((text, ""));
         let mut uri = Self::default();
-        let (mut module, mut pin_source, mut class, mut slot) = (None, None, None, None);
+        let mut module = None;
+        let mut pin_source = None;
+        let mut class = None;
+        let mut slot = None;
         for attribute in path
             .split(';')
             .chain(query.split(['&', ';']))

@@ -71,7 +71,8 @@ async fn cosigners(keyring: &Keyring, origin: &str) -> Vec<KeyType> {
 
 #[tokio::test]
 async fn an_empty_directory_gets_a_private_key_that_stays() {
-    let (dir, known) = (tempdir().unwrap(), &mut Vec::new());
+    let dir = tempdir().unwrap();
+    let known = &mut Vec::new();
     let first = start(&KeyOptions::default(), dir.path(), known)
         .await
         .unwrap();
@@ -123,7 +124,8 @@ async fn a_used_key_is_refused_by_a_store_that_does_not_list_it() {
 #[tokio::test]
 async fn a_lost_key_is_not_replaced() {
     for file in ["witness.key", "witness.ml-dsa-44.key"] {
-        let (dir, known) = (tempdir().unwrap(), &mut Vec::new());
+        let dir = tempdir().unwrap();
+        let known = &mut Vec::new();
         start(&with_ml_dsa(), dir.path(), known).await.unwrap();
         fs::remove_file(dir.path().join(file)).unwrap();
         assert!(
@@ -164,7 +166,8 @@ async fn a_first_start_that_crashed_is_finished_with_the_same_key() {
 
 #[tokio::test]
 async fn one_key_cannot_be_given_twice() {
-    let (dir, known) = (tempdir().unwrap(), &mut Vec::new());
+    let dir = tempdir().unwrap();
+    let known = &mut Vec::new();
     start(&KeyOptions::default(), dir.path(), known)
         .await
         .unwrap();
