@@ -175,7 +175,7 @@ impl SignedCheckpoint {
 
     /// The note with the log's verified lines alone.
     pub fn log_note(&self) -> String {
-        format!("{}\n{}", self.text, self.log_lines)
+        [&self.text, "\n", &self.log_lines].concat()
     }
 
     /// The note with every verified line.

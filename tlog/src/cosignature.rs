@@ -6,7 +6,9 @@ use crate::{Hash, VerifierKey};
 
 /// What a type 0x04 key signs for the note text `text`.
 pub fn ed25519_message(time: u64, text: &str) -> Vec<u8> {
-    format!("cosignature/v1\ntime {time}\n{text}").into_bytes()
+    ["cosignature/v1\ntime ", &time.to_string(), "\n", text]
+        .concat()
+        .into_bytes()
 }
 
 /// What a type 0x06 key signs. `None` if the name or the origin is over 255 bytes, which the format cannot hold.

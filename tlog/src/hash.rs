@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use base64::Engine;
+use base64::display::Base64Display;
+use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
-
-use crate::encoding::{from_base64, to_base64};
 
 /// The 32 bytes of a SHA-256 hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, std::hash::Hash)]
@@ -35,7 +36,8 @@ impl Hash {
 
     /// Reads canonical base64.
     pub fn from_base64(text: impl AsRef<[u8]>) -> Option<Self> {
-        Self::from_slice(&from_base64(text)?)
+        let mut bytes = [0; 32];
+        (STANDARD.decode_slice(text, &mut bytes) == Ok(32)).then_some(Self(bytes))
     }
 
     /// Reads 64 hex digits, in lower case only.
@@ -59,7 +61,7 @@ impl AsRef<[u8]> for Hash {
 
 impl fmt::Display for Hash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&to_base64(self))
+        fmt::Display::fmt(&Base64Display::new(&self.0, &STANDARD), f)
     }
 }
 

@@ -176,11 +176,8 @@ impl VerifierKey {
 
     /// The signature line, newline included, that carries `signature`.
     pub fn line(&self, signature: &[u8]) -> String {
-        format!(
-            "— {} {}\n",
-            self.name,
-            to_base64([&self.id, signature].concat())
-        )
+        let encoded = to_base64([&self.id, signature].concat());
+        ["— ", &self.name, " ", &encoded, "\n"].concat()
     }
 
     /// Checks a signature on `text`, the note text of `checkpoint`. Gives its Unix time, or 0 if it has none.

@@ -106,8 +106,15 @@ impl Consistent<'_> {
 
     /// The log with this checkpoint as its head.
     pub fn advanced(&self, time: u64, now: Duration, cosignatures: &str) -> Log {
+        let log = self.log;
         let size = self.checkpoint.size;
+        // Field by field, since cloning the whole would copy the old head's note.
         Log {
+            origin: log.origin.clone(),
+            keys: log.keys.clone(),
+            removed_keys: log.removed_keys.clone(),
+            contact: log.contact.clone(),
+            bastions: log.bastions.clone(),
             head: Some(Head {
                 size,
                 root: self.checkpoint.root,
@@ -115,9 +122,9 @@ impl Consistent<'_> {
                 ahead: time > now.as_secs(),
                 note: Some(self.checkpoint.log_note() + cosignatures),
             }),
-            expires: self.log.expires.filter(|_| size == 0),
+            expires: log.expires.filter(|_| size == 0),
             quota: self.quota,
-            ..self.log.clone()
+            ..*log
         }
     }
 }

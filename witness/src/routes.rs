@@ -94,7 +94,8 @@ impl Witness {
                     .extensions()
                     .get()
                     .map_or(Ipv4Addr::UNSPECIFIED.into(), |&Peer(address)| address);
-                self.register(request.body(), client)
+                // Boxed, so that every checkpoint does not allocate and copy room for this larger state.
+                Box::pin(self.register(request.body(), client))
                     .await
                     .inspect_err(|refusal| {
                         if let Some(origin) = Registration::claimed_origin(request.body()) {
