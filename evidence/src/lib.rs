@@ -52,6 +52,7 @@ pub mod behavry;
 pub mod documents;
 pub mod json;
 pub mod sealedrun;
+pub mod sigsum;
 pub mod time;
 pub mod tracekit;
 pub mod trust;

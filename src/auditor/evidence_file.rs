@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use onlooker_evidence::sigsum;
 use onlooker_evidence::tracekit::bundle;
 use onlooker_evidence::verify::tlog_proof;
 use onlooker_host::files;
@@ -16,6 +17,12 @@ pub fn is_tlog_proof(path: &Path) -> bool {
         || starts
             .iter()
             .any(|start| starts_with(path, start.as_bytes()))
+}
+
+pub fn is_sigsum_proof(path: &Path) -> bool {
+    sigsum::Proof::STARTS
+        .iter()
+        .any(|start| starts_with(path, start.as_bytes()))
 }
 
 pub fn is_zip(path: &Path) -> bool {

@@ -13,7 +13,7 @@ use onlooker_evidence::verify::assurance::describe_time;
 use onlooker_evidence::verify::forks::{self, ProvedFork};
 use onlooker_host::files;
 use onlooker_host::text::ascii_json;
-use onlooker_tlog::VerifierKey;
+use onlooker_tlog::{PublishedKey, VerifierKey};
 use serde_json::json;
 
 use super::output::{print, print_lines};
@@ -28,9 +28,9 @@ const MAX_ACCUSATIONS: usize = 10_000;
 pub struct Args {
     /// A monitor's report.json or statement.json, a file of its evidence/, or a witness's export of forks
     file: PathBuf,
-    /// The accused log's verifier key. It covers the log's registries too
-    #[arg(long, value_name = "VKEY", required_unless_present = "principal")]
-    log_key: Vec<VerifierKey>,
+    /// The accused log's public key, in any form or in a file. It covers the log's registries too
+    #[arg(long, value_name = "KEY", value_parser = super::vkey::parse_key, required_unless_present = "principal")]
+    log_key: Vec<PublishedKey>,
     /// The accused SealedRun principal, in place of a log's key
     #[arg(long, value_name = "ID", allow_hyphen_values = true, value_parser = sealedrun::parse_principal)]
     #[arg(conflicts_with_all = ["log_key", "trust", "policy"])]
@@ -118,7 +118,11 @@ fn confirm_run(evidence: Json<'_>, principal: &str) -> Result<Outcome> {
     })
 }
 
-fn confirm(evidence: Json<'_>, keys: &[VerifierKey], witnesses: &[VerifierKey]) -> Result<Outcome> {
+fn confirm(
+    evidence: Json<'_>,
+    keys: &[PublishedKey],
+    witnesses: &[VerifierKey],
+) -> Result<Outcome> {
     let fork = forks::confirm(evidence, keys, witnesses, is_registry_origin)?;
     Ok(Outcome {
         lines: to_lines(&fork),

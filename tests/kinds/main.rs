@@ -4,6 +4,7 @@
 
 mod behavry;
 mod sealedrun;
+mod sigsum_proof;
 #[path = "../support/mod.rs"]
 mod support;
 mod vkey;

@@ -2,10 +2,13 @@
 
 use onlooker_evidence::tracekit::Record;
 use onlooker_evidence::tracekit::sample::Log;
+use onlooker_tlog::Signer;
+use onlooker_tlog::merkle::leaf_hash;
 use onlooker_tlog::tlog_proof::HEADER;
 
 use crate::audit::{Audit, MONITORED, ONLY_WITNESSED, Report, cosigned, new_log, witness};
 use crate::export::{TENANT, inclusion};
+use crate::support::run;
 
 /// Writes `release.tlog-proof` for entry 3, that entry as `release`, and `log.policy`.
 pub fn write_proof(audit: &Audit, log: &Log) {
@@ -118,4 +121,30 @@ fn a_proof_from_another_history_fails_against_a_monitor_and_can_be_handed_to_it(
         .run("monitor submit --state monitor release.tlog-proof")
         .expect_code(0);
     audit.poll(&log, "").expect_code(1);
+}
+
+#[test]
+fn a_log_whose_origin_is_not_its_keys_name_has_to_be_named() {
+    let audit = Audit::new();
+    let signer = Signer::new("sum.example", &[1; 32]).unwrap();
+    let note = signer.sign_note(&format!(
+        "go.sum database tree\n1\n{}\n",
+        leaf_hash(b"entry")
+    ));
+    audit.write("release.tlog-proof", format!("{HEADER}index 0\n\n{note}"));
+    audit.write("release", "entry");
+    audit.write(
+        "log.policy",
+        format!("log {}\nquorum none\n", signer.vkey()),
+    );
+    let verify = |origin: &str| {
+        run(audit
+            .command(&format!("{VERIFY} --entry release --origin"))
+            .arg(origin))
+    };
+    audit
+        .run(&format!("{VERIFY} --entry release"))
+        .says(2, &["give --origin"]);
+    verify("go.sum database tree").expect_code(0);
+    verify("sum.example").expect_code(1);
 }

@@ -72,12 +72,23 @@ impl<'a> TlogProof<'a> {
 
     /// Checks that a log of `policy`, and a quorum of its witnesses, signed a tree that holds the leaf hash `leaf`.
     pub fn verify(&self, leaf: &Hash, policy: &Policy) -> Result<SignedCheckpoint, TlogProofError> {
-        let origin = Checkpoint::unverified(self.note.as_bytes())?.origin;
-        let log_keys = policy
-            .logs()
-            .iter()
-            .map(|log| &log.key)
-            .filter(|key| key.name() == origin);
+        self.verify_as(None, leaf, policy)
+    }
+
+    /// As [`verify`](Self::verify), and if `expected` is given, for a log of that origin whose key may have any name.
+    ///
+    /// The caller has to name such an origin. Otherwise a log could sign a second tree that no monitor knows of.
+    pub fn verify_as(
+        &self,
+        expected: Option<&str>,
+        leaf: &Hash,
+        policy: &Policy,
+    ) -> Result<SignedCheckpoint, TlogProofError> {
+        let claimed = Checkpoint::unverified(self.note.as_bytes())?.origin;
+        let origin = expected.map_or(claimed, String::from);
+        let pinned = policy.logs().iter().map(|log| &log.key);
+        let takes_any_name = expected.is_some() && pinned.clone().all(|key| key.name() != origin);
+        let log_keys = pinned.filter(|key| takes_any_name || key.name() == origin);
         if log_keys.clone().next().is_none() {
             return Err(TlogProofError::UnknownLog(excerpt(&origin)));
         }

@@ -1,6 +1,6 @@
 //! Confirming an accusation that a log forked, with nothing but the log's key. The accuser need not be trusted.
 
-use onlooker_tlog::{ForkError, KeyError, SignedCheckpoint, VerifierKey};
+use onlooker_tlog::{ForkError, KeyError, Note, PublishedKey, SignedCheckpoint, VerifierKey};
 
 use crate::documents::report::Accusation;
 use crate::json::Json;
@@ -12,7 +12,7 @@ pub enum NotProved {
     #[error("it is not two notes of one size, and has no proof that they disagree")]
     NoProof,
     /// There is no key to check it with.
-    #[error("no key of the log was given")]
+    #[error("no given key signed it")]
     NoKey,
     /// The first note cannot be read.
     #[error(transparent)]
@@ -67,7 +67,7 @@ pub fn record_accusations(document: Json<'_>) -> impl Iterator<Item = Json<'_>> 
 /// `is_registry_of(origin, log)` says whether `origin` is a tree that `log` signs with its own keys, renamed.
 pub fn confirm(
     evidence: Json<'_>,
-    log_keys: &[VerifierKey],
+    log_keys: &[PublishedKey],
     witnesses: &[VerifierKey],
     is_registry_of: impl Fn(&str, &str) -> bool,
 ) -> Result<ProvedFork, NotProved> {
@@ -76,6 +76,7 @@ pub fn confirm(
         .and_then(Accusation::into_fork)
         .ok_or(NotProved::NoProof)?;
     let origin = fork.origin()?;
+    let log_keys = named_keys(log_keys, &Note::parse(fork.notes[0].as_bytes())?, &origin);
     // Both notes must be by keys of one name, or one log could frame another by signing under its origin.
     let under_name = |signer: &str| {
         let name = if is_registry_of(&origin, signer) {
@@ -107,6 +108,23 @@ pub fn confirm(
     let mut attempts = log_keys.iter().map(VerifierKey::name).map(under_name);
     let first = attempts.next().ok_or(NotProved::NoKey)?;
     first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))
+}
+
+/// A key with no name takes that of each line of `note` that claims to be by it, or else `origin`.
+fn named_keys(keys: &[PublishedKey], note: &Note<'_>, origin: &str) -> Vec<VerifierKey> {
+    let mut named = Vec::new();
+    for key in keys {
+        let claimed = note.signatures.iter().flat_map(|line| {
+            let readings = key.readings(line.name).unwrap_or_default();
+            readings.into_iter().filter(|reading| reading.matches(line))
+        });
+        for reading in claimed.chain(key.readings(origin).unwrap_or_default()) {
+            if !named.contains(&reading) {
+                named.push(reading);
+            }
+        }
+    }
+    named
 }
 
 impl ProvedFork {

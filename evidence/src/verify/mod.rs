@@ -4,5 +4,6 @@ pub mod assurance;
 pub mod contents;
 pub mod forks;
 pub mod monitors;
+pub mod sigsum_proof;
 pub mod tlog_proof;
 pub mod verdict;

@@ -43,12 +43,22 @@ pub fn parse(file: &[u8]) -> Result<TlogProof<'_>, Unreadable> {
 }
 
 /// Checks everything but the monitors: that `file` proves the leaf hash `leaf` under the policy in `trust`.
-pub fn examine(file: &[u8], leaf: &Hash, trust: &Trust) -> Examined {
-    let proof = match parse(file) {
-        Ok(proof) => proof,
-        Err(error) => return Verdict::unusable("bundle readable", error).into(),
-    };
-    let checkpoint = match proof.verify(leaf, &trust.witnesses) {
+///
+/// `origin` is that of a log whose key has another name.
+pub fn examine(file: &[u8], leaf: &Hash, origin: Option<&str>, trust: &Trust) -> Examined {
+    match parse(file) {
+        Ok(proof) => examine_parsed(&proof, leaf, origin, trust),
+        Err(error) => Verdict::unusable("bundle readable", error).into(),
+    }
+}
+
+pub(super) fn examine_parsed(
+    proof: &TlogProof<'_>,
+    leaf: &Hash,
+    origin: Option<&str>,
+    trust: &Trust,
+) -> Examined {
+    let checkpoint = match proof.verify_as(origin, leaf, &trust.witnesses) {
         Ok(checkpoint) => checkpoint,
         Err(error) => return refuse(error).into(),
     };
@@ -101,7 +111,11 @@ pub fn examine(file: &[u8], leaf: &Hash, trust: &Trust) -> Examined {
 
 fn refuse(error: TlogProofError) -> Verdict {
     let check = match error {
-        TlogProofError::UnknownLog(_) => return Verdict::unusable("trust config", error),
+        TlogProofError::UnknownLog(_) => {
+            let problem =
+                format!("{error}; if the key of that log has another name, give --origin");
+            return Verdict::unusable("trust config", problem);
+        }
         TlogProofError::Malformed(_) | TlogProofError::Note(NoteError::Malformed(_)) => {
             return Verdict::unusable("bundle readable", error);
         }

@@ -21,7 +21,7 @@ use crate::auditor::inputs::Inputs;
     after_help = "Exit codes: 0 verified, 1 failed, 2 could not be judged, 3 warnings under --strict."
 )]
 pub struct Args {
-    /// A Tracekit v2 bundle, a SealedRun bundle, or a C2SP tlog-proof
+    /// A Tracekit v2 bundle, a SealedRun bundle, a C2SP tlog-proof or a Sigsum proof
     #[arg(value_name = "BUNDLE")]
     file: PathBuf,
     /// The trust config: the log, witness, monitor and issuer keys that you pin, or SealedRun's principals
@@ -61,10 +61,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 fn judge(args: &Args) -> Result<Verdict> {
     let monitors = Asking::new(&args.monitors)?;
-    let is_proof = evidence_file::is_tlog_proof(&args.file);
+    let is_proof =
+        evidence_file::is_tlog_proof(&args.file) || evidence_file::is_sigsum_proof(&args.file);
     ensure!(
         is_proof || !args.leaf.is_given(),
-        "--entry and --leaf-hash are for a tlog-proof, which this file is not"
+        "--origin, --signer, --entry and --leaf-hash are for a tlog-proof or a Sigsum proof, which this file is not"
     );
     let Err(why_not) = sealedrun::recognise(&args.file) else {
         let trust = args
@@ -99,11 +100,11 @@ fn judge(args: &Args) -> Result<Verdict> {
     let examined = if is_proof {
         ensure!(
             args.policy.is_some(),
-            "a tlog-proof needs --policy, which names its log and witnesses"
+            "a proof needs --policy, which names its log and witnesses"
         );
         ensure!(
             args.revocations.is_empty(),
-            "--revocations is for a Tracekit bundle, and this file is a tlog-proof"
+            "--revocations is for a Tracekit bundle, and this file is a proof"
         );
         tlog_proof::examine(&args.file, &args.leaf, &inputs.trust)?
     } else {
