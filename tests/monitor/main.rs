@@ -19,5 +19,6 @@ mod store;
 #[path = "../support/mod.rs"]
 mod support;
 mod tiles;
+mod upgrade;
 mod without_records;
 mod witnessing;

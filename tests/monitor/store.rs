@@ -12,7 +12,7 @@ use crate::records::write_wrongly;
 use crate::support::monitor::*;
 use crate::support::repository;
 
-fn today() -> String {
+pub fn today() -> String {
     utc(now())[..10].into()
 }
 
