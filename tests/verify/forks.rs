@@ -10,7 +10,8 @@ use crate::support::{Process, free_address, onlooker, post};
 
 /// Shows the monitor one history and then a longer one that does not extend it.
 pub fn caught_fork() -> (Audit, Log) {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     let mut forked = log.clone();
     log.run(TENANT, "honest", 1);
     audit.poll(&log, "").expect_code(0);
@@ -42,7 +43,9 @@ fn a_monitors_accusation_holds_under_the_logs_key_alone() {
 
 #[test]
 fn a_witnesss_export_holds_too() {
-    let (audit, log, address) = (Audit::new(), new_log(), free_address());
+    let audit = Audit::new();
+    let log = new_log();
+    let address = free_address();
     let flags = format!(
         "witness --state witness --name witness.example --listen {address} --log {}",
         log.vkey()
@@ -75,7 +78,8 @@ fn a_witnesss_export_holds_too() {
 
 #[test]
 fn only_notes_that_cannot_both_be_true_prove_a_fork() {
-    let (audit, log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let log = new_log();
     let [left, right] = ["left", "right"].map(|run_id| {
         let mut log = log.clone();
         log.run(TENANT, run_id, 0);
@@ -105,7 +109,8 @@ fn only_notes_that_cannot_both_be_true_prove_a_fork() {
     )
     .says(0, &["/registry/"]);
 
-    let (older, newer) = (log.records.note(), left.records.note());
+    let older = log.records.note();
+    let newer = left.records.note();
     let proof = left
         .records
         .hashes
@@ -132,7 +137,8 @@ fn only_notes_that_cannot_both_be_true_prove_a_fork() {
     ] {
         check(evidence, "").says(1, &[cause]);
     }
-    let (other_log, text) = (witness(9), right.records.text());
+    let other_log = witness(9);
+    let text = right.records.text();
     let framed = json!({ "notes": [&newer, other_log.sign_note(&text)] });
     check(framed, &format!("--log-key {}", other_log.vkey())).says(1, &["NOT PROVED"]);
     check(json!([]), "").expect_error("holds no evidence of a fork");

@@ -13,10 +13,8 @@ fn every_command_of_the_guide_succeeds() {
     std::fs::rename(audit.path("honest.tkb"), audit.path("run.tkb")).unwrap();
     write_proof(&audit, &cosigned(&log));
     audit.write("report.json", caught_fork().0.read("monitor/report.json"));
-    let (copy, now) = (
-        audit.serve_copy(),
-        onlooker_evidence::documents::report::utc(onlooker_host::time::now()),
-    );
+    let copy = audit.serve_copy();
+    let now = onlooker_evidence::documents::report::utc(onlooker_host::time::now());
 
     let guide = guide::read("docs/verify.md");
     let commands: Vec<_> = guide

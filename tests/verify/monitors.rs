@@ -16,7 +16,8 @@ use crate::support::{Process, free_address, get};
 
 /// Writes `honest.tkb` and `forked.tkb`, both of size 8, and has the monitor read the honest history to size 310.
 pub fn split_view() -> (Audit, Log) {
-    let (audit, mut honest) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut honest = new_log();
     let mut forked = honest.clone();
     for (log, name) in [(&mut honest, "honest"), (&mut forked, "forked")] {
         log.run(TENANT, name, 1);
@@ -41,7 +42,8 @@ fn a_split_view_fails_and_the_monitored_history_passes() {
             .stdout,
     );
     let copy = audit.serve_copy();
-    let (folder, statement) = (copy.url(), format!("{}/statement.json", copy.url()));
+    let folder = copy.url();
+    let statement = format!("{}/statement.json", copy.url());
     for source in [
         "monitor",
         "monitor/public",
@@ -327,13 +329,12 @@ fn a_statement_still_proves_once_its_partial_tiles_are_full() {
 
 #[test]
 fn a_conflict_fails_every_bundle_and_an_acknowledged_one_warns() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     audit.export("run.tkb", &log, "first");
     audit.poll(&log, "").expect_code(0);
-    let (clean, old_key) = (
-        audit.read("monitor/public/statement.json"),
-        kid(&log.record_key),
-    );
+    let clean = audit.read("monitor/public/statement.json");
+    let old_key = kid(&log.record_key);
     log.rotate_key(record_key("unannounced").unwrap());
     audit
         .poll(&log, &format!("--allow {old_key}"))
@@ -369,7 +370,8 @@ fn a_conflict_fails_every_bundle_and_an_acknowledged_one_warns() {
 
 #[test]
 fn a_monitors_warning_is_a_warning() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     audit.export("run.tkb", &log, "first");
     log.gap();
     audit.poll(&log, "").expect_code(0);
@@ -380,7 +382,8 @@ fn a_monitors_warning_is_a_warning() {
 
 #[test]
 fn a_copy_cannot_hide_warnings_by_withholding_the_statement() {
-    let (audit, log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let log = new_log();
     audit.export("run.tkb", &log, "first");
     audit.poll(&log, "").expect_code(0);
     fs::remove_file(audit.path("monitor/public/statement.json")).unwrap();
@@ -398,7 +401,8 @@ fn a_copy_cannot_hide_warnings_by_withholding_the_statement() {
 
 #[test]
 fn a_monitor_without_records_proves_but_earns_nothing() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     let mut forked = log.clone();
     audit.export("run.tkb", &log, "first");
     forked.run(TENANT, "forked", 0);
@@ -417,7 +421,8 @@ fn a_monitor_without_records_proves_but_earns_nothing() {
 #[test]
 fn only_the_final_statement_of_a_closed_log_counts_at_any_age() {
     for closed in [true, false] {
-        let (audit, mut log) = (Audit::new(), new_log());
+        let audit = Audit::new();
+        let mut log = new_log();
         audit.export("run.tkb", &log, "first");
         if closed {
             log.close();
@@ -440,7 +445,8 @@ fn only_the_final_statement_of_a_closed_log_counts_at_any_age() {
 
 #[test]
 fn a_run_sets_registry_must_be_the_one_that_the_monitor_saw() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     log.run(TENANT, "hidden", 0);
     log.run(TENANT, "third", 0);
     audit.write_bundle(
@@ -489,7 +495,8 @@ fn a_run_sets_registry_must_be_the_one_that_the_monitor_saw() {
 
 #[test]
 fn an_unverifiable_bundle_still_gets_its_monitor_lines() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     log.register(TENANT, "held");
     log.write(TENANT, "held", "run.held", json!({}));
     audit.export("run.tkb", &log, "held");
@@ -503,7 +510,8 @@ fn an_unverifiable_bundle_still_gets_its_monitor_lines() {
 #[test]
 fn what_was_saved_gives_the_same_report_offline() {
     let (audit, _) = split_view();
-    let (copy, now) = (audit.serve_copy(), utc(time::now()));
+    let copy = audit.serve_copy();
+    let now = utc(time::now());
     let online = [("honest", 0), ("forked", 1)].map(|(name, code)| {
         let flags = format!(
             "--monitors {} --save-monitors {name} --as-of {now}",

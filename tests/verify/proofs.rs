@@ -38,7 +38,8 @@ const VERIFY: &str = "verify release.tlog-proof --policy log.policy";
 
 #[test]
 fn a_proof_binds_its_entry_to_a_checkpoint_that_the_policy_accepts() {
-    let (audit, log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let log = new_log();
     write_proof(&audit, &log);
     audit
         .run(&format!("{VERIFY} --entry release"))
@@ -103,7 +104,8 @@ fn only_bad_evidence_fails() {
 
 #[test]
 fn a_proof_from_another_history_fails_against_a_monitor_and_can_be_handed_to_it() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     let mut forked = log.clone();
     forked.run(TENANT, "forked", 0);
     write_proof(&audit, &cosigned(&log));

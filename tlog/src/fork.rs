@@ -61,7 +61,8 @@ impl Fork {
     ) -> Result<[SignedCheckpoint; 2], ForkError> {
         let open =
             |note: &String| SignedCheckpoint::open(note.as_bytes(), origin, log_keys, witnesses);
-        let (smaller, larger) = (open(&self.notes[0])?, open(&self.notes[1])?);
+        let smaller = open(&self.notes[0])?;
+        let larger = open(&self.notes[1])?;
         self.contradicts(&smaller, &larger)?;
         Ok([smaller, larger])
     }

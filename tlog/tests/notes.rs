@@ -53,7 +53,8 @@ fn a_vkey_reads_back_and_names_what_is_wrong() {
 
 #[test]
 fn no_changed_byte_of_a_note_keeps_both_signatures() {
-    let (note, pinned) = (note(&["a"], &["w"]), [witness_key("w")]);
+    let note = note(&["a"], &["w"]);
+    let pinned = [witness_key("w")];
     assert_eq!(open(&note, &pinned).unwrap().note(), note);
     for at in 0..note.len() {
         let mut changed = note.clone().into_bytes();
@@ -254,7 +255,8 @@ fn a_subtrees_signature_is_no_cosignature_and_time_zero_dates_nothing() {
 
 #[test]
 fn an_offline_proof_needs_its_leaf_and_its_quorum() {
-    let (entries, bare_key) = (["a", "b", "c"], hex::encode(witness_key("w").public()));
+    let entries = ["a", "b", "c"];
+    let bare_key = hex::encode(witness_key("w").public());
     let policy = Policy::parse(&format!(
         "log {}\nwitness W {bare_key}\nquorum W",
         signer(ORIGIN).vkey()

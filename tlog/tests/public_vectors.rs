@@ -27,10 +27,8 @@ fn merkle_proofs() {
         let hash = |value: &Value| {
             Hash::from_base64(value.as_str().unwrap()).unwrap_or(Hash::of(value.to_string()))
         };
-        let (number, root) = (
-            |name| case[name].as_u64().unwrap(),
-            |name| hash(&case[name]),
-        );
+        let number = |name| case[name].as_u64().unwrap();
+        let root = |name| hash(&case[name]);
         let proof: Vec<_> = case["proof"]
             .as_array()
             .into_iter()
@@ -68,10 +66,8 @@ fn deployed_checkpoints_open_under_each_key_and_no_other_size() {
     let index: Vec<Value> = serde_json::from_str(&text("checkpoints/index.json")).unwrap();
     assert_eq!(index.len(), 16);
     for entry in index {
-        let (file, origin) = (
-            entry["file"].as_str().unwrap(),
-            entry["origin"].as_str().unwrap(),
-        );
+        let file = entry["file"].as_str().unwrap();
+        let origin = entry["origin"].as_str().unwrap();
         let note = text(&format!("checkpoints/{file}"));
         let resized = note.replacen(&format!("\n{}\n", entry["size"]), "\n1\n", 1);
         for key in text(&format!("checkpoints/{}", file.replace(".note", ".vkeys"))).lines() {
@@ -91,16 +87,12 @@ fn deployed_checkpoints_open_under_each_key_and_no_other_size() {
 #[ignore = "needs ../shared"]
 fn tracekit_notes() {
     let vector = |name| serde_json::from_str::<Value>(&text(name)).unwrap();
-    let (plain, hybrid) = (
-        vector("tracekit/vectors/c2sp_checkpoint.json"),
-        vector("tracekit/vectors/slh_dsa_note.json"),
-    );
+    let plain = vector("tracekit/vectors/c2sp_checkpoint.json");
+    let hybrid = vector("tracekit/vectors/slh_dsa_note.json");
     let key = |value: &Value| value.as_str().unwrap().parse::<VerifierKey>().unwrap();
-    let (log, witness, slh) = (
-        key(&plain["log_vkey"]),
-        key(&plain["wit_vkey"]),
-        key(&hybrid["slh_vkey"]),
-    );
+    let log = key(&plain["log_vkey"]);
+    let witness = key(&plain["wit_vkey"]);
+    let slh = key(&hybrid["slh_vkey"]);
     let open = |note: &Value| {
         SignedCheckpoint::open(
             note.as_str().unwrap().as_bytes(),

@@ -32,7 +32,8 @@ fn spoiled(proof: &[Hash]) -> Vec<Vec<Hash>> {
 fn every_small_consistency_proof_holds_and_no_spoiled_one() {
     let tree = tree(40);
     for (size, old) in (0..=40).flat_map(|size| (0..=size).map(move |old| (size, old))) {
-        let (old_root, root) = (tree.hash(0..old).unwrap(), tree.hash(0..size).unwrap());
+        let old_root = tree.hash(0..old).unwrap();
+        let root = tree.hash(0..size).unwrap();
         let proof = tree.proof(&Path::consistency(old, size).unwrap()).unwrap();
         let check = |old_root, root, proof: &[Hash]| {
             merkle::verify_consistency(old, &old_root, size, &root, proof)
@@ -66,10 +67,8 @@ fn every_small_inclusion_and_subtree_proof_holds_and_no_spoiled_one() {
                 );
                 continue;
             };
-            let (hash, proof) = (
-                tree.hash(range.clone()).unwrap(),
-                tree.proof(&path).unwrap(),
-            );
+            let hash = tree.hash(range.clone()).unwrap();
+            let proof = tree.proof(&path).unwrap();
             let check = |hash, proof: &[Hash]| match range.end - range.start {
                 1 => merkle::verify_inclusion(range.start, &hash, size, &root, proof),
                 _ => merkle::verify_subtree(range.clone(), &hash, size, &root, proof),
@@ -111,7 +110,8 @@ fn extreme_sizes_do_not_overflow() {
 
 #[test]
 fn the_frontier_writes_the_trees_tiles_and_resumes_from_them() {
-    let (whole, mut frontier) = (tree(66_000), Frontier::default());
+    let whole = tree(66_000);
+    let mut frontier = Frontier::default();
     let mut filled = Vec::new();
     // Leaf by leaf, across a tile's edge, and then in whole tiles.
     for size in (1..20)
@@ -184,14 +184,12 @@ fn tiles_give_every_earlier_root_and_no_corrupted_hash_is_taken() {
 
 #[test]
 fn a_partial_tile_that_is_gone_is_read_from_the_full_one() {
-    let (tree, partial) = (
-        tree(256),
-        Tile {
-            level: 0,
-            index: 0,
-            width: 5,
-        },
-    );
+    let tree = tree(256);
+    let partial = Tile {
+        level: 0,
+        index: 0,
+        width: 5,
+    };
     let full_ones = |tile: Tile| tree.tile(tile).filter(|_| tile.is_full()).ok_or(tile);
     assert_eq!(partial.read(full_ones).ok(), tree.tile(partial));
     let absent = Tile {

@@ -112,7 +112,8 @@ impl Path {
                 needed: self.0.len(),
             });
         }
-        let (mut part, mut whole) = (*subtree, *subtree);
+        let mut part = *subtree;
+        let mut whole = *subtree;
         for ((role, _), hash) in self.0.iter().zip(proof) {
             (part, whole) = match role {
                 Role::Start => (*hash, *hash),

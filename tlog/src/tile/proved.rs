@@ -112,7 +112,8 @@ impl ProvedTiles {
         &mut self,
         read: impl IntoIterator<Item = (Tile, B)>,
     ) -> Result<(), TileError> {
-        let (mut edge, mut full) = (Tiles::new(), Tiles::new());
+        let mut edge = Tiles::new();
+        let mut full = Tiles::new();
         for (tile, bytes) in read {
             if bytes.as_ref().len() != tile.byte_len()
                 || Tile::in_tree(tile.level, tile.index, self.size) != Some(tile)
