@@ -241,6 +241,12 @@ fn list_runs(runs: &[String]) -> String {
 
 fn summary(result: &AuditResult) -> Vec<String> {
     let mut lines = vec![String::new()];
+    if result.monitors.is_empty() {
+        lines.push(
+            "Note: no monitor was asked, so nothing shows that others see this history of the log."
+                .into(),
+        );
+    }
     lines.extend(
         result
             .notes

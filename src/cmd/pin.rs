@@ -127,6 +127,9 @@ fn add(config: &mut Config, role: Role, keys: &[VerifierKey], args: &Args) -> Re
         "+monitored"
     };
     let mut lines = vec![format!("Pinned the {role} {labels} as {class}.")];
+    if role == Role::Witness && keys.iter().skip(1).any(|key| key.name() == keys[0].name()) {
+        lines.push("Keys with one name count as one witness. Tracekit 1.8's own verifier takes only one for each name.".into());
+    }
     if !class.is_independent() {
         lines.push(format!(
             "The log's own operator is not independent, so this {role} never earns `{level}`."

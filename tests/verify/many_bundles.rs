@@ -155,6 +155,7 @@ fn two_bundles_show_a_fork_with_no_monitor_and_keep_their_own_names() {
             1,
             &[
                 "2 verified",
+                "no monitor was asked",
                 "honest.tkb and 2/HONEST.tkb show two histories",
             ],
         );

@@ -121,7 +121,7 @@ impl Seen {
                 let why = format!(
                     "it saw run {id} go on to seq {seq}, and the bundle stops at {last}; ask for a new export"
                 );
-                return comparison.cannot_prove(why);
+                return comparison.has_seen_more(why);
             }
         };
         comparison

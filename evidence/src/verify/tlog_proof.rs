@@ -32,7 +32,10 @@ pub fn parse(file: &[u8]) -> Result<TlogProof<'_>, Unreadable> {
         (text.contains('\r'), "CRLF line ends"),
         (text.starts_with('\u{feff}'), "a byte order mark"),
         (text.ends_with("\n\n"), "a blank line at its end"),
-        (!text.ends_with('\n'), "no newline at its end"),
+        (
+            !text.is_empty() && !text.ends_with('\n'),
+            "no newline at its end",
+        ),
     ];
     if let Some((_, mark)) = marks.into_iter().find(|(found, _)| *found) {
         return Err(Unreadable::Edited(mark));

@@ -25,6 +25,8 @@ pub(super) enum Obstacle {
     FromTheFuture,
     /// Its operator ended the watch at this time.
     Retired(u64),
+    /// It has seen a run go on past where the evidence stops.
+    OldEvidence,
     OtherLog,
     Unpinned,
     Unreadable,
@@ -63,6 +65,7 @@ impl Obstacle {
                 "the monitor was retired at {} and reads no more: ask another monitor, or ask its operator to resume it",
                 utc(time)
             ),
+            (Self::OldEvidence, _) => "the bundle is older than what the monitor has seen: ask for a new export".into(),
             (Self::OtherLog, _) => "that monitor watches another log: give the one that watches this log".into(),
             (Self::Unpinned, _) => {
                 "that monitor is not pinned: have its owner confirm its monitor.vkey by another channel, then add the \

@@ -130,6 +130,11 @@ impl Comparison {
         self.obstruct(Obstacle::Behind, why);
     }
 
+    /// Records that the monitor has seen a run go on past where the evidence stops.
+    pub fn has_seen_more(&mut self, why: String) {
+        self.obstruct(Obstacle::OldEvidence, why);
+    }
+
     pub(super) fn obstruct(&mut self, obstacle: Obstacle, why: String) {
         self.unproved.get_or_insert(Unproved { obstacle, why });
     }
