@@ -106,18 +106,14 @@ fn what_omniwitness_stores_unchecked_or_no_longer_reads_does_not_stop_an_import(
         ["padded", "renumbered", "dormant", "empty"].map(Log::new);
     let witness = Witness::of(&[&padded, &renumbered, &dormant, &empty]).with_note_key(SEED);
     let db = omniwitness_store(&witness, &[(&renumbered, 5)], &[]);
-    let (signer, add) = (
-        Signer::new(NAME, &SEED).unwrap(),
-        |id: String, note: String| {
-            db.execute("INSERT INTO chkpts VALUES (?, ?)", (id, note.into_bytes()))
-                .unwrap();
-        },
-    );
+    let signer = Signer::new(NAME, &SEED).unwrap();
+    let add = |id: String, note: String| {
+        db.execute("INSERT INTO chkpts VALUES (?, ?)", (id, note.into_bytes()))
+            .unwrap();
+    };
     // It keeps every line of the request, and anyone can send these.
-    let (cosigned, forged) = (
-        padded.note(5) + &signer.cosign(&padded.text(5), 9),
-        signer.cosign("other\n", 10),
-    );
+    let cosigned = padded.note(5) + &signer.cosign(&padded.text(5), 9);
+    let forged = signer.cosign("other\n", 10);
     let earlier = signer.cosign(&padded.text(5), 8);
     add(
         omniwitness_id(&padded),
@@ -138,7 +134,8 @@ fn what_omniwitness_stores_unchecked_or_no_longer_reads_does_not_stop_an_import(
 
 #[test]
 fn an_import_never_replaces_a_head() {
-    let (log, other) = (Log::new("log"), Log::new("other"));
+    let log = Log::new("log");
+    let other = Log::new("other");
     let witness = Witness::of(&[&log]).with_note_key(SEED);
     witness.set_up(&["init"]).expect_code(0);
     let server = witness.start();

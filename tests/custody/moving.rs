@@ -53,7 +53,8 @@ fn a_backup_serves_only_a_new_key() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn migrate_moves_everything_once_and_seals_the_old_store() {
-    let (log, postgres) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let postgres = Postgres::start();
     let mut witness = used_witness(&log).on(postgres.url());
     let vkeys = witness.vkeys();
     witness.refuses_to_start("onlooker witness migrate");
@@ -92,7 +93,8 @@ fn migrate_moves_everything_once_and_seals_the_old_store() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_migration_that_is_cut_short_lets_neither_store_sign_until_it_is_finished() {
-    let (log, postgres) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let postgres = Postgres::start();
     let mut witness = used_witness(&log).on(postgres.url());
     // Leaves empty tables behind, which are then made to refuse the last rows to be copied.
     Witness::of(&[])

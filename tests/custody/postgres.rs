@@ -38,10 +38,8 @@ fn a_witness_keeps_to_its_own_database() {
     let url = |name| format!("postgresql://postgres@{}/{name}", postgres.address);
     postgres.sql("CREATE DATABASE empty");
     postgres.sql("CREATE DATABASE other");
-    let (mut witness, other) = (
-        Witness::of(&[]).on(postgres.url()),
-        Witness::of(&[]).on(url("other")),
-    );
+    let mut witness = Witness::of(&[]).on(postgres.url());
+    let other = Witness::of(&[]).on(url("other"));
     drop((witness.start(), other.start()));
     Witness::of(&[])
         .on(postgres.url())
@@ -85,7 +83,8 @@ fn servers_that_could_lose_or_misstate_a_head_are_refused() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_host_that_hangs_is_passed_over_and_each_hosts_failure_is_named() {
-    let (log, postgres) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let postgres = Postgres::start();
     // The kernel takes its connections, as for a server that is frozen.
     let frozen = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = |first, name| {
@@ -106,7 +105,8 @@ fn a_host_that_hangs_is_passed_over_and_each_hosts_failure_is_named() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn processes_that_start_together_on_an_empty_database_make_one_store() {
-    let (postgres, dir) = (Postgres::start(), tempfile::tempdir().unwrap());
+    let postgres = Postgres::start();
+    let dir = tempfile::tempdir().unwrap();
     let url = postgres.url().parse().unwrap();
     try_join_all((0..4).map(|_| PostgresStore::open(&url, DEADLINE, dir.path(), Access::Create)))
         .await
@@ -117,7 +117,8 @@ async fn processes_that_start_together_on_an_empty_database_make_one_store() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_store_of_format_1_opens_and_a_newer_one_does_not() {
-    let (log, postgres) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let postgres = Postgres::start();
     postgres
         .sql(&fs::read_to_string(repository("tests/custody/fixtures/postgresql-1.sql")).unwrap());
     let witness = Witness::of(&[]).on(postgres.url()).with_note_key([2; 32]);
@@ -166,10 +167,8 @@ fn tls_checks_the_server_and_can_identify_the_witness() {
     certify("client", "witness", issued);
     postgres
         .sql("CREATE ROLE witness LOGIN PASSWORD 'p@ss'; GRANT CREATE ON SCHEMA public TO witness");
-    let (home, port) = (
-        postgres.path("").display().to_string(),
-        postgres.address.port(),
-    );
+    let home = postgres.path("").display().to_string();
+    let port = postgres.address.port();
     let url = |host, query: &str| {
         format!(
             "postgresql://witness:p%40ss@{host}:{port}/postgres?{}",
@@ -263,6 +262,8 @@ fn certificates_made_as_in_postgresqls_manual_and_libpqs_options_are_taken() {
     }
     list(by_address).expect_error("sslmode=verify-ca");
     list("sslrootcert=~namesake.crt&sslmode=verify-ca").expect_error("UnknownIssuer");
+    list("host=127.0.0.1&sslmode=verify-ca").expect_error("in the password file");
+    list("password=wrong").expect_error("%-escapes");
     list("sslkey=~plain.key").expect_error("for another key");
 
     serve(&mut postgres, "extended");

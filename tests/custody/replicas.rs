@@ -28,7 +28,8 @@ fn wait_until_it_answers(witness: &Witness, log: &Log) {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn no_replica_answers_from_its_cache_even_while_the_database_is_down() {
-    let (log, mut postgres) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let mut postgres = Postgres::start();
     let [(first, _a), (second, _b)] = pair(&log, postgres.url());
     first.cosigns(&log, 0, 3);
     second.cosigns(&log, 3, 5);
@@ -52,7 +53,8 @@ fn no_replica_answers_from_its_cache_even_while_the_database_is_down() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_database_that_hangs_gives_503_and_no_cosignature() {
-    let (log, postgres) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let postgres = Postgres::start();
     let witness = Witness::of(&[&log]).on(postgres.url());
     let _server = witness.start();
     witness.cosigns(&log, 0, 5);
@@ -133,10 +135,8 @@ fn nothing_cosigned_is_lost_when_a_replica_or_the_database_is_killed_under_load(
     let replicas = [first.replica(), first];
     servers.insert(0, replicas[0].start());
 
-    let (cosigned, stop): (Vec<_>, _) = (
-        logs.iter().map(|_| AtomicU64::new(0)).collect(),
-        AtomicBool::new(false),
-    );
+    let cosigned: Vec<_> = logs.iter().map(|_| AtomicU64::new(0)).collect();
+    let stop = AtomicBool::new(false);
     thread::scope(|scope| {
         let _stop = StopOnDrop(&stop);
         for (log, cosigned) in logs.iter().zip(&cosigned) {
@@ -181,7 +181,8 @@ fn nothing_cosigned_is_lost_when_a_replica_or_the_database_is_killed_under_load(
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_restored_database_stops_every_replica_and_serves_only_a_new_key() {
-    let (log, mut postgres) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let mut postgres = Postgres::start();
     let [(first, first_server), (idle, idle_server)] = pair(&log, postgres.url());
     first.cosigns(&log, 0, 5);
     drop(idle_server);
@@ -205,7 +206,8 @@ fn a_restored_database_stops_every_replica_and_serves_only_a_new_key() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn other_commits_cannot_hide_a_restore_and_one_under_live_connections_is_seen() {
-    let (log, postgres) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let postgres = Postgres::start();
     let witness = Witness::of(&[&log]).on(postgres.url());
     let mut server = witness.start();
     witness.cosigns(&log, 0, 5);
@@ -231,7 +233,8 @@ fn other_commits_cannot_hide_a_restore_and_one_under_live_connections_is_seen() 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn replicas_follow_a_failover_to_a_synchronous_standby() {
-    let (log, mut primary) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let mut primary = Postgres::start();
     let standby = primary.standby();
     primary.configure("synchronous_standby_names = '*'");
     wait_until("the standby", || {
@@ -257,7 +260,8 @@ fn replicas_follow_a_failover_to_a_synchronous_standby() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_standby_that_lagged_is_refused_even_by_a_replica_that_only_watched() {
-    let (log, mut primary) = (Log::new("log.example"), Postgres::start());
+    let log = Log::new("log.example");
+    let mut primary = Postgres::start();
     let mut standby = primary.standby();
     let url = format!(
         "postgresql://postgres@{},{}/postgres",

@@ -11,7 +11,7 @@ use crate::rig::{Log, NAME, Witness};
 use crate::support::disk::Disk;
 use crate::support::postgres::Postgres;
 use crate::support::witness::request;
-use crate::support::{Process, guide, onlooker, run};
+use crate::support::{Process, guide, onlooker, post, run};
 
 /// Backs a witness up at size 5, lets it cosign size 8, and restores it with each script.
 /// It is stopped for the backup and the restore, or else backed up while it runs and then killed.
@@ -378,6 +378,22 @@ fn our_own_cosignature_on_a_tree_never_reached_stops_the_witness_for_good() {
         assert_eq!(witness.post(shown).status, 503);
         expect_stopped_for_good(&witness, server);
     }
+}
+
+#[test]
+fn a_request_to_sign_a_subtree_of_such_a_tree_stops_it_too() {
+    let log = Log::new("log.example");
+    let mut witness = alerting_witness(&log, None);
+    witness.flags.push("--ml-dsa-44".into());
+    let server = witness.start();
+    let root = log.tree(8).root();
+    let body = format!(
+        "subtree 0 8\n{root}\n\n{}\n{}",
+        log.text(8),
+        lost_line(&log, 8)
+    );
+    assert_eq!(post(witness.address, "/sign-subtree", body).status, 503);
+    expect_stopped_for_good(&witness, server);
 }
 
 #[test]

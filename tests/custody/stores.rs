@@ -94,11 +94,10 @@ async fn one_of_many_swaps_from_a_row_wins(stores: Handles) {
         random.shuffle(&mut racers);
         let mut race = JoinSet::new();
         for racer in racers {
-            let (store, number) = (stores[random.usize(..2)].clone(), racer % LOGS);
-            let (was, new) = (
-                heads[number].digest,
-                row(number, &format!("{round} {racer}")),
-            );
+            let store = stores[random.usize(..2)].clone();
+            let number = racer % LOGS;
+            let was = heads[number].digest;
+            let new = row(number, &format!("{round} {racer}"));
             race.spawn(async move {
                 store
                     .swap(was, new.clone())

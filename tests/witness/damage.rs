@@ -132,7 +132,8 @@ fn a_missing_older_newer_or_foreign_store_is_refused() {
 /// Whatever is done to the files, the witness refuses to start or knows every head.
 #[test]
 fn cut_files_and_flipped_bits_are_refused_or_harmless() {
-    let (site, mut rng) = (Site::sqlite(), fastrand::Rng::with_seed(1));
+    let site = Site::sqlite();
+    let mut rng = fastrand::Rng::with_seed(1);
     let logs: Vec<_> = (0..12)
         .map(|n| Log::new(&format!("log{n}.example")))
         .collect();
@@ -187,7 +188,8 @@ fn cut_files_and_flipped_bits_are_refused_or_harmless() {
 
 #[test]
 fn damage_under_a_running_witness_stops_it() {
-    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let site = Site::sqlite();
+    let log = Log::new("a.example");
     let witness = site.start_with(&[&log], &[]);
     site.cosign(&log, 0, 3);
     let store = rusqlite::Connection::open(site.state.join("witness.db")).unwrap();
@@ -200,7 +202,8 @@ fn damage_under_a_running_witness_stops_it() {
 
 #[test]
 fn a_store_too_large_to_check_first_is_checked_all_the_same() {
-    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let site = Site::sqlite();
+    let log = Log::new("a.example");
     site.start_with(&[&log], &[]).terminate().expect_code(0);
     let store = rusqlite::Connection::open(site.state.join("witness.db")).unwrap();
     store

@@ -47,11 +47,9 @@ fn nothing_is_cosigned_while_writes_or_syncs_fail() {
         ("pwrite64", "EROFS"),
         ("pwrite64", "ENOSPC"),
     ] {
-        let (site, log, ops) = (
-            Site::sqlite(),
-            Log::new("a.example"),
-            support::free_address(),
-        );
+        let site = Site::sqlite();
+        let log = Log::new("a.example");
+        let ops = support::free_address();
         let mut witness = site.start_with(&[&log], &["--metrics-listen", &ops.to_string()]);
         site.cosign(&log, 0, 3);
         let fault = strace(
@@ -93,7 +91,8 @@ fn nothing_is_cosigned_while_writes_or_syncs_fail() {
 #[test]
 #[ignore = "needs strace"]
 fn a_cosignature_leaves_after_its_fsync_and_a_replay_costs_none() {
-    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let site = Site::sqlite();
+    let log = Log::new("a.example");
     let witness = site.start_with(&[&log], &[]);
     let trace = strace(&witness, "fsync,fdatasync,writev,sendto", &[]);
     for size in 1..=10 {
@@ -121,7 +120,8 @@ fn a_cosignature_leaves_after_its_fsync_and_a_replay_costs_none() {
 #[test]
 #[ignore = "needs root, to mount a tmpfs"]
 fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
-    let (site, log) = (Site::sqlite(), Log::new("a.example"));
+    let site = Site::sqlite();
+    let log = Log::new("a.example");
     let disk = Disk::tiny(&site.state);
     let mut witness = site.start_with(&[&log], &[]);
     site.cosign(&log, 0, 3);
@@ -146,10 +146,8 @@ fn a_full_disk_is_an_outage_and_a_read_only_one_is_refused() {
 #[test]
 #[ignore = "needs libfaketime and PostgreSQL"]
 fn a_logs_times_never_go_back_from_one_replica_to_another() {
-    let (server, [log, other]) = (
-        support::postgres::Postgres::start(),
-        ["a.example", "b.example"].map(Log::new),
-    );
+    let server = support::postgres::Postgres::start();
+    let [log, other] = ["a.example", "b.example"].map(Log::new);
     let sites = [Site::postgresql(&server), Site::postgresql(&server)];
     sites.iter().for_each(|site| site.set_clock(0));
     let _first = sites[0].start_on_a_false_clock(&[&log, &other], &[]);
@@ -163,8 +161,10 @@ fn a_logs_times_never_go_back_from_one_replica_to_another() {
     );
     let _second = sites[1].start_on_a_false_clock(&[&log], &[]);
 
-    let (mut rng, mut offset, mut size, mut times) =
-        (fastrand::Rng::with_seed(1), 0, 0, Vec::new());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut offset = 0;
+    let mut size = 0;
+    let mut times = Vec::new();
     for _ in 0..200 {
         offset += rng
             .choice([0, 0, 0, 7, 7, 25, 25, 100, -3, -20, -100])
@@ -184,18 +184,14 @@ fn a_logs_times_never_go_back_from_one_replica_to_another() {
 #[test]
 #[ignore = "needs libfaketime"]
 fn a_logs_times_never_go_back_with_the_clock() {
-    let (site, log, other) = (
-        Site::sqlite(),
-        Log {
-            qpd: 86_400,
-            ..Log::new("a.example")
-        },
-        Log::new("b.example"),
-    );
-    let (set_clock, start) = (
-        |seconds| site.set_clock(seconds),
-        || site.start_on_a_false_clock(&[&log, &other], &[]),
-    );
+    let site = Site::sqlite();
+    let log = Log {
+        qpd: 86_400,
+        ..Log::new("a.example")
+    };
+    let other = Log::new("b.example");
+    let set_clock = |seconds| site.set_clock(seconds);
+    let start = || site.start_on_a_false_clock(&[&log, &other], &[]);
     set_clock(0);
     let witness = start();
     let mut times = vec![site.cosign(&log, 0, 1)];
@@ -248,8 +244,10 @@ fn a_logs_times_never_go_back_with_the_clock() {
 #[test]
 #[ignore = "needs ssh-agent"]
 fn a_signer_that_hangs_is_an_outage_of_signing_alone() {
-    let (site, log) = (Site::sqlite(), Log::new("a.example"));
-    let (socket, key) = (site.path("agent"), site.path("key"));
+    let site = Site::sqlite();
+    let log = Log::new("a.example");
+    let socket = site.path("agent");
+    let key = site.path("key");
     let mut agent = Process::spawn(Command::new("ssh-agent").args(["-D", "-a", &socket]));
     agent.wait_until("its socket", || Path::new(&socket).exists());
     system("ssh-keygen", &["-q", "-t", "ed25519", "-N", "", "-f", &key]);

@@ -18,6 +18,7 @@ impl Witness {
             note,
             tree,
         } = SignSubtree::parse(body)?;
+        self.stop_if_gone_back(&note).await?;
         let known = self
             .read(log_id(&tree.origin))
             .await?

@@ -15,6 +15,11 @@ pub(super) fn with_advice(error: Error) -> Error {
         tls.and_then(for_tls)
             .or_else(|| for_server(cause.downcast_ref()?))
     });
+    // tokio-postgres has no type for this error.
+    let has_no_password = error.root_cause().to_string() == "password missing";
+    let advice = advice.or(has_no_password.then_some(
+        "Give it in the URL, in $PGPASSWORD, or in the password file on a line host:port:database:user:password",
+    ));
     match advice {
         Some(advice) => anyhow!("{error:#}. {advice}"),
         None => error,
@@ -41,6 +46,9 @@ fn for_server(error: &DbError) -> Option<&'static str> {
         SqlState::INSUFFICIENT_PRIVILEGE | SqlState::INVALID_SCHEMA_NAME => Some(
             "The role must be able to create the witness_* tables, and own them: make it the database's owner, or GRANT \
              CREATE ON SCHEMA public to it",
+        ),
+        SqlState::INVALID_PASSWORD => Some(
+            "In a URL, a password needs %-escapes. In a password file, spaces at the end of its line are part of it",
         ),
         SqlState::PROTOCOL_VIOLATION
         | SqlState::DUPLICATE_PSTATEMENT
