@@ -149,3 +149,22 @@ tests:
         exp_alerts:
           - exp_labels: {instance: w, list: l, severity: warning}
             exp_annotations: {summary: "w keeps failing to load l."}
+
+  - name: a witness's own alerts fire
+    interval: 1m
+    input_series:
+      - {series: 'onlooker_witness_refusal_alerts_total{instance="w"}', values: 0 0 1}
+      - {series: 'onlooker_witness_clock_alerts_total{instance="w"}', values: 0 0 1}
+    alert_rule_test:
+      - {alertname: OnlookerWitnessLogRefused, eval_time: 1m, exp_alerts: []}
+      - alertname: OnlookerWitnessLogRefused
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: w, severity: warning}
+            exp_annotations: {summary: "w has refused a pinned or listed log for 15 minutes. `logs list --refused` names it."}
+      - {alertname: OnlookerWitnessClockAhead, eval_time: 1m, exp_alerts: []}
+      - alertname: OnlookerWitnessClockAhead
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: w, severity: warning}
+            exp_annotations: {summary: "The clock of w is or was far ahead. Its log says how it knows."}

@@ -82,3 +82,12 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The clock of {{ $labels.instance }} is behind the cosignatures that it has issued."}
+      - alert: OnlookerWitnessLogRefused
+        expr: increase(onlooker_witness_refusal_alerts_total[1d]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has refused a pinned or listed log for 15 minutes. `logs list --refused` names it."}
+      - alert: OnlookerWitnessClockAhead
+        # No increase(), since the witness may see this before its first scrape. A restart ends it if the clock is right.
+        expr: onlooker_witness_clock_alerts_total > 0
+        labels: {severity: warning}
+        annotations: {summary: "The clock of {{ $labels.instance }} is or was far ahead. Its log says how it knows."}

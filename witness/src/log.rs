@@ -181,3 +181,27 @@ impl Log {
 fn is_same_public_key(one: &VerifierKey, other: &VerifierKey) -> bool {
     (one.kind(), one.public()) == (other.kind(), other.public())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_lines_that_no_key_of_the_log_covers_are_not_served() {
+        let key = VerifierKey::new("log", KeyType::MlDsa44, &[0; 1312]).unwrap();
+        let is_served = |note: &str| {
+            let head = Head::bare(1, Hash::default()).map(|head| Head {
+                time: 1,
+                note: Some(note.into()),
+                ..head
+            });
+            let log = Log {
+                head,
+                ..Log::new("log".into(), vec![key.clone()], Source::List)
+            };
+            log.cosigned_note().is_some()
+        };
+        assert!(is_served("log\n1\nroot\n\nlines\n"));
+        assert!(!is_served("log\n1\nroot\nadded\n\nlines\n"));
+    }
+}

@@ -97,6 +97,7 @@ impl Witness {
                 continue;
             };
             *sent = with_one_more;
+            self.metrics.refusal_alerts.inc();
             let last = &streak.last;
             let doubt = if last.signed_by_log {
                 ""
@@ -185,6 +186,7 @@ impl Witness {
             }
             signs.insert(sign, Instant::now());
         }
+        self.metrics.clock_alerts.inc();
         let now = date(time::now());
         let summary = format!(
             "{}. It shows {now}. Verifiers may refuse cosignatures from the future: set the clock if it is wrong, then \
