@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import functools
+import hashlib
+import http.client
 import json
 import shlex
 import statistics
@@ -14,6 +17,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from harness import ONLOOKER, TOOLS, cached, free_port, serving, table
 
 ROUNDS = 7
@@ -83,7 +87,42 @@ def scale() -> None:
     table(header, [row(logs) for logs in sizes])
 
 
+def registration(key: Ed25519PrivateKey, origin: str) -> dict[str, str]:
+    """What a Tracekit signer posts for an empty log."""
+    material = b"\x01" + key.public_key().public_bytes_raw()
+    key_id = hashlib.sha256(f"{origin}\n".encode() + material).digest()[:4]
+    text = f"{origin}\n0\n{base64.b64encode(hashlib.sha256().digest()).decode()}\n"
+    signature = base64.b64encode(key_id + key.sign(text.encode())).decode()
+    vkey = f"{origin}+{key_id.hex()}+{base64.b64encode(material).decode()}"
+    return {"origin": origin, "vkey": vkey, "checkpoint": f"{text}\n— {origin} {signature}\n"}
+
+
+def register() -> None:
+    key = Ed25519PrivateKey.generate()
+    port = free_port()
+    flags = ["--name", "witness.example/bench", "--listen", f"127.0.0.1:{port}"]
+    pin = ["--log", registration(key, "log.example")["vkey"]]
+    seconds = []
+    with (
+        tempfile.TemporaryDirectory() as state,
+        serving([ONLOOKER, "witness", "--state", state, *flags, *pin], port),
+        contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection,
+    ):
+        for tenant in range(40_000):
+            body = json.dumps(registration(key, f"log.example/registry/{tenant:032x}")).encode()
+            started = time.perf_counter()
+            connection.request("POST", "/register", body)
+            reply = connection.getresponse()
+            answer = reply.read()
+            seconds.append(time.perf_counter() - started)
+            if reply.status != 200:
+                sys.exit(f"/register answered {reply.status}: {answer!r}")
+    medians = {end: statistics.median(seconds[end - 1000 : end]) for end in [1_000, 10_000, 40_000]}
+    rows = [[f"{end:,}", f"{median * 1000:.2f}", f"{median / medians[1_000]:.2f}"] for end, median in medians.items()]
+    table(["Registries", "One more, median ms", "Against 1,000"], rows)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in [peer, scale]}
+    parts = {part.__name__: part for part in [peer, scale, register]}
     for name in sys.argv[1:] or parts:
         parts[name]()
