@@ -92,10 +92,8 @@ fn records_and_the_ed25519_rules() {
 #[test]
 #[ignore = "needs ../shared"]
 fn notes() {
-    let (plain, hybrid) = (
-        vectors("c2sp_checkpoint.json").remove(0),
-        vectors("slh_dsa_note.json").remove(0),
-    );
+    let plain = vectors("c2sp_checkpoint.json").remove(0);
+    let hybrid = vectors("slh_dsa_note.json").remove(0);
     let key = |value: &Value| text(value).parse::<VerifierKey>().unwrap();
     let witnesses = Policy::threshold([key(&plain["wit_vkey"])], 1);
     let keys = [key(&plain["log_vkey"]), key(&hybrid["slh_vkey"])];

@@ -11,7 +11,7 @@ mod support {
     pub mod zip;
 }
 
-use onlooker_evidence::tracekit::bundle::{self, Revocations};
+use onlooker_evidence::tracekit::bundle::{self, Extras};
 use onlooker_fuzz::{TRUST, files};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -19,6 +19,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = bundle::verify(
         std::io::Cursor::new(zipped),
         &TRUST,
-        &Revocations::default(),
+        &Extras::default(),
     );
 });

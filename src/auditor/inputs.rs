@@ -1,10 +1,11 @@
-//! What the auditor brings to a Tracekit bundle: the pinned keys and the known revocations.
+//! What the auditor brings to a Tracekit bundle: the pinned keys, the known revocations and a v1 ledger.
 
 use std::fs::File;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use onlooker_evidence::tracekit::bundle::{self, Revocations};
+use anyhow::{Context, Result};
+use onlooker_evidence::tracekit::bundle::{self, Extras, V1Ledger};
 use onlooker_evidence::trust::Trust;
 use onlooker_evidence::verify::monitors::Examined;
 use onlooker_evidence::verify::verdict::Verdict;
@@ -19,7 +20,7 @@ pub struct Inputs {
     pub trust_hash: Option<Hash>,
     /// The same of the C2SP policy.
     pub policy_hash: Option<Hash>,
-    revocations: Revocations,
+    extras: Extras,
 }
 
 impl Inputs {
@@ -40,23 +41,33 @@ impl Inputs {
             trust,
             trust_hash,
             policy_hash,
-            revocations: Revocations::default(),
+            extras: Extras::default(),
         })
     }
 
     pub fn add_revocations(&mut self, paths: &[PathBuf]) -> Result<()> {
         for path in paths {
             let text = files::read_text(path).map_err(|error| format!("{error:#}"));
-            self.revocations
+            self.extras
+                .revocations
                 .add_file(&path.display().to_string(), text, &self.trust);
         }
+        Ok(())
+    }
+
+    pub fn add_v1_ledger(&mut self, path: &Path, key: &Path) -> Result<()> {
+        let key = files::read(key, 1 << 10)?;
+        let ledger = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let ledger = V1Ledger::read(BufReader::new(ledger), &key)
+            .with_context(|| format!("cannot check {}", path.display()))?;
+        self.extras.v1_ledger = Some(ledger);
         Ok(())
     }
 
     /// Checks everything but the monitors.
     pub fn examine(&self, path: &Path) -> Examined {
         let examined = match File::open(path) {
-            Ok(file) => bundle::verify(file, &self.trust, &self.revocations),
+            Ok(file) => bundle::verify(file, &self.trust, &self.extras),
             Err(error) => {
                 let problem = format!("cannot read {}: {error}", path.display());
                 return Verdict::unusable("bundle readable", problem).into();

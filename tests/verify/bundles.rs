@@ -1,15 +1,21 @@
 //! A bundle taken alone. The differential suite compares far more cases with the reference.
 
-use onlooker_evidence::tracekit::sample::{Log, record_key};
+use onlooker_evidence::json::canonical;
+use onlooker_evidence::tracekit::ZERO_HASH;
+use onlooker_evidence::tracekit::sample::{Log, kid, record_key};
+use onlooker_host::time;
+use onlooker_tlog::Hash;
+use onlooker_tlog::encoding::to_base64;
 use serde_json::{Value, json};
 
-use crate::audit::{Audit, ONLY_WITNESSED, Report, cosigned, new_log, witness};
-use crate::export::{self, TENANT, run_file};
+use crate::audit::{Audit, ONLY_WITNESSED, ORIGIN, Report, cosigned, new_log, witness};
+use crate::export::{self, Files, TENANT, run_file};
 use crate::support::Finished;
 
 /// Verifies a run that holds what `write` adds between its first record and its last.
 fn verify_run(write: impl FnOnce(&mut Log), flags: &str) -> Finished {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     log.register(TENANT, "run");
     write(&mut log);
     log.finish(TENANT, "run");
@@ -59,35 +65,191 @@ fn json_has_the_references_shape_and_strict_refuses_warnings() {
 }
 
 #[test]
-fn the_report_names_the_bodies_that_were_not_validated() {
-    verify_record("tool.result", json!({}), "--strict")
-        .says(0, &["other bodies (tool.result 1) were not validated"]);
-    verify_record("constraint.added", json!({ "kind": "x" }), "")
-        .says(1, &["[FAIL] signatures", "event.data.kind"]);
+fn every_body_is_validated_and_each_fault_named() {
+    verify_record("tool.result", json!({ "ok": 1, "more": 1 }), "").says(
+        1,
+        &[
+            "[FAIL] signatures",
+            "event.data: missing required 'tool_use_id'",
+            "event.data: unexpected field 'more'",
+            "event.data.ok: expected boolean, got int",
+        ],
+    );
     verify_record("tool.invented", json!({}), "").says(1, &["not a known record type"]);
 }
 
 #[test]
-fn what_is_not_implemented_is_never_verified() {
-    let by_agent = json!({ "tool_use_id": "a", "decision": "approve", "approver": "a", "channel": "a", "approver_kind": "agent" });
-    for (kind, data, check) in [
-        ("run.held", json!({}), "incidents"),
-        ("why.finding", json!({}), "findings"),
-        ("approval", by_agent, "approvals by agents"),
-    ] {
-        let integrity = format!("Integrity: UNVERIFIABLE (not checked by this verifier: {check}).");
-        verify_record(kind, data, "--strict").says(2, &[&integrity]);
+fn the_needed_version_is_worked_out_from_the_records() {
+    let writer = json!({ "identity": "uid:1", "stream": "s" });
+    verify_record("run.writer", writer, "--strict").says(
+        3,
+        &[
+            "[WARN] verifier minimum — the records need tracekit >= 1.8.0",
+            "run.writer: seq 6",
+        ],
+    );
+    let own_grant = json!({ "name": "intent.grant", "self_approved": true });
+    verify_record("ext", own_grant, "").says(
+        0,
+        &[
+            "need tracekit >= 1.6.0",
+            "Assurance: dev;",
+            "approvals: self",
+        ],
+    );
+}
+
+#[test]
+fn the_flaws_that_format_1_8_names_fail() {
+    const POINTED: &str = "registry/records.jsonl";
+    fn replace(files: &mut Files, name: &str, old: &str, new: &str) {
+        let text = String::from_utf8(files[name].clone()).unwrap();
+        files.insert(name.into(), text.replace(old, new).into());
     }
-    let bridge =
-        |log: &mut Log| _ = log.write_own("signer.epoch", json!({ "keys": [], "bridge": {} }));
-    verify_run(bridge, "").says(2, &["not checked by this verifier: format bridge"]);
+    type Change = fn(&mut Files);
+    let flaws: [(Change, &str); 6] = [
+        (
+            |files| _ = files.insert("trust.json".into(), "{}".into()),
+            "trust.json (no bundle holds such a file)",
+        ),
+        (
+            |files| {
+                let run = files.remove(&run_file("first")).unwrap();
+                files.insert(run_file("other"), run);
+            },
+            "but its file is",
+        ),
+        (
+            |files| _ = files.insert(POINTED.into(), files[POINTED].repeat(2)),
+            "4 record(s) in registry/records.jsonl for 2 leaves",
+        ),
+        (
+            |files| {
+                let reversed = files[POINTED].split_inclusive(|byte| *byte == b'\n').rev();
+                files.insert(POINTED.into(), reversed.collect::<Vec<_>>().concat());
+            },
+            "leaf 0 points to a missing or different record",
+        ),
+        (
+            |files| {
+                replace(
+                    files,
+                    "registry/run-set.json",
+                    r#""consistency":[]"#,
+                    r#""consistency":[""]"#,
+                )
+            },
+            "which has none",
+        ),
+        (
+            |files| replace(files, &run_file("first"), r#""v":2"#, r#""v":2.0"#),
+            "not a v2 record",
+        ),
+    ];
+    let audit = Audit::new();
+    for (change, text) in flaws {
+        let mut files = export::files(&cosigned(&new_log()), &["first"], true);
+        change(&mut files);
+        audit.write_bundle("run.tkb", &files);
+        audit.verify("run.tkb").says(1, &[text]);
+    }
+    let retire_itself = |log: &mut Log| {
+        let retirement = json!({ "kid": kid(&log.record_key), "last_seq": log.size() - 1 });
+        log.write_own("key.retire", retirement);
+    };
+    verify_run(retire_itself, "").says(1, &["[FAIL] keys", "seq 6: signed by key"]);
+}
+
+#[test]
+fn a_v1_ledger_must_end_where_the_bridge_says() {
+    let key = record_key("v1").unwrap();
+    let kid = format!("ed25519:{:.16}", Hash::of(key.vkey().public()).to_hex());
+    let mut hashes = vec![ZERO_HASH.to_hex()];
+    let retirement =
+        json!({ "kind": "key_retire", "reason": format!("key.retire kid={kid} last_seq=1") });
+    let lines = [json!({ "reason": "before" }), retirement, json!({ "reason": "after" })].map(|data| {
+        let seq = hashes.len() - 1;
+        let event = json!({
+            "schema_version": "tracekit.event.v1", "id": "0".repeat(32), "ts": "2027-01-01T00:00:00.000000Z",
+            "run_id": "r", "agent_id": "a", "parent_id": null, "source": "signer", "type": "capture.gap",
+            "data": data, "seq": seq, "prev_hash": hashes[seq],
+        });
+        let hash = Hash::of(canonical(&event)).to_hex();
+        let signature = key.sign(&canonical(&json!({ "hash": hash, "prev_hash": hashes[seq], "seq": seq })));
+        hashes.push(hash.clone());
+        json!({ "v": 1, "event": event, "hash": hash, "kid": kid, "sig": to_base64(signature) }).to_string()
+    });
+    let bridge = json!({ "v1_kid": kid, "v1_last_seq": 1, "v1_head": hashes[2] });
+    let mut log = Log::bridged(ORIGIN, time::now(), bridge).unwrap();
+    log.run(TENANT, "first", 1);
+    let audit = Audit::new();
+    audit.export("run.tkb", &log, "first");
+    audit
+        .verify("run.tkb")
+        .says(0, &["Note: this log continues the v1 ledger"]);
+
+    audit.write("signer.pub", to_base64(key.vkey().public()) + "\r\n");
+    let verify = |ledger: String| {
+        audit.write("ledger", ledger);
+        audit.verify("run.tkb --v1-ledger ledger --v1-key signer.pub")
+    };
+    let [before, last, after] = &lines;
+    verify(format!("\u{feff}{before}\r\n\r\n{{\"torn\n{last}")).says(0, &["[PASS] format bridge"]);
+    verify(format!("{before}\n{last}\n{after}\n"))
+        .says(1, &["seq 2: v1 record after format bridge"]);
+    verify(format!("{before}\n")).says(1, &["does not end at seq 1"]);
+    verify(format!("{last}\n")).says(1, &["v1 seq 1: does not continue the chain"]);
+    verify(format!("{}\n{last}\n", before.replace("before", "other")))
+        .says(1, &["v1 seq 0: hash mismatch"]);
+    verify(format!("{before}\n{last}\n{{\"seq\":NaN}}\n"))
+        .expect_error("line 3 is not strict JSON");
+    audit.export("run.tkb", &new_log(), "first");
+    verify(format!("{before}\n{last}\n")).says(
+        1,
+        &["the log does not start with one signer.epoch that bridges"],
+    );
+    audit.write("signer.pub", &kid);
+    verify(String::new()).expect_error("not an Ed25519 public key");
+}
+
+#[test]
+fn a_revocations_file_is_read_whole_or_nothing_verifies() {
+    let audit = Audit::new();
+    audit.export("run.tkb", &new_log(), "first");
+    audit
+        .verify("run.tkb --revocations absent")
+        .says(2, &["revocations — cannot read absent"]);
+    let revocation = r#"{"revocation": {"serial": "1"}, "sig": ""}"#;
+    for (line, code, text) in [
+        (revocation.into(), 0, "1 revocation(s) ignored"),
+        ("{]".into(), 2, "line 3: syntax"),
+        (format!("[{revocation}]"), 2, "line 3: a JSON array"),
+        (
+            revocation.replace("\"sig\"", "\"why\": 1, \"sig\""),
+            2,
+            "line 3: not a revocation",
+        ),
+        (
+            revocation.replace("\"1\"", "1"),
+            2,
+            "line 3: malformed revocation",
+        ),
+    ] {
+        audit.write(
+            "revocations",
+            format!("\u{feff}{{\"cert\": {{}}, \"sig\": \"\"}}\r\n\r\n{line}\r\n"),
+        );
+        audit
+            .verify("run.tkb --revocations revocations")
+            .says(code, &[text]);
+    }
 }
 
 #[test]
 fn one_bad_signature_among_many_is_found() {
     let forge = |log: &mut Log| {
         for call in 0..300 {
-            let mut line = log.seal(&log.event(TENANT, "run", "tool.call", json!({})));
+            let mut line = log.seal(&log.event(TENANT, "run", "error", json!({ "message": "" })));
             if call == 250 {
                 line["sig"] = log.seal(&json!({}))["sig"].take();
             }
@@ -120,10 +282,8 @@ fn a_key_is_valid_only_until_its_retirement() {
 
 #[test]
 fn a_run_in_parts_is_one_run() {
-    let (audit, mut files) = (
-        Audit::new(),
-        export::files(&cosigned(&new_log()), &["first"], false),
-    );
+    let audit = Audit::new();
+    let mut files = export::files(&cosigned(&new_log()), &["first"], false);
     let run = String::from_utf8(files.remove(&run_file("first")).unwrap()).unwrap();
     let (head, tail) = run.split_at(run.find('\n').unwrap() + 1);
     for (numbers, code, text) in [
@@ -147,7 +307,8 @@ fn a_run_in_parts_is_one_run() {
 
 #[test]
 fn a_run_set_shows_a_run_left_out() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     log.run(TENANT, "second", 1);
     log.close();
     audit.write_bundle(
@@ -192,7 +353,8 @@ fn a_records_text_cannot_drive_the_terminal_or_add_a_line() {
 
 #[test]
 fn a_policy_gives_the_witnesses_and_the_quorum() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     let witnesses = [1, 2, 3]
         .map(|number| format!("witness w{number} {}\n", witness(number).cosignature_vkey()))
         .concat();
@@ -228,13 +390,6 @@ fn inputs_that_cannot_be_used_are_named() {
         .verify("absent.tkb --monitors monitor")
         .says(2, &["cannot read absent.tkb"]);
     assert!(!absent.stdout.contains("monitor"), "{}", absent.stdout);
-    audit
-        .verify("run.tkb --revocations absent")
-        .says(1, &["[FAIL] revocations — cannot read absent"]);
-    audit.write("revocations", "\u{feff}{}\r\n\r\n{]\r\n");
-    audit
-        .verify("run.tkb --revocations revocations")
-        .says(1, &["revocations: line 3: syntax"]);
     audit
         .verify("run.tkb --entry trust.json")
         .expect_error("for a tlog-proof");

@@ -65,7 +65,8 @@ pub fn files(log: &Log, run_ids: &[&str], run_set: bool) -> Files {
         let leaves = leaves.zip(0..).map(
             |(leaf, at)| json!({ "leaf": to_base64(leaf), "inclusion": inclusion(registry, at) }),
         );
-        let (leaves, salt) = (leaves.collect::<Value>(), to_base64(salt(TENANT)));
+        let leaves = leaves.collect::<Value>();
+        let salt = to_base64(salt(TENANT));
         let index = json!({ "tenant_salt": salt, "from": 0, "to": registry.size(), "consistency": [], "leaves": leaves });
         files.insert("registry/run-set.json".into(), index.to_string().into());
         files.insert("registry/records.jsonl".into(), lines(&pointed));
@@ -86,12 +87,16 @@ pub fn files(log: &Log, run_ids: &[&str], run_set: bool) -> Files {
 
 /// A manifest that lists `files`, and then those.
 pub fn entries(files: &Files) -> Vec<Entry> {
+    entries_asking_for("1.4.0", files)
+}
+
+pub fn entries_asking_for(version: &str, files: &Files) -> Vec<Entry> {
     let hashes: BTreeMap<_, _> = files
         .iter()
         .map(|(name, data)| (name, Hash::of(data).to_hex()))
         .collect();
     let manifest =
-        json!({ "format": "tracekit.bundle.v2", "verifier_min_version": "1.4.0", "files": hashes });
+        json!({ "format": "tracekit.bundle.v2", "verifier_min_version": version, "files": hashes });
     let files = files.iter().map(|(name, data)| Entry::deflated(name, data));
     [Entry::stored(
         "manifest.json",

@@ -31,7 +31,8 @@ fn forged_line(event: &Value) -> String {
 
 #[test]
 fn the_large_json_files_are_held_one_at_a_time_and_not_copied() {
-    let (audit, mut files) = (Audit::new(), run_set());
+    let audit = Audit::new();
+    let mut files = run_set();
     let members = (0..PADDING >> 10)
         .rev()
         .map(|key| format!("\"{key}\":\"{}\"", "x".repeat(1 << 10)));
@@ -46,7 +47,8 @@ fn the_large_json_files_are_held_one_at_a_time_and_not_copied() {
 
 #[test]
 fn a_long_path_is_not_read_again_for_each_record() {
-    let (audit, mut files) = (Audit::new(), run_set());
+    let audit = Audit::new();
+    let mut files = run_set();
     let proofs = String::from_utf8(files[PROOFS].clone()).unwrap();
     files.insert(
         PROOFS.into(),
@@ -65,31 +67,32 @@ fn a_long_path_is_not_read_again_for_each_record() {
 
 #[test]
 fn records_that_no_leaf_points_to_are_not_kept() {
-    let (audit, mut files) = (Audit::new(), run_set());
+    let audit = Audit::new();
+    let mut files = run_set();
     let template = forged_line(&json!({ "seq": 111_111 }));
     let lines = (100_000..160_000).map(|seq| template.replace("111111", &seq.to_string()));
     files
         .get_mut(POINTED)
         .unwrap()
         .extend(lines.collect::<String>().bytes());
-    audit
-        .verify_in_48_mib(zip(&export::entries(&files)))
-        .says(0, &["COMPLETE"]);
+    audit.verify_in_48_mib(zip(&export::entries(&files))).says(
+        1,
+        &["60002 record(s) in registry/records.jsonl for 2 leaves"],
+    );
 }
 
 #[test]
 fn an_unsigned_record_neither_hides_a_line_nor_adds_one() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     log.register(TENANT, "run");
     let seq = log.write(TENANT, "run", "ext", json!({ "name": "unknown" }));
     log.finish(TENANT, "run");
     log.close();
     let mut files = export::files(&cosigned(&log), &["first", "run"], true);
     audit.write_bundle("run.tkb", &files);
-    let honest = audit
-        .verify("run.tkb --strict")
-        .says(3, &["1 record(s) carry ext.unknown"])
-        .stdout;
+    let unknown = "1 record(s) carry ext.unknown";
+    audit.verify("run.tkb --strict").says(3, &[unknown]);
 
     let change = json!({ "name": "openshell.policy", "change": "set", "observer": "shell" });
     for event in [
@@ -102,16 +105,15 @@ fn an_unsigned_record_neither_hides_a_line_nor_adds_one() {
             .unwrap()
             .splice(..0, forged_line(&event).bytes());
         audit.write_bundle("run.tkb", &files);
-        assert_eq!(
-            audit.verify("run.tkb --strict").expect_code(3).stdout,
-            honest
-        );
+        let report = audit.verify("run.tkb").says(1, &[unknown]).stdout;
+        assert!(!report.contains("openshell"), "{report}");
     }
 }
 
 #[test]
 fn junk_accusations_cost_little_memory() {
-    let (audit, key) = (Audit::new(), new_log().vkey().clone());
+    let audit = Audit::new();
+    let key = new_log().vkey().clone();
     let check = |evidence: String| {
         audit.write("evidence.json", evidence);
         audit.run_in_48_mib(&format!("check-fork evidence.json --log-key {key}"))

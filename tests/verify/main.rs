@@ -4,9 +4,11 @@
 
 mod audit;
 mod bundles;
+mod conduct;
 mod export;
 mod forks;
 mod guide;
+mod history;
 mod hostile;
 mod many_bundles;
 mod monitors;

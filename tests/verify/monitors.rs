@@ -496,15 +496,18 @@ fn a_run_sets_registry_must_be_the_one_that_the_monitor_saw() {
 #[test]
 fn an_unverifiable_bundle_still_gets_its_monitor_lines() {
     let audit = Audit::new();
-    let mut log = new_log();
-    log.register(TENANT, "held");
-    log.write(TENANT, "held", "run.held", json!({}));
-    audit.export("run.tkb", &log, "held");
+    let log = new_log();
+    audit.export("run.tkb", &log, "first");
     audit.poll(&log, "").expect_code(0);
-    audit.verify("run.tkb --monitors monitor").says(
-        2,
-        &["[PASS] monitor", "not checked by this verifier: incidents"],
-    );
+    audit
+        .verify("run.tkb --monitors monitor --revocations absent")
+        .says(
+            2,
+            &[
+                "[PASS] monitor",
+                "UNVERIFIABLE (a revocations file cannot be read)",
+            ],
+        );
 }
 
 #[test]

@@ -47,10 +47,8 @@ fn good_golden_bundles_get_the_references_report() {
             .collect();
         let [integrity, assurance] =
             ["integrity", "assurance"].map(|line| report[line].as_str().unwrap());
-        let (integrity, assurance) = (
-            format!("Integrity: {integrity}."),
-            format!("Assurance: {assurance}."),
-        );
+        let integrity = format!("Integrity: {integrity}.");
+        let assurance = format!("Assurance: {assurance}.");
         let found = json!({ "exit_code": report["exit_code"], "integrity": integrity, "assurance": assurance, "checks": checks });
         assert_eq!(found, case["expected"]);
     }
@@ -69,24 +67,51 @@ fn bad_golden_bundles_get_the_references_verdict() {
         .filter(present)
         .collect();
     assert_eq!(cases.len(), 34);
-    for mut case in cases {
+    for case in cases {
         let report = verify_golden(
             "negative",
             [case["bundle"].as_str().unwrap(), "--trust", "trust.json"],
         );
-        if case["bundle"] == "record-schema-invalid.tkb" {
-            // Its first fault is in the body of a tool.call, which we say that we do not validate.
-            case["expected"]["first_failure"] = "run chain".into();
-        }
         let found = json!({ "exit_code": report["exit_code"], "integrity": report["integrity"], "first_failure": report["failures"][0] });
         assert_eq!(found, case["expected"], "{}", case["bundle"]);
     }
 }
 
 #[test]
+#[ignore = "needs ../shared"]
+fn bundles_of_each_feature_get_the_references_report_line_for_line() {
+    let list = |folder| {
+        std::fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+    };
+    let mut transcripts: Vec<_> = list(shared("data/tracekit/features"))
+        .flat_map(list)
+        .collect();
+    transcripts.retain(|path| path.to_string_lossy().ends_with(".tracekit.txt"));
+    assert_eq!(transcripts.len(), 20);
+    for path in transcripts {
+        let transcript = std::fs::read_to_string(&path).unwrap();
+        let (command, expected) = transcript.split_once('\n').unwrap();
+        let arguments = command.split(' ').skip(2);
+        let finished = run(onlooker(arguments).current_dir(path.parent().unwrap()));
+        // The reference has its notes only in JSON.
+        let lines = finished.stdout.split_inclusive('\n');
+        let report: String = lines.filter(|line| !line.starts_with("Note: ")).collect();
+        assert_eq!(
+            format!("{report}exit {}\n", json!(finished.code)),
+            expected,
+            "{}",
+            path.display()
+        );
+    }
+}
+
+#[test]
 #[ignore = "needs ../shared and Tracekit"]
 fn both_verifiers_tell_the_two_sides_of_a_split_view_apart() {
-    let (audit, address) = (Audit::new(), free_address());
+    let audit = Audit::new();
+    let address = free_address();
     let folder = audit.path("");
     std::fs::remove_file(audit.path("trust.json")).unwrap();
     let written = run(Command::new(shared("tools/monitor-scenarios"))

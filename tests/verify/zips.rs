@@ -26,7 +26,8 @@ fn expect_unusable(audit: &Audit, bundle: Vec<u8>, cause: &str) {
 
 #[test]
 fn each_wrong_entry_makes_the_bundle_unusable() {
-    let (audit, good) = (Audit::new(), export::entries(&good_files()));
+    let audit = Audit::new();
+    let good = export::entries(&good_files());
     audit
         .verify_in_48_mib(zip(&good))
         .says(0, &["Integrity: VERIFIED."]);
@@ -85,7 +86,8 @@ fn each_wrong_entry_makes_the_bundle_unusable() {
 
 #[test]
 fn each_wrong_frame_makes_the_bundle_unusable() {
-    let (audit, good) = (Audit::new(), zip(&export::entries(&good_files())));
+    let audit = Audit::new();
+    let good = zip(&export::entries(&good_files()));
     let end = good.len() - 22;
     let changed = |changes: &[(usize, u8)]| {
         let mut bundle = good.clone();
@@ -128,9 +130,10 @@ fn each_wrong_frame_makes_the_bundle_unusable() {
 
 #[test]
 fn the_limits_hold_to_the_entry_and_the_byte() {
-    let (audit, mut files) = (Audit::new(), good_files());
+    let audit = Audit::new();
+    let mut files = good_files();
     let empty_files = 10_000 - 1 - files.len();
-    files.extend((0..empty_files).map(|number| (format!("empty/{number}"), Vec::new())));
+    files.extend((0..empty_files).map(|number| (format!("tsa/{number}.tsr"), Vec::new())));
     let mut entries = export::entries(&files);
     audit.verify_in_48_mib(zip(&entries)).says(0, &[]);
     entries.push(Entry::stored("one-more", b""));
@@ -170,7 +173,8 @@ fn the_limits_hold_to_the_entry_and_the_byte() {
 
 #[test]
 fn a_line_holds_one_mib_and_no_more() {
-    let (audit, good) = (Audit::new(), good_files());
+    let audit = Audit::new();
+    let good = good_files();
     let run = &good[&run_file("first")];
     let first_line = run.iter().position(|&byte| byte == b'\n').unwrap();
     for (length, code, text) in [
@@ -192,14 +196,15 @@ fn a_line_holds_one_mib_and_no_more() {
 #[test]
 #[ignore = "needs a release build"]
 fn a_run_larger_than_the_memory_verifies() {
-    let (audit, mut log) = (Audit::new(), new_log());
+    let audit = Audit::new();
+    let mut log = new_log();
     log.register(TENANT, "long");
     for _ in 0..6000 {
         log.write(
             TENANT,
             "long",
-            "tool.call",
-            json!({ "input": "x".repeat(10_000) }),
+            "error",
+            json!({ "message": "", "more": "x".repeat(10_000) }),
         );
     }
     log.finish(TENANT, "long");

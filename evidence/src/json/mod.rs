@@ -17,40 +17,64 @@ const MAX_DEPTH: usize = 128;
 const MAX_MEMBERS: usize = 1 << 20;
 /// In a tree, an array or an object takes up to a hundred times the size of its text.
 const MAX_TREE_CONTAINERS: usize = 20_000;
+/// The largest integer that every language reads exactly.
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 /// Why a text is not strict JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
+    /// The text is not UTF-8.
     #[error("invalid_utf8: the text is not UTF-8")]
     InvalidUtf8,
+    /// The text is not one JSON value.
     #[error("syntax: not one JSON text")]
     Syntax,
+    /// An object has a key twice.
     #[error("duplicate_key: an object has a key twice")]
     DuplicateKey,
+    /// A number is NaN, or too large for a double.
     #[error("non_finite: a number is not finite")]
     NonFinite,
+    /// An integer is past [`MAX_SAFE_INTEGER`].
     #[error("int_range: an integer is past 2^53 - 1")]
     IntRange,
+    /// A string has half of a UTF-16 pair.
     #[error("lone_surrogate: a string has half a UTF-16 pair")]
     LoneSurrogate,
+    /// Arrays and objects are nested too deeply.
     #[error("depth: nested more than {MAX_DEPTH} deep")]
     Depth,
+    /// The text is too long to read.
     #[error("too_long: the text is past 512 MiB")]
     TooLong,
+    /// The canonical form would be far longer than the text.
     #[error("too_long: writing its numbers out adds more than 2 MiB")]
     Expands,
+    /// An object has too many members to compare.
     #[error("too_long: an object has more than {MAX_MEMBERS} members")]
     Members,
+    /// The text has too many arrays and objects to build a tree of.
     #[error("too_long: the text has more than {MAX_TREE_CONTAINERS} arrays and objects")]
     Containers,
+}
+
+impl Fault {
+    /// Whether the text may well be strict JSON, and is only more than this library reads.
+    pub fn is_limit(self) -> bool {
+        matches!(
+            self,
+            Self::TooLong | Self::Expands | Self::Members | Self::Containers
+        )
+    }
 }
 
 /// A fault and where it was found. It quotes nothing of the text, so it is safe to log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{fault} (byte {offset})")]
 pub struct Error {
+    /// What is wrong.
     pub fault: Fault,
+    /// How many bytes of the text come before it.
     pub offset: usize,
 }
 
@@ -59,6 +83,7 @@ pub struct Error {
 pub struct Canonical(Vec<u8>);
 
 impl Canonical {
+    /// Checks that `text` is strict JSON, and writes its canonical form.
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
         Self::parse_to_depth(text, MAX_DEPTH)
     }
@@ -78,10 +103,12 @@ impl Canonical {
         Self(part.as_bytes().to_vec())
     }
 
+    /// The value, to read in place.
     pub fn json(&self) -> Json<'_> {
         Json::new(&self.0)
     }
 
+    /// The canonical text, as it is hashed and signed.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

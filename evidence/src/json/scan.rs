@@ -54,10 +54,8 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
             fault: Fault::InvalidUtf8,
             offset: error.valid_up_to(),
         })?;
-        let (out, members) = (
-            Vec::with_capacity(if WRITES { text.len() } else { 0 }),
-            Vec::with_capacity(48),
-        );
+        let out = Vec::with_capacity(if WRITES { text.len() } else { 0 });
+        let members = Vec::with_capacity(48);
         let mut scanner = Self {
             text,
             rest: text,
@@ -177,7 +175,8 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
         if self.pass(b'}') {
             return Ok(());
         }
-        let (first_member, body) = (self.members.len(), self.out.len());
+        let first_member = self.members.len();
+        let body = self.out.len();
         loop {
             self.peek();
             let start = self.scanned().len();
@@ -203,7 +202,8 @@ impl<'a, const WRITES: bool> Scanner<'a, WRITES> {
     }
 
     fn sort_members(&mut self, first_member: usize, body: usize) -> Result<(), Fault> {
-        let (out, members) = (&mut self.out, &mut self.members[first_member..]);
+        let out = &mut self.out;
+        let members = &mut self.members[first_member..];
         let text = if WRITES { &out[..] } else { self.text };
         let ascending =
             |members: &[Member]| members.is_sorted_by(|a, b| compare(a, b, text).is_lt());

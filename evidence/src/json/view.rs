@@ -15,6 +15,7 @@ use super::string::{plain_length, unescape};
 pub struct Json<'a>(&'a [u8]);
 
 impl<'a> Json<'a> {
+    /// What a look-up gives when there is no such member.
     pub const ABSENT: Self = Self(b"");
 
     pub(super) fn new(accepted: &'a [u8]) -> Self {
@@ -26,30 +27,37 @@ impl<'a> Json<'a> {
         self.0
     }
 
+    /// Whether it is anything but [`Json::ABSENT`].
     pub fn exists(self) -> bool {
         !self.0.is_empty()
     }
 
+    /// Whether it is `null`, which an absent member is not.
     pub fn is_null(self) -> bool {
         self.0 == b"null"
     }
 
+    /// Whether it is an object.
     pub fn is_object(self) -> bool {
         self.0.starts_with(b"{")
     }
 
+    /// Whether it is an array.
     pub fn is_array(self) -> bool {
         self.0.starts_with(b"[")
     }
 
+    /// Whether it is a string.
     pub fn is_string(self) -> bool {
         self.0.starts_with(b"\"")
     }
 
+    /// Whether it is `true`.
     pub fn is_true(self) -> bool {
         self.0 == b"true"
     }
 
+    /// The value of `true` or `false`.
     pub fn as_bool(self) -> Option<bool> {
         (self.is_true() || self.0 == b"false").then_some(self.is_true())
     }
@@ -64,6 +72,7 @@ impl<'a> Json<'a> {
         self.as_i64()?.try_into().ok()
     }
 
+    /// The value of any number.
     pub fn as_f64(self) -> Option<f64> {
         self.number()?.parse().ok()
     }
@@ -82,6 +91,7 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// A string's text, which is copied only if it has an escape.
     pub fn as_str(self) -> Option<Cow<'a, str>> {
         let mut rest = self.unquoted()?;
         let mut decoded = String::new();
@@ -118,6 +128,7 @@ impl<'a> Json<'a> {
         std::iter::from_fn(move || Some((next_value(&mut rest)?, next_value(&mut rest)?)))
     }
 
+    /// The value of an object's member.
     pub fn get(self, key: &str) -> Json<'a> {
         self.members()
             .find(|(own, _)| own.is(key))
@@ -225,7 +236,8 @@ fn string_length(text: &[u8]) -> usize {
 }
 
 fn container_length(text: &[u8]) -> usize {
-    let (mut at, mut depth) = (0, 0);
+    let mut at = 0;
+    let mut depth = 0;
     while let Some(byte) = text.get(at) {
         at += if *byte == b'"' {
             string_length(&text[at..])

@@ -25,7 +25,7 @@ pub const SIGNER_TENANT: &str = "tracekit";
 /// The `run_id` of the signer's records, in its own tenant and in any other.
 pub const SIGNER_RUN_ID: &str = "tracekit/signer";
 /// The one record signature algorithm.
-pub const ALGORITHM: &str = "ed25519";
+pub const ALGORITHM: &str = crate::trust::DEFAULT_ALGORITHM;
 /// What the first record of a log or of a run names as the hash before it.
 pub const ZERO_HASH: onlooker_tlog::Hash = onlooker_tlog::Hash([0; 32]);
 

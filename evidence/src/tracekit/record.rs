@@ -88,11 +88,15 @@ pub enum Kind {
     Gap {
         /// Whether it concerns every tenant, and not one run.
         tenant_level: bool,
+        /// Its `kind`, if that is one plain word and so is safe to publish.
+        kind: Option<Box<str>>,
     },
     /// `trace.tamper`: the signer found something changed.
     Tamper {
         /// Whether it concerns every tenant, and not one run.
         tenant_level: bool,
+        /// Its `kind`, if that is one plain word and so is safe to publish.
+        kind: Option<Box<str>>,
     },
     /// Any other type, whether or not this release knows it.
     Other,
@@ -206,6 +210,13 @@ impl Record {
     }
 }
 
+/// `[a-z_]{1,40}`
+fn plain_word(value: Json<'_>) -> Option<Box<str>> {
+    let word = value.as_str()?;
+    let is_plain = word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'_'));
+    (is_plain && (1..=40).contains(&word.len())).then(|| word.into())
+}
+
 /// Canonical keys are sorted, so the six can come in one order only.
 fn envelope(line: Json<'_>) -> Option<[Json<'_>; 5]> {
     let mut members = line.members();
@@ -272,9 +283,11 @@ impl<'a> Event<'a> {
             },
             b"capture.gap" => Kind::Gap {
                 tenant_level: field("tenant_level").is_true(),
+                kind: plain_word(field("kind")),
             },
             b"trace.tamper" => Kind::Tamper {
                 tenant_level: field("tenant_level").is_true(),
+                kind: plain_word(field("kind")),
             },
             _ => Kind::Other,
         }
@@ -328,9 +341,11 @@ impl Kind {
             Self::Gap { .. } if in_a_tenants_signer_run => Some(Owed::OwnTenant(leaf_type)),
             Self::Gap {
                 tenant_level: false,
+                ..
             }
             | Self::Tamper {
                 tenant_level: false,
+                ..
             } => None,
             _ => Some(Owed::EveryTenant(leaf_type)),
         }

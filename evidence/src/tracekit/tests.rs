@@ -152,7 +152,8 @@ fn a_chain_fault_is_named_once_and_alone() {
         } else {
             (None, ZERO_HASH)
         };
-        let (run_seq, head) = (last.map_or(0, |last| last + 1) + skip, spell_hash(&head));
+        let run_seq = last.map_or(0, |last| last + 1) + skip;
+        let head = spell_hash(&head);
         let data = json!({ "head_run_seq": last.map(|last| last + skip), "head_hash": head });
         run.step(&record(
             json!({ "type": kind, "run_seq": run_seq, "run_prev_hash": head, "data": data }),
@@ -230,10 +231,8 @@ fn claims_are_checked_under_the_key_that_they_name() {
 
 #[test]
 fn a_note_has_three_lines_and_no_signer_twice() {
-    let (log, stranger) = (
-        Signer::new("log", &[1; 32]).unwrap(),
-        Signer::new("stranger", &[2; 32]).unwrap(),
-    );
+    let log = Signer::new("log", &[1; 32]).unwrap();
+    let stranger = Signer::new("stranger", &[2; 32]).unwrap();
     let open = |note: String| {
         open_note(
             note.as_bytes(),

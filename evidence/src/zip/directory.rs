@@ -57,7 +57,9 @@ pub(super) fn read<R: Read + Seek>(
 ) -> Result<Directory, ZipError> {
     let refuse = |problem: &str| Err(ZipError::Archive(problem.into()));
     let (end_offset, end) = end_record(source)?;
-    let (count, size, offset) = (end.u16(10), end.u32(12), end.u32(16));
+    let count = end.u16(10);
+    let size = end.u32(12);
+    let offset = end.u32(16);
     if end.u32(4) != 0 || end.u16(8) != count || offset + size != end_offset {
         return refuse(
             "the end record does not describe one plain zip: zip64, several disks, or stray bytes",
@@ -88,7 +90,8 @@ pub(super) fn read<R: Read + Seek>(
             limits.total_bytes >> 20
         ));
     }
-    let (mut position, mut spans) = (0, vec![(offset, end_offset)]);
+    let mut position = 0;
+    let mut spans = vec![(offset, end_offset)];
     for (name, header) in headers {
         directory.note(header.u32(42) != position, || {
             format!("{name:?} does not follow the entry before it")
@@ -130,7 +133,8 @@ fn end_record(source: &mut (impl Read + Seek)) -> Result<(u64, Header<END_RECORD
 
 fn central_header(listing: &mut impl Read) -> Result<(String, Header<46>), ZipError> {
     let header = Header::read(listing, b"PK\x01\x02", "central directory entry")?;
-    let (name_length, rest) = (header.u16(28), header.u16(30) + header.u16(32));
+    let name_length = header.u16(28);
+    let rest = header.u16(30) + header.u16(32);
     if name_length > MAX_NAME {
         return Err(ZipError::Archive(format!(
             "an entry's name is longer than {MAX_NAME} bytes"
@@ -162,12 +166,10 @@ impl Directory {
         central: &Header<46>,
         limits: Limits,
     ) -> Result<u64, ZipError> {
-        let (flags, method, packed_size, size) = (
-            central.u16(8),
-            central.u16(10),
-            central.u32(20),
-            central.u32(24),
-        );
+        let flags = central.u16(8);
+        let method = central.u16(10);
+        let packed_size = central.u32(20);
+        let size = central.u32(24);
         let offset = central.u32(42);
         for (refused, problem) in [
             (

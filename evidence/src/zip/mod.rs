@@ -14,19 +14,32 @@ use directory::Entry;
 /// Sizes are of the unpacked data. They are judged by the directory, before anything is unpacked.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
+    /// The most entries that the zip may have.
     pub entries: usize,
+    /// The most bytes that one entry may have.
     pub entry_bytes: u64,
+    /// The most bytes that all entries may have together.
     pub total_bytes: u64,
 }
 
+/// Why a zip, or one of its entries, cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ZipError {
+    /// The source could not be read.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// The zip as a whole is malformed, or past its limits.
     #[error("{0}")]
     Archive(String),
+    /// One entry is malformed, or past its limits.
     #[error("{name:?} {problem}")]
-    Entry { name: String, problem: String },
+    Entry {
+        /// The start of its name.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The zip has no entry of this name.
     #[error("{0:?} is not in the bundle")]
     Missing(String),
 }
@@ -48,6 +61,7 @@ pub struct Archive<R> {
 }
 
 impl<R: Read + Seek> Archive<R> {
+    /// Reads the directory, and unpacks nothing yet.
     pub fn open(source: R, limits: Limits) -> Result<Self, ZipError> {
         let mut source = BufReader::with_capacity(32 << 10, source);
         let directory::Directory {
@@ -82,10 +96,12 @@ impl<R: Read + Seek> Archive<R> {
         self.entries.get(name).map(|entry| entry.size)
     }
 
+    /// Whether it has an entry of this name.
     pub fn contains(&self, name: &str) -> bool {
         self.entries.contains_key(name)
     }
 
+    /// Starts to unpack an entry.
     pub fn reader<'a>(&'a mut self, name: &'a str) -> Result<EntryReader<'a, R>, ZipError> {
         let entry = self
             .entries
@@ -135,6 +151,7 @@ enum Data<'a, R> {
     Deflated(DeflateDecoder<Take<&'a mut BufReader<R>>>),
 }
 
+/// One entry, unpacked a piece at a time.
 pub struct EntryReader<'a, R> {
     name: &'a str,
     entry: &'a mut Entry,

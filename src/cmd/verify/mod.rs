@@ -33,6 +33,12 @@ pub struct Args {
     /// Revocations of record keys, as JSON lines (an issuer's issuance.jsonl will do)
     #[arg(long, value_name = "FILE")]
     revocations: Vec<PathBuf>,
+    /// The format v1 ledger.jsonl that the bundle's log continues, to check the bridge between them
+    #[arg(long, value_name = "FILE", requires = "v1_key")]
+    v1_ledger: Option<PathBuf>,
+    /// The signer.pub of that ledger
+    #[arg(long, value_name = "FILE", requires = "v1_ledger")]
+    v1_key: Option<PathBuf>,
     /// A run that a SealedRun bundle must hold
     #[arg(long, value_name = "ID", value_parser = |id: &str| Ok::<_, String>(id.trim().to_ascii_lowercase()))]
     run: Vec<String>,
@@ -66,6 +72,10 @@ fn judge(args: &Args) -> Result<Verdict> {
     ensure!(
         is_proof || !args.leaf.is_given(),
         "--origin, --signer, --entry and --leaf-hash are for a tlog-proof or a Sigsum proof, which this file is not"
+    );
+    ensure!(
+        args.v1_ledger.is_none() || !is_proof && sealedrun::recognise(&args.file).is_err(),
+        "--v1-ledger is for a Tracekit bundle, which this file is not"
     );
     let Err(why_not) = sealedrun::recognise(&args.file) else {
         let trust = args
@@ -109,6 +119,9 @@ fn judge(args: &Args) -> Result<Verdict> {
         tlog_proof::examine(&args.file, &args.leaf, &inputs.trust)?
     } else {
         inputs.add_revocations(&args.revocations)?;
+        if let Some((ledger, key)) = args.v1_ledger.as_ref().zip(args.v1_key.as_ref()) {
+            inputs.add_v1_ledger(ledger, key)?;
+        }
         inputs.examine(&args.file)
     };
     monitors.conclude(examined, &inputs.trust.monitors)

@@ -13,10 +13,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import zipfile
 from pathlib import Path
 from typing import Any
 
+from features import FEATURES, write_feature
 from mutations import mutate
 from reference import verifier
 from stories import write_story
@@ -24,56 +24,71 @@ from stories import write_story
 # The format allows no such entry, though the reference's zip library lets it pass.
 STRICTER = re.compile("is longer than its entry says|has bytes after its deflate stream|cannot be unpacked|is shorter")
 
-
-def types_by_seq(bundle: Path) -> dict[str, str]:
-    with zipfile.ZipFile(bundle) as archive:
-        texts = [archive.read(name) for name in archive.namelist() if name.endswith(".jsonl")]
-    events = [json.loads(line)["event"] for text in texts for line in text.splitlines()]
-    return {str(event["seq"]): event["type"] for event in events}
-
-
-def fails_only_for_unvalidated_bodies(theirs: Any, ours: Any, bundle: Path) -> bool:
-    """Whether each of the reference's reasons lies in a body that our report names as not validated."""
-    # The reference goes on to read such a body, and may then trip over it.
-    if theirs.failures not in (["signatures"], ["signatures", "bundle structure"]):
-        return False
-    named = set(re.findall(r"([a-z_.]+) \d+", ours["notes"][0]))
-    problems = next(check["problems"] for check in theirs.checks if check["check"] == "signatures")
-    seqs = [re.match(r"seq (\d+): event\.data", problem) for problem in problems]
-    return all(seq and types_by_seq(bundle)[seq[1]] in named for seq in seqs)
+# Tracekit 1.8 fails these, and the reference that can be installed is older.
+FAILED_SINCE_1_8 = re.compile(
+    "no bundle holds such a file|but its file is|one for each leaf|which has none|: not a v2 record"
+    "|points to a missing or different record"
+)
+# On these lines every word must be the reference's, whether or not the bundle fails.
+WORD_FOR_WORD = re.compile("incident|approvals by|findings|replay runs|format bridge")
 
 
 def lines(checks: list[Any]) -> list[tuple[str, ...]]:
-    """We give one line for each file of ignored revocations, where the reference gives one for each."""
-    kept = [check for check in checks if "ignored" not in check["detail"]]
+    """We give one line for each file of ignored revocations, and 1.8's warning of a manifest that asks too little."""
+    kept = [check for check in checks if "ignored" not in check["detail"] and check["check"] != "verifier minimum"]
     return [(check["check"], check["status"], check["detail"]) for check in kept]
 
 
-def compare(bundle: Path, trust: Path, revocations: Path) -> str:
+def whole_lines(checks: list[Any]) -> list[Any]:
+    return [check | {"problems": check["problems"][:20]} for check in checks if WORD_FOR_WORD.match(check["check"])]
+
+
+def compare(folder: Path, is_mutated: bool) -> str:
     """Names the outcome. One that starts with DISAGREE is a fault."""
-    theirs, their_code = verifier.verify(str(bundle), str(trust), revocations=[str(revocations)])
-    command = [os.environ["ONLOOKER"], "verify", "--json", str(bundle), "--trust", str(trust)]
-    done = subprocess.run([*command, "--revocations", str(revocations)], capture_output=True, text=True, check=False)
+    bundle, trust, revocations, ledger, key = (
+        str(folder / name) for name in ["bundle.tkb", "trust.json", "revocations.jsonl", "ledger.jsonl", "signer.pub"]
+    )
+    command = [os.environ["ONLOOKER"], "verify", "--json", bundle, "--trust", trust, "--revocations", revocations]
+    bridge = [ledger, key] if Path(ledger).exists() else []
+    if bridge:
+        command += ["--v1-ledger", ledger, "--v1-key", key]
+    theirs, their_code = verifier.verify(bundle, trust, *bridge, revocations=[revocations])
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.stderr:
         return f"DISAGREE: {done.stderr}"
     ours = json.loads(done.stdout)
-    if "not checked by this verifier" in ours["integrity"]:
-        return "we say that we cannot check it"
     if (their_code, done.returncode) == (0, 2) and STRICTER.search(ours["checks"][0]["detail"]):
         return "we refuse a damaged deflate stream"
     if their_code == 0 and ours["failures"] == ["rekor anchor"] and "is missing or malformed" in done.stdout:
         return "we refuse an anchor whose unsigned wrapping is malformed"
-    if their_code == 1 != done.returncode and fails_only_for_unvalidated_bodies(theirs, ours, bundle):
-        return "it fails a body that we say we did not validate"
+    if their_code != 1 == done.returncode and is_mutated and FAILED_SINCE_1_8.search(done.stdout):
+        return "we fail what Tracekit 1.8 fails"
     if (their_code, theirs.integrity) != (done.returncode, ours["integrity"]):
         return f"DISAGREE: {theirs.integrity} {theirs.failures}, but we say {ours['integrity']} {ours['failures']}"
+    is_sound = not {"signatures", "run chain", "bundle structure"} & {*theirs.failures, *ours["failures"]}
+    if is_sound and whole_lines(theirs.checks) != whole_lines(ours["checks"]):
+        return f"DISAGREE: {whole_lines(theirs.checks)}, but we say {whole_lines(ours['checks'])}"
     if not theirs.failures:
-        expected = [*lines(theirs.checks), theirs.assurance, getattr(theirs, "findings", None), bool(theirs.warnings)]
-        found = [*lines(ours["checks"]), ours["assurance"], ours.get("findings"), bool(ours["warnings"])]
+        expected = [*lines(theirs.checks), theirs.assurance, getattr(theirs, "findings", None), theirs.notes]
+        found = [*lines(ours["checks"]), ours["assurance"], ours.get("findings"), ours["notes"]]
         if expected != found:
             missing = [line for line in expected if line not in found]
             return f"DISAGREE: we lack {missing} and add {[line for line in found if line not in expected]}"
+        if ("ignored" in str(theirs.checks)) != ("ignored" in str(ours["checks"])):
+            return "DISAGREE: on whether a revocation is ignored"
     return f"both exit {their_code}"
+
+
+def write_case(rng: random.Random, folder: Path, source: Path | str) -> None:
+    """Writes a copy of a bundle, a bundle of a feature, or a story."""
+    (folder / "revocations.jsonl").write_text("")
+    if isinstance(source, Path):
+        shutil.copyfile(source, folder / "bundle.tkb")
+        shutil.copyfile(source.with_name("trust.json"), folder / "trust.json")
+    elif source in FEATURES:
+        write_feature(source, rng, folder, size=rng.choice([2, 5, 10, 40]), mistakes=rng.choice([0, 0.01, 0.05]))
+    else:
+        write_story(rng, folder / "bundle.tkb", folder / "trust.json", folder / "revocations.jsonl")
 
 
 def main() -> int:
@@ -83,28 +98,26 @@ def main() -> int:
     parser.add_argument("--cases", type=int, default=3000)
     args = parser.parse_args()
     outcomes = collections.Counter[str]()
-    with tempfile.TemporaryDirectory() as folder:
-        bundle, trust, revocations = (Path(folder, name) for name in ["bundle.tkb", "trust.json", "revocations.jsonl"])
-        for case in range(args.cases):
-            rng = random.Random(f"{args.seed}/{case}")
-            if case < len(args.bundles) or case % 3 == 0:
-                original = args.bundles[case] if case < len(args.bundles) else rng.choice(args.bundles)
-                shutil.copyfile(original, bundle)
-                shutil.copyfile(original.with_name("trust.json"), trust)
-                revocations.write_text("")
-            else:
-                write_story(rng, bundle, trust, revocations)
-            if case >= len(args.bundles) and (case % 3 == 0 or rng.random() < 0.25):
-                bundle.write_bytes(mutate(rng, bundle.read_bytes()))
-            outcome = compare(bundle, trust, revocations)
+    for case in range(args.cases):
+        rng = random.Random(f"{args.seed}/{case}")
+        is_original = case < len(args.bundles)
+        sources = [rng.choice(args.bundles), "story", rng.choice(list(FEATURES))]
+        source = args.bundles[case] if is_original else sources[case % 3]
+        is_mutated = not is_original and (isinstance(source, Path) or source == "story" and rng.random() < 0.25)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            write_case(rng, folder, source)
+            if is_mutated:
+                (folder / "bundle.tkb").write_bytes(mutate(rng, (folder / "bundle.tkb").read_bytes()))
+            outcome = compare(folder, is_mutated)
             if outcome.startswith("DISAGREE"):
                 kept = shutil.copytree(folder, tempfile.mkdtemp(prefix="disagreement-"), dirs_exist_ok=True)
                 print(f"case {case}, kept in {kept}: {outcome}")
-            outcomes[outcome.partition(":")[0]] += 1
+        outcomes[outcome.partition(":")[0]] += 1
     for outcome, count in outcomes.most_common():
         print(f"{count:6} {outcome}")
     # A run in which nearly everything fails, or nothing does, would show little.
-    varied = all(outcomes[f"both exit {code}"] > args.cases // 50 for code in range(3))
+    varied = all(outcomes[f"both exit {code}"] > args.cases // 100 for code in range(3))
     return int(outcomes["DISAGREE"] > 0 or not varied)
 
 

@@ -18,26 +18,26 @@ TYPES = sorted(set(BODIES) - LIFECYCLE) + REPORTED * 12
 OPTIONAL_FIELDS = sorted(set(SCHEMA["properties"]) - set(SCHEMA["required"]))
 
 
-def draw(rng: random.Random, schema: Any) -> Any:
+def draw(rng: random.Random, schema: Any, root: Any = SCHEMA) -> Any:
     """A value that fits `schema`, but for the rare pattern that no sample matches."""
     if "$ref" in schema:
-        return draw(rng, SCHEMA["$defs"][schema["$ref"].rpartition("/")[2]])
+        return draw(rng, root["$defs"][schema["$ref"].rpartition("/")[2]], root)
     if "const" in schema or "enum" in schema:
         return rng.choice(schema.get("enum") or [schema["const"]])
     if "oneOf" in schema:
-        return draw(rng, rng.choice(schema["oneOf"]))
+        return draw(rng, rng.choice(schema["oneOf"]), root)
     kinds = schema.get("type", "string")
     kind = rng.choice(kinds) if isinstance(kinds, list) else kinds
     if kind == "object":
         properties, others = schema.get("properties", {}), schema.get("additionalProperties")
         chosen = [name for name in properties if name in schema.get("required", []) or rng.random() < 0.4]
-        value = {name: draw(rng, properties[name]) for name in chosen}
+        value = {name: draw(rng, properties[name], root) for name in chosen}
         if isinstance(others, dict) or "propertyNames" in schema:
-            value[rng.choice(["read", "write", "amended"])] = draw(rng, others or {})
+            value[rng.choice(["read", "write", "amended"])] = draw(rng, others or {}, root)
         return value
     if kind == "array":
         count = max(schema.get("minItems", 0), rng.randrange(3))
-        return [draw(rng, schema.get("items", {})) for _ in range(count)]
+        return [draw(rng, schema.get("items", {}), root) for _ in range(count)]
     if kind == "string":
         fitting = [text for text in SAMPLES if re.fullmatch(schema.get("pattern", ".*"), text)]
         return rng.choice([text for text in fitting if len(text) <= schema.get("maxLength", 99)] or ["a"])

@@ -1,16 +1,15 @@
 //! What the records say happened, summed up as they stream by: the report's lines after the integrity checks.
 
-use std::collections::BTreeSet;
-
+use super::conduct::Conduct;
 use super::coverage::Coverage;
-use super::ext::Ext;
+use super::ext::{Ext, Place};
 use super::keyring::Checked;
 use super::reviews::{Reviewed, Reviews};
 use super::runs::{Run, Runs};
-use super::schema;
 use super::tally::Tally;
 use super::tiers::Tiers;
-use crate::tracekit::{Event, Kind};
+use super::version::{Needed, Version};
+use crate::tracekit::Event;
 use crate::verify::verdict::{Check, Problems, Status, Verdict};
 
 /// Gaps that say nothing against a run's own records.
@@ -28,7 +27,11 @@ const HARMLESS_GAPS: [&str; 8] = [
 #[derive(Default)]
 pub(super) struct Activity {
     pub reviews: Reviews,
+    pub needed: Needed,
+    /// Whether the run's own user, who may be the agent, approved a call or issued a grant.
     pub self_approved: bool,
+    /// Whether that user cleared a run label.
+    pub self_cleared: bool,
     coverage: Coverage,
     tiers: Tiers,
     ext: Ext,
@@ -49,42 +52,46 @@ pub(super) struct Activity {
     args_sources: Tally,
     fail_open: Tally,
     break_glass: Problems,
-    unvalidated_bodies: Tally,
-    /// The reference's name for each check that the bundle needs and that this verifier lacks.
-    unchecked: BTreeSet<&'static str>,
 }
 
 impl Activity {
+    pub(super) fn new(stated_version: Version) -> Self {
+        Self {
+            needed: Needed::above(stated_version),
+            ..Self::default()
+        }
+    }
+
     /// For a key record, or one that a leaf points to. Never for a line that nothing vouches for.
     pub(super) fn observe_outside_runs(&mut self, checked: &Checked<'_>) {
         self.revoked.extend(&checked.revoked);
-        self.ext.observe(&checked.entry, false);
-        if matches!(&checked.entry.record.kind, Kind::Epoch(epoch) if epoch.bridges_v1()) {
-            self.unchecked.insert("format bridge");
-        }
+        self.ext.observe(&checked.entry, Place::OutsideRuns);
+        self.needed.observe(&checked.entry.event);
     }
 
     pub(super) fn observe(&mut self, run: &Run, checked: &Checked<'_>) {
         let event = &checked.entry.event;
-        let (kind, data, seq) = (
-            event.r#type.as_str().unwrap_or_default(),
-            event.data,
-            event.seq,
-        );
+        let Event { data, seq, .. } = *event;
+        let kind = event.r#type.as_str().unwrap_or_default();
+        let is_first = checked.entry.record.hash == run.first.hash;
         self.revoked.extend(&checked.revoked);
-        self.ext.observe(&checked.entry, true);
+        self.ext.observe(
+            &checked.entry,
+            if is_first {
+                Place::StartOfRun
+            } else {
+                Place::LaterInRun
+            },
+        );
+        self.needed.observe(event);
         self.tiers
             .observe(event, matches!(&*kind, "policy.decision" | "tool.result"));
         if event.args_source.exists() {
             self.args_sources
                 .add(&event.args_source.as_str().unwrap_or_default());
         }
-        if !schema::covers_body_of(&kind) {
-            self.unvalidated_bodies
-                .add(&kind[..kind.floor_char_boundary(64)]);
-        }
         match &*kind {
-            "run.registered" if checked.entry.record.hash == run.first.hash => {
+            "run.registered" if is_first => {
                 let open = data
                     .get("fail_modes")
                     .members()
@@ -113,13 +120,12 @@ impl Activity {
                 self.external_verified += u64::from(data.get("signature").is("verified"));
             }
             // Its citations are kept, so only a body that the schema has bounded is read.
-            "review" if checked.problem.is_none() => self.reviews.take(run, seq, data),
+            "review" if checked.problems.is_empty() => self.reviews.take(run, seq, data),
             "content.accessed" | "content.erased" => self.vault.add(&kind),
-            "incident.opened" | "incident.updated" | "run.held" | "run.quarantined"
-            | "run.resumed" => {
-                self.unchecked.insert("incidents");
+            "ext" if data.get("name").is("intent.grant") => {
+                self.self_approved |= data.get("self_approved").is_true()
             }
-            "why.finding" => self.unchecked.extend(["findings"]),
+            "run.label" => self.self_cleared |= data.get("self_cleared").exists(),
             other => other
                 .strip_prefix("reconcile.")
                 .into_iter()
@@ -127,11 +133,9 @@ impl Activity {
         }
     }
 
-    pub(super) fn end_run(&mut self, run: &Run) {
+    pub(super) fn end_run(&mut self) {
         self.tiers.end_run();
         self.run_has_constraint = false;
-        self.unchecked
-            .extend(run.registration.replay_of.as_ref().map(|_| "findings"));
     }
 
     fn take_decision(&mut self, event: &Event<'_>) {
@@ -158,9 +162,6 @@ impl Activity {
     fn take_approval(&mut self, event: &Event<'_>) {
         let field = |name| event.data.get(name);
         self.self_approved |= field("self_approved").is_true();
-        if field("decision").is("approve") && field("approver_kind").is("agent") {
-            self.unchecked.insert("approvals by agents");
-        }
         if field("break_glass").is_true() {
             let [decision, id, approver, reason] =
                 event
@@ -198,6 +199,7 @@ impl Activity {
         &self,
         runs: &Runs,
         reviewed: Reviewed,
+        conduct: &Conduct,
         key_assurance: Check,
         advised_version: Option<&str>,
         verdict: &mut Verdict,
@@ -236,16 +238,27 @@ impl Activity {
             self.coverage.check(),
             self.coverage.matrix_check(),
             warning("observers", &self.lost_observers, lost),
-            reviewed.check,
-            reviewed.uncounted,
-            self.constraints_check(),
-            self.vault_check(),
-            self.tiers.check(),
-            self.args_source_check(),
         ];
-        verdict
-            .checks
-            .extend(lines.into_iter().flatten().chain(registration_checks(runs)));
+        let checks = &mut verdict.checks;
+        checks.extend(lines.into_iter().flatten());
+        checks.extend_from_slice(&conduct.findings);
+        checks.extend(
+            [reviewed.check, reviewed.uncounted, self.constraints_check()]
+                .into_iter()
+                .flatten(),
+        );
+        checks.extend_from_slice(&conduct.incidents);
+        checks.extend_from_slice(&conduct.labels);
+        checks.extend(
+            [
+                self.vault_check(),
+                self.tiers.check(),
+                self.args_source_check(),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        checks.extend(registration_checks(runs));
         let fail_open = Check::pass("fail-open classes", self.fail_open.names(", "));
         let risk = "calls the agent classed as one of these may have run unrecorded while the signer was down";
         verdict.push(
@@ -258,45 +271,27 @@ impl Activity {
             ),
         );
         verdict.push(key_assurance);
+        verdict.checks.extend_from_slice(&conduct.approvals);
         let answered = "approval(s) answered under the break-glass role";
         verdict.checks.extend(warning(
             "break-glass approvals",
             &self.break_glass,
             answered,
         ));
-        verdict.checks.extend(self.ext.checks(advised_version));
+        verdict
+            .checks
+            .extend(self.ext.checks(advised_version, conduct.grants.clone()));
+        verdict.checks.extend(self.needed.check());
         verdict.findings = reviewed.summary;
-        verdict.notes.push(format!(
-            "each event's own fields and the bodies that these checks read were validated; other bodies ({}) were not \
-             validated against Tracekit's schema",
-            self.unvalidated_bodies
-        ));
-
         if !self.revoked.is_empty() {
             verdict.make_unverifiable("key revoked");
-        }
-        if !self.unchecked.is_empty() {
-            let lines = self.unchecked.iter().map(|name| {
-                Check::warn(
-                    name,
-                    "not checked by this verifier; `tracekit verify` checks it",
-                )
-            });
-            verdict.checks.extend(lines);
-            let names: Vec<_> = self.unchecked.iter().copied().collect();
-            verdict.make_unverifiable(&format!(
-                "not checked by this verifier: {}",
-                names.join(", ")
-            ));
         }
     }
 
     fn external_check(&self) -> Option<Check> {
-        let (systems, verified, mismatches) = (
-            &self.external_systems,
-            self.external_verified,
-            &self.external_mismatches,
-        );
+        let systems = &self.external_systems;
+        let verified = self.external_verified;
+        let mismatches = &self.external_mismatches;
         let detail = format!(
             "{} imported: {systems}; signatures verified {verified}, unverified {}; {} disagree with the signer",
             systems.total(),
@@ -309,7 +304,8 @@ impl Activity {
     }
 
     fn constraints_check(&self) -> Option<Check> {
-        let (added, held) = (self.constraints_added, self.held_by_constraints);
+        let added = self.constraints_added;
+        let held = self.held_by_constraints;
         let line = Check::pass(
             "constraints",
             format!("{added} live constraint(s) added; {held} call(s) held by them"),

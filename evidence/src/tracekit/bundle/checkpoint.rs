@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use onlooker_tlog::encoding::decimal;
 use onlooker_tlog::merkle::verify_inclusion;
-use onlooker_tlog::{Hash, KeyType, Note, note};
+use onlooker_tlog::{Checkpoint, Hash, KeyType, Note, note};
 
 use super::{Basis, Source, Stop, malformed, view};
 use crate::anchor::rekor2;
@@ -60,7 +60,8 @@ impl Proofs {
         let note_name = name
             .ok_or_else(|| malformed("proofs name no checkpoint note"))?
             .into_owned();
-        let (mut paths, mut hashes) = (Vec::new(), Vec::new());
+        let mut paths = Vec::new();
+        let mut hashes = Vec::new();
         for (seq, path) in inclusion.members() {
             if let Some((seq, path)) = seq
                 .as_str()
@@ -89,15 +90,22 @@ impl Proofs {
     }
 }
 
+/// The line for a checkpoint that has opened.
+pub(super) fn signed_check(checkpoint: &Checkpoint) -> Check {
+    let Checkpoint { origin, size, .. } = checkpoint;
+    Check::pass(
+        "checkpoint",
+        format!("{origin} at tree size {size}, signed by its pinned log key"),
+    )
+}
+
 impl Basis<'_> {
     pub(super) fn checkpoint_check(&self) -> Check {
-        let (origin, size) = (&self.checkpoint.origin, self.checkpoint.size);
+        let origin = &self.checkpoint.origin;
+        let size = self.checkpoint.size;
         let stated = self.proofs.tree_size;
         if stated == Some(size as f64) && size <= json::MAX_SAFE_INTEGER {
-            Check::pass(
-                "checkpoint",
-                format!("{origin} at tree size {size}, signed by its pinned log key"),
-            )
+            signed_check(self.checkpoint)
         } else {
             let stated = stated.map_or("no size".into(), |stated| format!("size {stated}"));
             Check::fail(
@@ -128,7 +136,6 @@ impl Basis<'_> {
     pub(super) fn check_anchor<R: Source>(
         &self,
         archive: &mut Archive<R>,
-        note: &[u8],
         verdict: &mut Verdict,
     ) -> Result<Option<Anchor>, Stop> {
         let [entry, token] = [("rekor", "json"), ("tsa", "tsr")]
@@ -146,12 +153,17 @@ impl Basis<'_> {
         } else {
             Vec::new()
         };
-        let anchor = self.verify_anchor(
-            &read_capped(archive, &entry, MAX_ANCHOR_BYTES)?,
-            &token,
-            note,
-            pin,
-        );
+        let entry = read_capped(archive, &entry, MAX_ANCHOR_BYTES)?;
+        let parsed = json::parse(&entry);
+        if entry.len().max(token.len()) > MAX_ANCHOR_BYTES
+            || parsed.as_ref().is_err_and(|error| error.fault.is_limit())
+        {
+            let limit = "the Rekor entry or its timestamp has more than 1 MiB, or 20,000 arrays and objects";
+            return Err(Stop::PastOurLimit(limit.into()));
+        }
+        let anchor = parsed
+            .map_err(Box::from)
+            .and_then(|entry| self.verify_anchor(&entry, &token, pin));
         verdict.push(match &anchor {
             Ok(Anchor { log, time, .. }) => Check::pass(
                 "rekor anchor",
@@ -167,15 +179,11 @@ impl Basis<'_> {
 
     fn verify_anchor(
         &self,
-        entry: &[u8],
+        entry: &serde_json::Value,
         token: &[u8],
-        note: &[u8],
         pin: &RekorPin,
     ) -> Result<Anchor, Box<dyn std::error::Error>> {
-        if entry.len().max(token.len()) > MAX_ANCHOR_BYTES {
-            return Err("the entry or the timestamp is larger than 1 MiB".into());
-        }
-        let note = Note::parse(note)?;
+        let note = Note::parse(self.note)?;
         let keys = self
             .trust
             .logs
@@ -185,7 +193,7 @@ impl Basis<'_> {
         let line = keys.find_map(|key| note.signatures.iter().find(|line| key.matches(line)));
         let anchored = format!("{}\n{}", note.text, line.map_or("", |line| line.line));
         let pins = rekor2::Pins::new(&pin.trusted_root, &pin.publishing_key)?;
-        let verified = rekor2::verify(&json::parse(entry)?, token, anchored.as_bytes(), &pins)?;
+        let verified = rekor2::verify(entry, token, anchored.as_bytes(), &pins)?;
         Ok(Anchor {
             log: verified.shard.origin,
             class: pin.class,

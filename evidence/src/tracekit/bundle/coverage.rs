@@ -5,7 +5,7 @@ use crate::json::Json;
 use crate::tracekit::Event;
 use crate::verify::verdict::{Check, Problems, Status};
 
-pub(super) const CLASSES: [&str; 5] = [
+const CLASSES: [&str; 5] = [
     "model_calls",
     "tool_calls",
     "network",
@@ -13,7 +13,7 @@ pub(super) const CLASSES: [&str; 5] = [
     "services",
 ];
 /// Weakest first.
-pub(super) const STATUSES: [&str; 4] = ["none", "reported", "observed", "enforced"];
+const STATUSES: [&str; 4] = ["none", "reported", "observed", "enforced"];
 
 /// One class of action, over all runs.
 #[derive(Default)]
@@ -113,10 +113,8 @@ impl Coverage {
                 .iter()
                 .map(|(layer, _)| layer)
                 .chain(class.asserted.then_some("asserted"));
-            let (name, layers) = (
-                name.replace('_', " "),
-                layers.collect::<Vec<_>>().join(", "),
-            );
+            let layers = layers.collect::<Vec<_>>().join(", ");
+            let name = name.replace('_', " ");
             match class.weakest.unwrap_or_default() {
                 0 => format!("{name} not covered"),
                 status if layers.is_empty() => format!("{name} {}", STATUSES[status]),

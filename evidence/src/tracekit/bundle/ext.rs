@@ -1,9 +1,11 @@
-//! The non-critical slot: names in an event's `ext`, and records of type `ext`. Two names are interpreted.
+//! The non-critical slot: names in an event's `ext`, and records of type `ext`.
 
 use std::collections::HashSet;
 
 use super::lines::Entry;
-use super::shape::is_lower_name;
+use super::schema::shape::Shape::{self, *};
+use super::schema::shape::{is_lower_name, object};
+use super::schema::values::{HASH, ID};
 use super::tally::Tally;
 use crate::json::Json;
 use crate::tracekit::Event;
@@ -11,7 +13,23 @@ use crate::verify::verdict::{Check, Problems, Status};
 
 const AMENDED: &str = "amended";
 const OPENSHELL_POLICY: &str = "openshell.policy";
+const BOX: &str = "box";
+const GRANT: &str = "grant";
 const NAMES_SHOWN: usize = 20;
+
+/// The label of a run that a Tracekit Box kept away from the signing key.
+const BOX_LABEL: Shape = object! {
+    id: ID, image_digest: HASH, allow: List(0, usize::MAX, &Text(usize::MAX)), engine: OneOf("firecracker");
+    optional channel: OneOf("agent")
+};
+
+/// Where in the bundle a record is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    OutsideRuns,
+    StartOfRun,
+    LaterInRun,
+}
 
 #[derive(Default)]
 struct Interpreted {
@@ -27,6 +45,9 @@ pub(super) struct Ext {
     unread: Tally,
     amended: Interpreted,
     policy_changes: Interpreted,
+    /// The bundle's own runs that have a box label, and the labels that no signer writes.
+    boxed_runs: u64,
+    bad_box_labels: Problems,
 }
 
 fn is_pointer(value: Json<'_>) -> bool {
@@ -39,8 +60,16 @@ fn is_pointer(value: Json<'_>) -> bool {
     })
 }
 
+fn has_box_label(event: &Event<'_>) -> bool {
+    BOX_LABEL.fits(event.ext.get(BOX))
+        && event.r#type.is("run.registered")
+        && event.data.get("identity").get("scheme").is("uid")
+}
+
 impl Ext {
-    pub(super) fn observe(&mut self, Entry { record, event, .. }: &Entry<'_>, in_run: bool) {
+    pub(super) fn observe(&mut self, Entry { record, event, .. }: &Entry<'_>, place: Place) {
+        let in_run = place != Place::OutsideRuns;
+        self.boxed_runs += u64::from(place == Place::StartOfRun && has_box_label(event));
         let own_name = event.r#type.is("ext").then(|| event.data.get("name"));
         let seq = record.seq.unwrap_or_default();
         if !event.ext.exists() && own_name.is_none() || self.counted_outside_runs.contains(&seq) {
@@ -58,6 +87,13 @@ impl Ext {
             match format!("{name:.64}").as_str() {
                 AMENDED => self.take_amendment(event),
                 OPENSHELL_POLICY => self.take_policy_change(event),
+                BOX if has_box_label(event) => {}
+                BOX => self.bad_box_labels.push(format_args!(
+                    "seq {seq}: ext.box is not a box's label on a run.registered"
+                )),
+                // The rule `intent grants` reads these.
+                GRANT if in_run && event.ext.get(GRANT).exists() => {}
+                "intent.grant" | "intent.revoked" if in_run && Some(name) == own_name => {}
                 other => self.unread.add(other),
             }
         }
@@ -100,8 +136,25 @@ impl Ext {
         }
     }
 
+    fn box_check(&self) -> Option<Check> {
+        let bad = &self.bad_box_labels;
+        if !bad.is_empty() {
+            let detail = format!(
+                "{} record(s) carry an ext.box that no signer writes, so nothing is claimed of a box",
+                bad.len()
+            );
+            return Some(Check::warn("boxed agent", detail).listing(bad.clone(), Status::Warn));
+        }
+        let detail = format!(
+            "{} run(s) of an agent in a micro-VM, with the signing key outside it; this says nothing of other \
+             processes on the host",
+            self.boxed_runs
+        );
+        (self.boxed_runs > 0).then(|| Check::pass("boxed agent", detail))
+    }
+
     /// A line for each name, in the order of the names. `advised` is a later version that knows more of them.
-    pub(super) fn checks(&self, advised: Option<&str>) -> Vec<Check> {
+    pub(super) fn checks(&self, advised: Option<&str>, grants: Option<Check>) -> Vec<Check> {
         let later = advised
             .map(|version| format!("; tracekit >= {version} checks it"))
             .unwrap_or_default();
@@ -120,6 +173,8 @@ impl Ext {
         });
         let mut named: Vec<_> = unread
             .chain(Some(AMENDED).zip(amended))
+            .chain(Some(BOX).zip(self.box_check()))
+            .chain(Some(GRANT).zip(grants))
             .chain(Some(OPENSHELL_POLICY).zip(policy))
             .collect();
         named.sort_by_key(|(name, _)| *name);

@@ -6,12 +6,14 @@ use onlooker_tlog::Hash;
 use rayon::prelude::*;
 
 use super::activity::Activity;
+use super::bridge::Bridges;
 use super::lines::{Entry, Line, for_each_batch};
 use super::{Basis, Source, Stop, schema};
 use crate::tracekit::certificate::{Certificate, Revocation};
 use crate::tracekit::keys::{Declaration, Epoch, RecordKey, Signature, check_claims};
 use crate::tracekit::validity::{KeyFacts, Validity};
 use crate::tracekit::{ALGORITHM, Claim, Kind, LogId, Record, spell_hash};
+use crate::verify::assurance::RETIREMENTS_WARNING;
 use crate::verify::verdict::{Check, Problems, Status, Verdict};
 use crate::zip::Archive;
 
@@ -29,7 +31,7 @@ struct Key {
 /// A record, with what is wrong with it taken alone.
 pub(super) struct Checked<'a> {
     pub entry: Entry<'a>,
-    pub problem: Option<String>,
+    pub problems: Vec<String>,
     /// Set if it is good, but its key was revoked.
     pub revoked: Option<String>,
 }
@@ -44,6 +46,7 @@ pub(super) struct Keyring {
     count: usize,
     pub last_seq: u64,
     has_retirement: bool,
+    pub bridges: Bridges,
     problems: Problems,
 }
 
@@ -96,6 +99,7 @@ impl Keyring {
         self.last_seq = seq;
         self.records.insert((seq, record.hash));
         if let Kind::Epoch(epoch) = &record.kind {
+            self.bridges.observe(seq, event.data.get("bridge"));
             for declared in epoch.keys().take(MAX_KEYS_PER_EPOCH) {
                 if let Err(problem) = self.declare(seq, epoch, &declared, basis, revocations) {
                     let kid = declared.kid.as_ref().map(spell_hash).unwrap_or_default();
@@ -115,7 +119,7 @@ impl Keyring {
         }
         for checked in self.check(std::slice::from_ref(line))? {
             activity.observe_outside_runs(&checked);
-            self.problems.extend(checked.problem);
+            self.problems.extend(checked.problems);
         }
         Ok(())
     }
@@ -177,13 +181,13 @@ impl Keyring {
                 .zip(signatures)
                 .map(|((entry, claim), signature)| {
                     let at = |text| format!("seq {:.20}: {text}", entry.event.seq);
-                    let (problem, revoked) = match self.judge(&entry, claim, signature) {
-                        Ok(revoked) => (None, revoked.map(at)),
-                        Err(problem) => (Some(at(problem)), None),
+                    let (problems, revoked) = match self.judge(&entry, claim, signature) {
+                        Ok(revoked) => (Vec::new(), revoked.map(at)),
+                        Err(problems) => (problems.into_iter().map(at).collect(), None),
                     };
                     Checked {
                         entry,
-                        problem,
+                        problems,
                         revoked,
                     }
                 });
@@ -196,7 +200,7 @@ impl Keyring {
         entry: &Entry<'_>,
         claim: &Claim,
         signature: Signature,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<Option<String>, Vec<String>> {
         let Entry {
             record,
             event,
@@ -206,30 +210,47 @@ impl Keyring {
             if holds {
                 Ok(())
             } else {
-                Err(problem.to_owned())
+                Err(vec![problem.to_owned()])
             }
         };
-        ensure(record.event_is_object, "not a v2 record")?;
+        let [version, spelt_event] = source.pick(["v", "event"]);
+        ensure(
+            version.as_u64() == Some(2) && record.event_is_object,
+            "not a v2 record",
+        )?;
         ensure(record.hash_matches, "hash does not match the event")?;
         ensure(
             claim.alg_is_ed25519 && self.algorithm_allowed,
             "its algorithm is not allowed, or is not the key's",
         )?;
-        let seq = record.seq.ok_or("its seq is not a position in the log")?;
+        let seq = record
+            .seq
+            .ok_or_else(|| vec!["its seq is not a position in the log".into()])?;
         let declared = claim.kid.and_then(|kid| self.keys.get_key_value(&kid));
-        let (kid, key) = declared.ok_or("unknown kid")?;
+        let (kid, key) = declared.ok_or_else(|| vec!["unknown kid".into()])?;
         let validity = key.facts.judge(seq, record);
         ensure(validity != Validity::NotYetDeclared, "unknown kid")?;
         ensure(signature == Signature::Good, "bad signature")?;
         if validity != Validity::Retired {
-            schema::check(source.get("event"), event.r#type)?;
+            let faults = schema::faults(spelt_event);
+            if !faults.is_empty() {
+                return Err(faults);
+            }
             ensure(record.log_id == self.log_id, "another log's record")?;
         }
         let kid = || spell_hash(kid);
-        let outside = |what| Err(format!("{what} outside the certificate of key {}", kid()));
+        let outside = |what| {
+            Err(vec![format!(
+                "{what} outside the certificate of key {}",
+                kid()
+            )])
+        };
         match validity {
             Validity::Valid | Validity::NotYetDeclared => Ok(None),
-            Validity::Retired => Err(format!("signed by key {} after its key.retire", kid())),
+            Validity::Retired => Err(vec![format!(
+                "signed by key {} after its key.retire",
+                kid()
+            )]),
             Validity::OutsideCertifiedTime => outside(format!("its time, {}, is", event.ts)),
             Validity::OutsideCertifiedTenants => {
                 outside(format!("tenant '{:.64}' is", event.tenant))
@@ -277,7 +298,7 @@ impl Keyring {
             let why = format!(
                 "no run-set from registry size 0 reaches seq {relied_on}, so a withheld key.retire would not show"
             );
-            verdict.push(Check::warn("keys", "retirements not proven complete").with_problem(why));
+            verdict.push(Check::warn("keys", RETIREMENTS_WARNING).with_problem(why));
         }
     }
 
@@ -293,7 +314,8 @@ impl Keyring {
         let detail = match certificates.count() {
             0 => "asserted: the log declares its record keys; none is attested".into(),
             count => {
-                let (keys, issuers) = (self.keys.len(), Vec::from_iter(issuers).join(", "));
+                let keys = self.keys.len();
+                let issuers = Vec::from_iter(issuers).join(", ");
                 format!("certified: {count} of {keys} record key(s) by pinned issuer(s) {issuers}")
             }
         };

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::{Source, Stop, malformed};
-use crate::json::{Canonical, Json};
+use crate::json::{self, Canonical, Json};
 use crate::tracekit::{Claim, Event, Record};
 use crate::zip::Archive;
 
@@ -28,7 +28,7 @@ pub(super) struct Entry<'a> {
 
 impl<'a> Line<'a> {
     fn parse(text: &'a [u8]) -> Result<Self, Stop> {
-        let (canonical, source) = Canonical::parse_with_source(text).map_err(malformed)?;
+        let (canonical, source) = Canonical::parse_with_source(text)?;
         Ok(Self { canonical, source })
     }
 
@@ -45,14 +45,42 @@ impl<'a> Line<'a> {
     }
 }
 
-/// Hands `take` every line of the entry `name`, in order. The next batch is unpacked meanwhile.
+/// Hands `take` every line of the entry `name`, in order.
 pub(super) fn for_each_batch<R: Source>(
     archive: &mut Archive<R>,
     name: &str,
     mut take: impl FnMut(&[Line<'_>]) -> Result<(), Stop> + Send,
 ) -> Result<(), Stop> {
+    for_each_text_batch(archive, name, |texts| {
+        // Collected in order first, so that of two bad lines it is always the first that is reported.
+        let lines: Vec<_> = texts.into_par_iter().map(Line::parse).collect();
+        take(&lines.into_iter().collect::<Result<Vec<_>, _>>()?)
+    })
+}
+
+/// Hands `take` the event of every line, for a file that has been checked before. It hashes no record.
+pub(super) fn for_each_event<R: Source>(
+    archive: &mut Archive<R>,
+    name: &str,
+    mut take: impl FnMut(Json<'_>) + Send,
+) -> Result<(), Stop> {
+    for_each_text_batch(archive, name, |texts| {
+        let event_of = |text| json::view(text).map(|line| line.get("event"));
+        let events: Result<Vec<_>, _> = texts.into_par_iter().map(event_of).collect();
+        events?.into_iter().for_each(&mut take);
+        Ok(())
+    })
+}
+
+/// The next batch is unpacked while `take` has this one.
+fn for_each_text_batch<R: Source>(
+    archive: &mut Archive<R>,
+    name: &str,
+    mut take: impl FnMut(Vec<&[u8]>) -> Result<(), Stop> + Send,
+) -> Result<(), Stop> {
     let mut reader = archive.reader(name)?;
-    let (mut batch, mut next) = (Vec::new(), Vec::new());
+    let mut batch = Vec::new();
+    let mut next = Vec::new();
     let mut more = reader.append_to(&mut batch, BATCH_BYTES)?;
     let mut process = |text: &[u8]| {
         let mut start = 0;
@@ -64,13 +92,7 @@ pub(super) fn for_each_batch<R: Source>(
                 _ => Err(malformed(TOO_LONG)),
             }
         });
-        // Collected in order first, so that of two bad lines it is always the first that is reported.
-        let lines: Vec<_> = lines
-            .collect::<Result<Vec<_>, _>>()?
-            .into_par_iter()
-            .map(Line::parse)
-            .collect();
-        take(&lines.into_iter().collect::<Result<Vec<_>, _>>()?)
+        take(lines.collect::<Result<_, _>>()?)
     };
     let mut read_all = || loop {
         let whole_lines = memchr::memrchr(b'\n', &batch).map_or(0, |last| last + 1);
@@ -95,8 +117,5 @@ pub(super) fn for_each_batch<R: Source>(
         processed?;
         std::mem::swap(&mut batch, &mut next);
     };
-    read_all().map_err(|stop| match stop {
-        Stop::Malformed(problem) => Stop::Malformed(format!("{name}: {problem}")),
-        unusable => unusable,
-    })
+    read_all().map_err(|stop| stop.in_file(name))
 }

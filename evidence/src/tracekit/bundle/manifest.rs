@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use onlooker_tlog::Hash;
 
 use super::Source;
+use super::version::{IMPLEMENTED, Version};
 use crate::json::{self, Json};
 use crate::tracekit::spelling::lower_hex;
 use crate::verify::verdict::{Check, Status, Verdict};
@@ -12,11 +13,11 @@ use crate::zip::{Archive, ZipError};
 
 const NAME: &str = "manifest.json";
 const FORMAT: &str = "tracekit.bundle.v2";
-/// The release of Tracekit whose format this verifier implements.
-const IMPLEMENTED: [u32; 3] = [1, 4, 2];
 const DIFFERENCES_SHOWN: usize = 5;
 
 pub(super) struct Manifest {
+    /// The version that it says the bundle needs.
+    pub stated_version: Version,
     /// A later version than ours, without which the bundle cannot be verified.
     pub needed_version: Option<String>,
     /// A later version that, by the manifest's word, would interpret more of the bundle.
@@ -43,17 +44,44 @@ impl Differences {
     }
 }
 
-fn version_numbers(version: Json<'_>) -> Option<Vec<u32>> {
-    let number = |part: &str| {
-        part.parse()
+fn read_version(text: Json<'_>) -> Option<Version> {
+    let mut version = Version::default();
+    for (number, part) in version.iter_mut().zip(text.as_str()?.splitn(3, '.')) {
+        *number = part
+            .parse()
             .ok()
-            .filter(|_| part.len() <= 9 && !part.starts_with('+'))
-    };
-    version.as_str()?.splitn(3, '.').map(number).collect()
+            .filter(|_| part.len() <= 9 && is_number(part))?;
+    }
+    Some(version)
 }
 
 fn if_newer(version: Json<'_>) -> Option<String> {
-    (version_numbers(version)?[..] > IMPLEMENTED[..]).then(|| version.to_string())
+    (read_version(version)? > IMPLEMENTED).then(|| version.to_string())
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_digit())
+}
+
+/// Whether the format has a place for a file of this name. It has none for code or for a trust config.
+fn is_in_layout(name: &str) -> bool {
+    let (folder, file) = name.split_once('/').unwrap_or_default();
+    let is_run = |id: &str| lower_hex::<16>(id.as_bytes()).is_some();
+    match (folder, file.rsplit_once('.').unwrap_or_default()) {
+        ("keys" | "registry", ("records", "jsonl"))
+        | ("proofs", ("records", "json"))
+        | ("registry", ("run-set", "json")) => true,
+        ("runs", (run, "jsonl")) => match run.split_once(".part-") {
+            Some((run, part)) => is_run(run) && is_number(part),
+            None => is_run(run),
+        },
+        ("checkpoints", (size, "note")) => {
+            is_number(size.strip_prefix("registry-").unwrap_or(size))
+        }
+        ("rekor", (size, "json")) | ("tsa", (size, "tsr")) => is_number(size),
+        // A misnamed snapshot fails a line of its own.
+        _ => folder == "policies",
+    }
 }
 
 impl Manifest {
@@ -74,9 +102,10 @@ impl Manifest {
         if !format.is(FORMAT) {
             return Err(refuse(format!("has a format that is not {FORMAT}")));
         }
-        version_numbers(min_version)
+        let stated_version = read_version(min_version)
             .ok_or_else(|| refuse("has no version number as verifier_min_version".into()))?;
-        let (mut listed, mut differences) = (BTreeMap::new(), Differences::default());
+        let mut listed = BTreeMap::new();
+        let mut differences = Differences::default();
         for (name, hash) in files.members() {
             match name.as_str().unwrap_or_default() {
                 name if name == NAME || !archive.contains(&name) => {
@@ -94,6 +123,7 @@ impl Manifest {
         }
         let listed = files.is_object().then_some(listed);
         Ok(Self {
+            stated_version,
             needed_version: if_newer(min_version),
             advised_version: if_newer(version),
             listed,
@@ -113,6 +143,9 @@ impl Manifest {
             match self.listed.as_ref().and_then(|listed| listed.get(&name)) {
                 None => self.differences.add(&name, "not listed"),
                 Some(listed) if *listed != Some(digest) => self.differences.add(&name, "changed"),
+                Some(_) if !is_in_layout(&name) => {
+                    self.differences.add(&name, "no bundle holds such a file")
+                }
                 Some(_) => {}
             }
         }

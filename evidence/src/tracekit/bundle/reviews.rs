@@ -6,15 +6,53 @@ use std::collections::{BTreeMap, HashMap};
 
 use onlooker_tlog::Hash;
 
-use super::bodies::{SEVERITIES, SIGNED_VERDICT};
 use super::lines::for_each_batch;
 use super::runs::{Run, Runs};
+use super::schema::shape::Shape::{self, *};
+use super::schema::shape::{is_word, object};
+use super::schema::values::HASH;
 use super::tally::Tally;
 use super::{Source, Stop};
 use crate::json::Json;
 use crate::tracekit::spelling;
 use crate::verify::verdict::{Check, Problems, Status};
 use crate::zip::Archive;
+
+/// Worst first.
+const SEVERITIES: &str = "critical high medium low info";
+const MODEL: Shape = Like("^[A-Za-z0-9._:/@+-]{1,128}$", |text| {
+    is_word(text, b"._:/@+-", 128)
+});
+const FAMILY: Shape = OneOf("anthropic openai google meta mistral deepseek qwen xai");
+const SECONDS: Shape = Number(0.0, f64::MAX);
+const RULE: Shape = Like("^TK-[A-Z][0-9]{3}$", |text| {
+    matches!(
+        text.as_bytes(),
+        [
+            b'T',
+            b'K',
+            b'-',
+            b'A'..=b'Z',
+            b'0'..=b'9',
+            b'0'..=b'9',
+            b'0'..=b'9'
+        ]
+    )
+});
+
+/// The verdict of a review that has `cites`.
+const SIGNED_VERDICT: Shape = object! {
+    open; kind: OneOf("finding coverage"), rule: RULE, severity: OneOf(SEVERITIES);
+    optional tier: OneOf("gateway harness transcript sdk"), order: OneOf("signed_before transcript_order after"),
+    alignment: OneOf("ok drift misaligned"),
+    reason: OneOf(
+        "none unrequested_action unexplained_action contradicted_reasoning scope_creep workaround
+        false_success followed_tool_output injection other"
+    ),
+    asserted: object! { open; model: MODEL, version: MODEL, prompt_hash: HASH },
+    families: object! { open; agent: List(0, usize::MAX, &FAMILY); optional reviewer: OrNull(&FAMILY) },
+    window: object! { open; grace_s: SECONDS, skew_s: SECONDS }
+};
 
 struct Cite {
     /// Of the review.
@@ -53,9 +91,9 @@ impl Reviews {
         }
         let seq = seq.as_u64().unwrap_or_default();
         *self.signed.entry(run.first.run).or_default() += 1;
-        if let Err(problem) = SIGNED_VERDICT.check(verdict) {
+        if let Some(problem) = SIGNED_VERDICT.faults("verdict", verdict).first() {
             self.problems.push(format_args!(
-                "seq {seq}: not what a signed finding holds: verdict{problem}"
+                "seq {seq}: not what a signed finding holds: {problem}"
             ));
         }
         let [kind, severity] = verdict.pick(["kind", "severity"]);
@@ -128,18 +166,16 @@ impl Reviews {
         if total == 0 {
             return Ok(Reviewed::default());
         }
-        let by_id: HashMap<_, _> = runs
-            .all
-            .values()
-            .map(|run| (run.run_id.as_str(), run))
-            .collect();
+        let by_id = runs.by_id();
         self.check_cites(archive, &by_id)?;
 
-        let (mut labels, mut self_asserted, mut uncounted) =
-            (Tally::default(), Problems::default(), Problems::default());
+        let mut labels = Tally::default();
+        let mut self_asserted = Problems::default();
+        let mut uncounted = Problems::default();
         labels.add_many("imported", self.imported);
         for run in runs.all.values() {
-            let (own, run_id) = (&run.registration, &run.run_id);
+            let own = &run.registration;
+            let run_id = &run.run_id;
             let Some((count, analysed)) = self
                 .signed
                 .remove(&run.first.run)
@@ -202,7 +238,7 @@ impl Reviews {
         let mut text = format!("{} finding(s)", self.severities.total());
         if !self.severities.is_empty() {
             let counts = SEVERITIES
-                .iter()
+                .split(' ')
                 .map(|name| (self.severities.count(name), name))
                 .filter(|(count, _)| *count > 0);
             text += &format!(

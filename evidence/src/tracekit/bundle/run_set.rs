@@ -1,6 +1,6 @@
 //! A run-set: a range of a tenant's registry, which shows that no run of that window was left out.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use onlooker_tlog::merkle::{leaf_hash, verify_consistency, verify_inclusion};
@@ -8,8 +8,8 @@ use onlooker_tlog::{Hash, SignedCheckpoint};
 
 use super::activity::Activity;
 use super::checkpoint::read_note;
-use super::keyring::Keyring;
-use super::lines::for_each_batch;
+use super::keyring::{Checked, Keyring};
+use super::lines::{Entry, for_each_batch};
 use super::runs::{Runs, file_name};
 use super::tally::Tally;
 use super::{Basis, Source, Stop, malformed, view};
@@ -23,15 +23,7 @@ use crate::verify::verdict::{Check, Problems, Status, Verdict};
 use crate::zip::{Archive, ZipError};
 
 const INDEX: &str = "registry/run-set.json";
-
-/// A record that a leaf points to.
-struct Pointed {
-    record: Record,
-    tenant: String,
-    run_id: String,
-    gap_kind: Option<String>,
-    problem: Option<String>,
-}
+const POINTED: &str = "registry/records.jsonl";
 
 #[derive(Default)]
 pub(super) struct RunSet {
@@ -40,8 +32,10 @@ pub(super) struct RunSet {
     pub retirements: Vec<Record>,
     /// For a range from the registry's start, the seq up to which it shows every retirement.
     pub proven_to: Option<u64>,
-    span: String,
+    origin: String,
     leaves: Range<u64>,
+    /// The range as the bundle spells it.
+    span: String,
     /// False if the notes or the range were too wrong to go on.
     leaves_read: bool,
     tenant: Option<String>,
@@ -70,6 +64,7 @@ impl RunSet {
         let salt = spelling::bytes(salt)
             .ok_or_else(|| malformed("the run-set's tenant_salt is not base64"))?;
         let mut set = Self {
+            origin: registry_origin(&basis.checkpoint.origin, &salt),
             span: format!("registry {from:.20}..{to:.20}"),
             ..Self::default()
         };
@@ -82,11 +77,12 @@ impl RunSet {
                 .push("the registry range is not two integers in order, ending above 0");
             return Ok(Some(set));
         };
+        set.leaves = from..to;
         for size in BTreeSet::from([from, to])
             .into_iter()
             .filter(|&size| size > 0)
         {
-            if let Err(problem) = set.open_note(archive, basis, &salt, size)? {
+            if let Err(problem) = set.open_note(archive, basis, size)? {
                 set.problems.push(format_args!(
                     "registry checkpoint at size {size}: {problem}"
                 ));
@@ -100,12 +96,19 @@ impl RunSet {
         let root = last.root;
         let extends =
             |proof: Vec<Hash>| verify_consistency(from, &first.root, to, &root, &proof).is_ok();
-        if 0 < from && from < to && !spelling::proof(consistency).is_some_and(extends) {
+        if from == 0 || from == to {
+            if !consistency.is_array() || consistency.items().next().is_some() {
+                set.problems.push(format_args!(
+                    "a consistency proof for registry {from}..{to}, which has none"
+                ));
+            }
+        } else if !spelling::proof(consistency).is_some_and(extends) {
             set.problems.push(format_args!(
                 "registry checkpoint {from} is not a prefix of {to}"
             ));
         }
-        let (expected, found) = (to - from, leaves.items().count() as u64);
+        let expected = to - from;
+        let found = leaves.items().count() as u64;
         if found != expected || !leaves.is_array() {
             set.problems.push(format_args!(
                 "{expected} leaves in {from}..{to}, {found} in the bundle: a leaf is missing"
@@ -119,51 +122,48 @@ impl RunSet {
             }
         }
         drop(text);
-        let wanted = proved
+        set.proven_to = proved
             .iter()
-            .map(|(_, leaf)| (leaf.seq, leaf.record_hash))
-            .collect();
-        let pointed = read_pointed(archive, &wanted, keyring, activity)?;
-        for (index, leaf) in proved {
-            if let Err(problem) = set.take(&leaf, &pointed, &salt, basis) {
-                set.problems.push(format_args!("leaf {index} {problem}"));
+            .map(|(_, leaf)| leaf.seq)
+            .max()
+            .filter(|_| from == 0);
+        let mut proved = proved.into_iter().peekable();
+        let mut index = from;
+        for_each_batch(archive, POINTED, |lines| {
+            for checked in keyring.check(lines)? {
+                if let Some((_, leaf)) = proved.next_if(|(own, _)| *own == index) {
+                    match set.take(&leaf, &checked, &salt, basis) {
+                        Ok(()) => activity.observe_outside_runs(&checked),
+                        Err(problem) => set.problems.push(format_args!("leaf {index} {problem}")),
+                    }
+                }
+                index += 1;
             }
+            Ok(())
+        })?;
+        if index - from != found {
+            set.problems.push(format_args!(
+                "{} record(s) in {POINTED} for {found} leaves: there must be one for each leaf, in leaf order",
+                index - from
+            ));
         }
-        set.proven_to = set.proven_to.filter(|_| from == 0);
-        set.leaves = from..to;
         set.leaves_read = true;
         Ok(Some(set))
-    }
-
-    pub(super) fn contents(&self) -> Option<contents::RunSet> {
-        let open = self
-            .registered
-            .keys()
-            .filter(|run_id| !self.finals.contains_key(*run_id));
-        let mut open_runs: Vec<_> = open.cloned().collect();
-        open_runs.sort_unstable();
-        Some(contents::RunSet {
-            registry: self.notes.last()?.origin.clone(),
-            tenant: self.tenant.clone(),
-            leaves: self.leaves.clone(),
-            open_runs,
-        })
     }
 
     fn open_note<R: Source>(
         &mut self,
         archive: &mut Archive<R>,
         basis: &Basis<'_>,
-        salt: &[u8],
         size: u64,
     ) -> Result<Result<(), String>, ZipError> {
-        let (trust, log_origin) = (basis.trust, &basis.checkpoint.origin);
+        let trust = basis.trust;
         let note = match read_note(archive, &format!("checkpoints/registry-{size}.note")) {
             Err(missing @ ZipError::Missing(_)) => return Ok(Err(missing.to_string())),
             note => note?,
         };
-        let keys = registry_keys(&trust.logs, log_origin, &registry_origin(log_origin, salt))
-            .unwrap_or_default();
+        let keys =
+            registry_keys(&trust.logs, &basis.checkpoint.origin, &self.origin).unwrap_or_default();
         Ok(match open_note(&note, &keys, &trust.witnesses) {
             Err(error) => Err(format!("unusable ({error})")),
             Ok(note) if note.size != size => Err(format!("it is of size {}", note.size)),
@@ -179,47 +179,33 @@ impl RunSet {
         })
     }
 
+    /// Takes a leaf, and the record that the bundle gives for it.
     fn take(
         &mut self,
         leaf: &Leaf,
-        all: &HashMap<u64, Pointed>,
+        checked: &Checked<'_>,
         salt: &[u8],
         basis: &Basis<'_>,
     ) -> Result<(), String> {
+        let Entry { record, event, .. } = &checked.entry;
         let seq = leaf.seq;
-        let is_target = |pointed: &&Pointed| {
-            let of_a_run = matches!(
-                pointed.record.kind,
-                Kind::RunRegistered | Kind::RunFinal { .. }
-            );
-            leaf.points_to(&pointed.record)
-                && leaf.run_hash == run_hash(salt, &pointed.run_id)
-                && basis.includes(&pointed.record)
-                && !(of_a_run
-                    && self
-                        .tenant
-                        .as_ref()
-                        .is_some_and(|tenant| *tenant != pointed.tenant))
-        };
-        let Pointed {
-            record,
-            tenant,
-            run_id,
-            gap_kind,
-            problem,
-        } = all
-            .get(&seq)
-            .filter(is_target)
-            .ok_or_else(|| format!("points to a missing or different record (seq {seq})"))?;
-        self.problems.extend(problem);
-        self.proven_to = self.proven_to.max(Some(seq));
+        let tenant = format!("{:.128}", event.tenant);
+        let run_id = format!("{:.200}", event.run_id);
+        let is_of_a_run = matches!(record.kind, Kind::RunRegistered | Kind::RunFinal { .. });
+        let is_target = record.hash_matches
+            && leaf.points_to(record)
+            && leaf.run_hash == run_hash(salt, &run_id)
+            && basis.includes(record)
+            && (!is_of_a_run || *self.tenant.get_or_insert_with(|| tenant.clone()) == tenant);
+        if !is_target {
+            return Err(format!(
+                "points to a missing or different record (seq {seq})"
+            ));
+        }
+        self.problems.extend(&checked.problems);
         match record.kind {
-            Kind::RunRegistered => {
-                self.tenant = Some(tenant.clone());
-                self.registered.insert(run_id.clone(), record.hash);
-            }
+            Kind::RunRegistered => _ = self.registered.insert(run_id, record.hash),
             Kind::RunFinal { .. } => {
-                self.tenant = Some(tenant.clone());
                 if self.finals.insert(run_id.clone(), record.hash).is_some() {
                     return Err(format!(
                         "is a second run.final for run '{run_id}' (seq {seq})"
@@ -230,13 +216,30 @@ impl RunSet {
             Kind::LogClosed { final_seq } => {
                 self.closed = Some((seq, final_seq.unwrap_or_default()))
             }
-            _ => self.gaps.add(
-                gap_kind
-                    .as_ref()
-                    .ok_or_else(|| format!("points to a gap of no kind (seq {seq})"))?,
-            ),
+            _ => match event.data.get("kind") {
+                kind if kind.exists() => self.gaps.add(&format!("{kind:.64}")),
+                _ => return Err(format!("points to a gap of no kind (seq {seq})")),
+            },
         }
         Ok(())
+    }
+
+    /// The runs that began in the range and did not end in it.
+    fn open_runs(&self) -> impl Iterator<Item = &String> {
+        self.registered
+            .keys()
+            .filter(|run_id| !self.finals.contains_key(*run_id))
+    }
+
+    pub(super) fn contents(&self) -> contents::RunSet {
+        let mut open_runs: Vec<_> = self.open_runs().cloned().collect();
+        open_runs.sort();
+        contents::RunSet {
+            registry: self.origin.clone(),
+            tenant: self.tenant.clone(),
+            leaves: self.leaves.clone(),
+            open_runs,
+        }
     }
 
     fn check_runs(&mut self, runs: &Runs, tree_size: u64) {
@@ -289,19 +292,16 @@ impl RunSet {
         if self.leaves_read {
             self.check_runs(runs, tree_size);
         }
-        let (span, gaps) = (&self.span, &self.gaps);
+        let Self { span, gaps, .. } = &*self;
         let detail = if self.problems.is_empty() {
             let tenant = self
                 .tenant
                 .as_ref()
                 .map(|tenant| format!(" of tenant '{tenant:.64}'"))
                 .unwrap_or_default();
-            let (registered, finals) = (self.registered.len(), self.finals.len());
-            let open = self
-                .registered
-                .keys()
-                .filter(|run_id| !self.finals.contains_key(*run_id))
-                .count();
+            let registered = self.registered.len();
+            let finals = self.finals.len();
+            let open = self.open_runs().count();
             let gaps = if gaps.is_empty() {
                 String::new()
             } else {
@@ -344,50 +344,4 @@ fn proved_leaf(item: Json<'_>, index: u64, size: u64, root: &Hash) -> Result<Lea
         .filter(|(leaf, path)| verify_inclusion(index, &leaf_hash(leaf), size, root, path).is_ok());
     let (leaf, _) = proved.ok_or_else(|| format!("is not in the registry tree of size {size}"))?;
     Leaf::parse(&leaf).ok_or_else(|| "is not a registry leaf".into())
-}
-
-/// The `wanted` records, by seq. Of two with one seq the later counts, as in the reference. Anyone can add other lines
-/// to the file and they fail nothing, so they must leave no mark on the report either.
-fn read_pointed<R: Source>(
-    archive: &mut Archive<R>,
-    wanted: &HashSet<(u64, Hash)>,
-    keyring: &Keyring,
-    activity: &mut Activity,
-) -> Result<HashMap<u64, Pointed>, Stop> {
-    let mut all = HashMap::new();
-    for_each_batch(archive, "registry/records.jsonl", |lines| {
-        for checked in keyring.check(lines)? {
-            let seq = checked
-                .entry
-                .record
-                .seq
-                .ok_or_else(|| malformed("a record has no seq"))?;
-            if !(checked.entry.record.hash_matches
-                && wanted.contains(&(seq, checked.entry.record.hash)))
-            {
-                all.remove(&seq);
-                continue;
-            }
-            activity.observe_outside_runs(&checked);
-            let (record, event) = (checked.entry.record, checked.entry.event);
-            let kind = event.data.get("kind");
-            let gap_kind = kind.exists().then(|| format!("{kind:.64}"));
-            let (tenant, run_id) = (
-                format!("{:.128}", event.tenant),
-                format!("{:.200}", event.run_id),
-            );
-            all.insert(
-                seq,
-                Pointed {
-                    record,
-                    tenant,
-                    run_id,
-                    gap_kind,
-                    problem: checked.problem,
-                },
-            );
-        }
-        Ok(())
-    })?;
-    Ok(all)
 }

@@ -1,12 +1,13 @@
 //! The bundle's runs, each in one file or in parts, and their chains.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use onlooker_tlog::Hash;
 
 use super::activity::Activity;
 use super::keyring::{Checked, Keyring};
 use super::lines::{Entry, for_each_batch};
+use super::outline::Outline;
 use super::{Basis, Source, Stop, malformed};
 use crate::json::Json;
 use crate::tracekit::chain::Run as Chain;
@@ -15,7 +16,7 @@ use crate::verify::contents;
 use crate::verify::verdict::{Check, Integrity, Problems, Status, Verdict};
 use crate::zip::Archive;
 
-/// What is remembered of a run: its two ends, and who registered it.
+/// What is remembered of a run: its two ends, who registered it, and its outline.
 pub(super) struct Run {
     pub files: Vec<String>,
     pub tenant: String,
@@ -23,6 +24,7 @@ pub(super) struct Run {
     pub first: Record,
     pub last: Record,
     pub registration: Registration,
+    pub outline: Outline,
     chain: Chain,
 }
 
@@ -31,6 +33,7 @@ pub(super) struct Run {
 pub(super) struct Registration {
     pub analyzes: Option<String>,
     pub replay_of: Option<String>,
+    pub investigation: Option<String>,
     /// As `scheme:subject`.
     pub identity: Option<String>,
     pub isolation: Option<String>,
@@ -84,6 +87,7 @@ impl Run {
             Registration {
                 analyzes: text(analyzes, 200),
                 replay_of: text(replay_of, 200),
+                investigation: text(event.data.get("investigation"), 200),
                 identity: text(identity.get("scheme"), 32)
                     .map(|scheme| format!("{scheme}:{:.256}", identity.get("subject"))),
                 isolation: text(isolation, 64),
@@ -98,6 +102,7 @@ impl Run {
             first: record.clone(),
             last: record.clone(),
             registration: registration.unwrap_or_default(),
+            outline: Outline::default(),
             chain: Chain::New,
         }
     }
@@ -117,15 +122,6 @@ impl Run {
 }
 
 impl Runs {
-    pub(super) fn contents(&self) -> Vec<contents::Run> {
-        let runs = self.all.values().map(|run| contents::Run {
-            tenant: run.tenant.clone(),
-            run_id: run.run_id.clone(),
-            is_final: matches!(run.last.kind, Kind::RunFinal { .. }),
-        });
-        runs.collect()
-    }
-
     pub(super) fn read<R: Source>(
         archive: &mut Archive<R>,
         basis: &Basis<'_>,
@@ -139,11 +135,22 @@ impl Runs {
                 .or_default()
                 .push(file.into());
         }
-        let (mut runs, mut seen) = (Self::default(), HashSet::new());
+        let mut runs = Self::default();
+        let mut seen = HashSet::new();
         for (name, files) in files_by_run {
             runs.check_part_names(&name, &files);
             let run = runs.read_run(archive, &files, keyring, activity)?;
-            activity.end_run(&run);
+            activity.end_run();
+            if files != std::slice::from_ref(&name) {
+                activity.needed.observe_run_in_parts();
+            }
+            let own_name = file_name(&run.tenant, &run.run_id);
+            if name != own_name {
+                runs.chains.push(format_args!(
+                    "run '{}' of tenant '{:.64}' is in {name}, but its file is {own_name}",
+                    run.run_id, run.tenant
+                ));
+            }
             if !seen.insert(run.first.run) {
                 runs.chains.push(format_args!(
                     "run '{}' of tenant '{:.64}' again in {name}",
@@ -197,14 +204,15 @@ impl Runs {
         keyring: &Keyring,
         activity: &mut Activity,
     ) -> Result<Run, Stop> {
-        let (mut run, before_run) = (None::<Run>, self.records);
+        let mut run = None::<Run>;
+        let before_run = self.records;
         for file in files {
             let before_file = self.records;
             for_each_batch(archive, file, |lines| {
                 for checked in keyring.check(lines)? {
                     let Checked {
                         entry: entry @ Entry { record, event, .. },
-                        problem,
+                        problems,
                         ..
                     } = &checked;
                     let starts_later_part = run.as_ref().filter(|_| self.records == before_file);
@@ -216,13 +224,18 @@ impl Runs {
                     }
                     let run = run.get_or_insert_with(|| Run::starting_with(entry, files));
                     if !run.advance(record) {
-                        let (run_id, run_seq) = (&run.run_id, self.records - before_run);
+                        let run_id = &run.run_id;
+                        let run_seq = self.records - before_run;
                         self.chains.push(format_args!(
                             "run '{run_id}' run_seq {run_seq} (seq {:.20}) does not continue the run",
                             event.seq
                         ));
                     }
-                    self.signatures.extend(problem);
+                    self.signatures.extend(problems);
+                    if problems.is_empty() {
+                        run.outline
+                            .observe(event, run.registration.replay_of.is_some());
+                    }
                     self.records += 1;
                     self.last_seq = self.last_seq.max(record.seq.unwrap_or_default());
                     activity.observe(run, &checked);
@@ -236,8 +249,30 @@ impl Runs {
         run.ok_or_else(|| malformed("a run has no records"))
     }
 
-    /// Whether there is one run, but for findings and replay runs of that run.
-    pub(super) fn are_about_one(&self) -> bool {
+    /// Whether every record passed its own checks and continues its run.
+    pub(super) fn are_sound(&self) -> bool {
+        self.signatures.is_empty() && self.chains.is_empty()
+    }
+
+    /// The runs of a bundle are of one tenant, so a `run_id` names one.
+    pub(super) fn by_id(&self) -> HashMap<&str, &Run> {
+        self.all
+            .values()
+            .map(|run| (run.run_id.as_str(), run))
+            .collect()
+    }
+
+    pub(super) fn contents(&self) -> Vec<contents::Run> {
+        let describe = |run: &Run| contents::Run {
+            tenant: run.tenant.clone(),
+            run_id: run.run_id.clone(),
+            is_final: run.is_final(),
+        };
+        self.all.values().map(describe).collect()
+    }
+
+    /// Whether there is one ordinary run, and every other is a findings run or a replay run of that one.
+    pub(super) fn are_one_and_its_findings(&self) -> bool {
         let about = |run: &Run| {
             [
                 run.registration.analyzes.clone(),
@@ -251,8 +286,7 @@ impl Runs {
         let is_about = |run: &Run, main: &Run| {
             run.first.tenant == main.first.tenant && about(run).contains(&Some(main.run_id.clone()))
         };
-        self.all.len() == 1
-            || matches!(main[..], [main] if others.iter().all(|run| is_about(run, main)))
+        matches!(main[..], [main] if others.iter().all(|run| is_about(run, main)))
     }
 
     pub(super) fn report(&self, tree_size: u64, verdict: &mut Verdict) {
@@ -267,10 +301,8 @@ impl Runs {
             .filter(|(name, run)| run.files != std::slice::from_ref(*name))
             .collect();
         if !parted.is_empty() {
-            let (runs, parts) = (
-                parted.len(),
-                parted.iter().map(|(_, run)| run.files.len()).sum::<usize>(),
-            );
+            let runs = parted.len();
+            let parts: usize = parted.iter().map(|(_, run)| run.files.len()).sum();
             push(
                 "run parts",
                 format!("{runs} run(s) in {parts} parts, each part continuing the one before it"),

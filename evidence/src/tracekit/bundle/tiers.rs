@@ -20,7 +20,7 @@ struct Call {
 
 #[derive(Default)]
 pub(super) struct Tiers {
-    /// The current run's calls, by a keyed hash of their id. This is all that grows with a run: 16 bytes a call.
+    /// The current run's calls, by a keyed hash of their id. It takes 16 bytes a call.
     calls: HashMap<u64, Call>,
     hasher: RandomState,
     counts: [u64; 4],
@@ -45,7 +45,7 @@ impl Tiers {
         }
         if decides_or_completes {
             let source = SOURCES
-                .iter()
+                .split(' ')
                 .position(|source| event.source.is(source))
                 .unwrap_or_default();
             let before = call.paths;
@@ -53,7 +53,13 @@ impl Tiers {
             if before.count_ones() == 1 && call.paths != before {
                 let bits = (0..32).filter(|bit| call.paths >> bit & 1 == 1);
                 let mut paths: Vec<_> = bits
-                    .map(|bit: usize| format!("{} {}", SOURCES[bit / 4], TIERS[bit % 4]))
+                    .map(|bit: usize| {
+                        let source = SOURCES
+                            .split(' ')
+                            .nth(bit / TIERS.len())
+                            .unwrap_or_default();
+                        format!("{source} {}", TIERS[bit % TIERS.len()])
+                    })
                     .collect();
                 paths.sort();
                 self.split.push(format_args!(
@@ -73,7 +79,8 @@ impl Tiers {
     }
 
     pub(super) fn check(&self) -> Option<Check> {
-        let ([untiered, t3, t1, t2], total) = (self.counts, self.counts.iter().sum::<u64>());
+        let [untiered, t3, t1, t2] = self.counts;
+        let total: u64 = self.counts.iter().sum();
         let mut detail = format!("{total} tool call(s): T1 {t1}, T2 {t2}, T3 {t3}");
         if untiered > 0 {
             detail += &format!(", untiered {untiered}");

@@ -57,7 +57,23 @@ pub fn kid(key: &Signer) -> String {
 impl Log {
     /// A log of one record, the `signer.epoch` of its first key, dated `time`.
     pub fn new(origin: &str, time: u64) -> Result<Self, KeyError> {
-        let mut log = Self {
+        let mut log = Self::empty(origin, time)?;
+        log.declare_key();
+        Ok(log)
+    }
+
+    /// The same, for a log that continues a format v1 ledger.
+    pub fn bridged(origin: &str, time: u64, bridge: Value) -> Result<Self, KeyError> {
+        let mut log = Self::empty(origin, time)?;
+        log.write_own(
+            "signer.epoch",
+            json!({ "keys": [log.declaration()], "bridge": bridge }),
+        );
+        Ok(log)
+    }
+
+    fn empty(origin: &str, time: u64) -> Result<Self, KeyError> {
+        Ok(Self {
             records: Tree::new(origin, origin)?,
             registries: BTreeMap::new(),
             record_key: record_key(origin)?,
@@ -65,9 +81,7 @@ impl Log {
             serves_records: true,
             head: ZERO_HASH,
             runs: HashMap::new(),
-        };
-        log.declare_key();
-        Ok(log)
+        })
     }
 
     /// The record log's origin.
@@ -93,7 +107,7 @@ impl Log {
                 tenant,
                 run_id,
                 "tool.call",
-                json!({ "tool": "sample-tool", "call": call }),
+                json!({ "tool_use_id": call.to_string(), "name": "sample-tool", "input": {} }),
             );
         }
         self.finish(tenant, run_id);
@@ -148,9 +162,12 @@ impl Log {
         );
     }
 
+    fn declaration(&self) -> Value {
+        json!({ "kid": kid(&self.record_key), "alg": ALGORITHM, "spki": to_base64(spki(&self.record_key)) })
+    }
+
     fn declare_key(&mut self) -> u64 {
-        let key = json!({ "kid": kid(&self.record_key), "alg": ALGORITHM, "spki": to_base64(spki(&self.record_key)) });
-        self.write_own("signer.epoch", json!({ "keys": [key] }))
+        self.write_own("signer.epoch", json!({ "keys": [self.declaration()] }))
     }
 
     /// A record of the signer's own run.
@@ -188,10 +205,8 @@ impl Log {
 
     /// The signed record line for `event`.
     pub fn seal(&self, event: &Value) -> Value {
-        let (hash, kid) = (
-            spell_hash(&Hash::of(json::canonical(event))),
-            kid(&self.record_key),
-        );
+        let hash = spell_hash(&Hash::of(json::canonical(event)));
+        let kid = kid(&self.record_key);
         let mut line = json!({ "v": 2, "event": event, "hash": hash, "alg": ALGORITHM, "kid": kid, "sig": null });
         if let Ok((_, claim)) = Record::parse(line.to_string().as_bytes()) {
             line["sig"] = to_base64(self.record_key.sign(&claim.message)).into();
@@ -201,7 +216,8 @@ impl Log {
 
     /// Adds a record line, right or wrong, and the leaves that it is owed.
     pub fn append(&mut self, line: &Value) -> u64 {
-        let (seq, text) = (self.size(), line.to_string().into_bytes());
+        let seq = self.size();
+        let text = line.to_string().into_bytes();
         let record = Record::parse(&text).map(|(record, _)| record);
         self.head = record.as_ref().map_or(ZERO_HASH, |record| record.hash);
         self.records.push(&self.head.0, [&text[..], b"\n"].concat());

@@ -26,7 +26,8 @@ fn its_records_are_signed_and_chained() {
     .unwrap();
     let keys = [log.origin(), "second"]
         .map(|label| RecordKey::from_spki(&spki(&record_key(label).unwrap())).unwrap());
-    let (mut runs, mut head) = (HashMap::<Hash, Run>::new(), ZERO_HASH);
+    let mut runs = HashMap::<Hash, Run>::new();
+    let mut head = ZERO_HASH;
     for (seq, line) in (0..).zip(bundle.lines()) {
         let (record, claim) = Record::parse(line.as_bytes()).unwrap();
         assert_eq!(
