@@ -261,6 +261,7 @@ fn the_manuals_backup_finishes_on_a_busy_witness_and_serves_a_new_key() {
             for size in (5..5000).take_while(|_| !is_done.load(SeqCst)) {
                 witness.cosigns(&log, size, size + 1);
             }
+            assert!(is_done.load(SeqCst), "the backup outlasted the load");
         });
         let backup = run(&mut guide::shell(
             &recipe.replace("DIR", "state"),
