@@ -38,6 +38,7 @@ enum Command {
     /// Cosign checkpoints as a C2SP tlog-witness
     Witness(witness::Args),
     /// Read a whole log, check it, and publish signed reports
+    #[command(mut_args = manual::hide_rare_monitor_flag, after_help = manual::MONITOR_EXAMPLE)]
     Monitor(monitor::Args),
     /// Add the keys of logs, witnesses, monitors and issuers to a trust config
     Pin(pin::Args),
@@ -49,7 +50,7 @@ enum Command {
     CheckFork(check_fork::Args),
     /// Print a log's public key as a verifier key
     Vkey(vkey::Args),
-    /// Say how the watch of a log is going, from its monitor's folder
+    /// Say how a monitor or a node is doing and what to do next, from its folder or its URL
     Status(status::Args),
     /// Run a witness, many monitors or both from one file; SIGHUP reloads it
     Run(run::Args),
@@ -74,7 +75,7 @@ impl Command {
             Self::Audit(args) => audit::run(&args),
             Self::CheckFork(args) => check_fork::run(args).await,
             Self::Vkey(args) => vkey::run(&args),
-            Self::Status(args) => status::run(&args),
+            Self::Status(args) => status::run(&args).await,
             Self::Run(args) => run::run(args).await,
             Self::CheckConfig(args) => run::check(&args),
             Self::TestAlert(args) => test_alert::run(args).await,

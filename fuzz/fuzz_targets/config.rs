@@ -12,6 +12,8 @@ extern crate self as onlooker_witness;
 
 #[path = "../../src/node/config/mod.rs"]
 mod config;
+#[path = "../../src/environment.rs"]
+mod environment;
 #[path = "../../host/src/files.rs"]
 mod files;
 #[path = "../../host/src/time.rs"]
@@ -29,8 +31,8 @@ pub struct Options {
     log: Vec<String>,
     #[arg(long, value_parser = time::parse_duration)]
     every: Option<std::time::Duration>,
-    #[arg(long, value_parser = ["tracekit", "tlog-tiles"])]
-    kind: Option<String>,
+    #[command(flatten)]
+    watched: Watched,
     #[arg(long, conflicts_with = "every", requires = "log")]
     once: bool,
     #[command(flatten)]
@@ -40,6 +42,25 @@ pub struct Options {
 impl Options {
     fn check(&self) -> Result<()> {
         Ok(())
+    }
+}
+
+#[derive(Clone, clap::Args)]
+struct Watched {
+    #[arg(long, default_value = "tracekit", value_parser = ["tracekit", "tlog-tiles"])]
+    kind: String,
+    #[arg(long)]
+    start_at: Option<u64>,
+}
+
+impl Watched {
+    fn kind_name(&self) -> String {
+        self.kind.clone()
+    }
+
+    fn ignored_flags(&self) -> Vec<&'static str> {
+        let ignored = self.start_at.filter(|_| self.kind == "tracekit");
+        ignored.map(|_| "start-at").into_iter().collect()
     }
 }
 

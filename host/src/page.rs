@@ -1,4 +1,5 @@
-//! The frame of every page: one inline stylesheet, and a policy under which nothing else loads or runs.
+//! The frame of every page: one inline stylesheet, one inline script for pages that follow a status, and a policy under
+//! which nothing else loads or runs.
 
 use std::sync::LazyLock;
 
@@ -9,12 +10,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::http::{self, HeaderValue, Response, StatusCode, header};
 
 const STYLE: &str = include_str!("../templates/page.css");
+const SCRIPT: &str = include_str!("../templates/follow.js");
 
 static POLICY: LazyLock<HeaderValue> = LazyLock::new(|| {
-    let style = BASE64_STANDARD.encode(digest(&SHA256, STYLE.as_bytes()));
+    let [style, script] =
+        [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes())));
     let policy = format!(
-        "default-src 'none'; style-src 'sha256-{style}'; img-src data:; base-uri 'none'; form-action 'none'; \
-         frame-ancestors 'none'"
+        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; \
+         img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     );
     policy
         .try_into()
@@ -26,12 +29,26 @@ static POLICY: LazyLock<HeaderValue> = LazyLock::new(|| {
 struct Page<'a> {
     title: &'a str,
     body: String,
+    as_of: Option<&'a str>,
 }
 
 /// A whole page around `body`, a template for the inside of `<main>`. The policy forbids `style` attributes, so use
 /// the classes of `templates/page.css`.
 pub fn respond(title: &str, body: &impl Template) -> Response {
-    let Ok(html) = body.render().and_then(|body| Page { title, body }.render()) else {
+    framed(title, body, None)
+}
+
+/// As [`respond`], for a page that shows how things are `as_of` a time. Left open, it keeps itself current, or says that
+/// it cannot. An element keeps its state across updates if it has an id or stays in its place.
+pub fn respond_and_follow(title: &str, body: &impl Template, as_of: &str) -> Response {
+    framed(title, body, Some(as_of))
+}
+
+fn framed(title: &str, body: &impl Template, as_of: Option<&str>) -> Response {
+    let Ok(html) = body
+        .render()
+        .and_then(|body| Page { title, body, as_of }.render())
+    else {
         return http::text(
             StatusCode::INTERNAL_SERVER_ERROR,
             "cannot render the page\n",

@@ -37,3 +37,4 @@ pub use clock::WallClock;
 pub use engine::{Monitor, Outcome, Service, inbox, sized_report};
 pub use fetch::{Body, Network, Reply};
 pub use options::{Environment, Options};
+pub use store::files::is_monitors_folder;

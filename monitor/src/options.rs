@@ -82,6 +82,12 @@ impl Options {
         self.parts(Environment::default())?.config.key.check()
     }
 
+    /// The origin of the log that the flags name, or what names it in a kind that has none.
+    pub fn origin(&self) -> Result<String> {
+        let source = self.parts(Environment::default())?.source;
+        Ok(source.kind().origin().into())
+    }
+
     /// Takes the state folder until the monitor is dropped.
     pub async fn open(&self, environment: Environment) -> Result<Monitor> {
         Monitor::open(self.parts(environment)?).await

@@ -1,4 +1,5 @@
-//! `onlooker completions` and `onlooker man`, both made from the command line's own definition.
+//! `onlooker completions` and `onlooker man`, both made from the command line's own definition, and the short help of
+//! `onlooker monitor`.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -8,6 +9,33 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 
 use crate::Cli;
+
+/// What `onlooker monitor -h` lists.
+const COMMON_MONITOR_FLAGS: &[&str] = &[
+    "kind",
+    "log",
+    "log-key",
+    "state",
+    "every",
+    "once",
+    "listen",
+    "trust",
+    "publish",
+    "alert-webhook",
+];
+
+pub const MONITOR_EXAMPLE: &str = "\
+Example:
+  onlooker monitor --log http://127.0.0.1:9464 --log-key \"$LOG_VKEY\" --state monitor --listen 127.0.0.1:7381
+
+`onlooker monitor --help` lists every flag.";
+
+/// Leaves a flag to `--help`, unless most monitors need it.
+pub fn hide_rare_monitor_flag(flag: clap::Arg) -> clap::Arg {
+    let name = flag.get_long().unwrap_or_default();
+    let is_common = COMMON_MONITOR_FLAGS.contains(&name);
+    flag.hide_short_help(!is_common)
+}
 
 #[derive(clap::Args)]
 pub struct CompletionsArgs {

@@ -1,4 +1,4 @@
-//! Printing for the auditor's commands.
+//! Printing for the commands whose exit code is an answer.
 
 use std::io::{ErrorKind, Write};
 use std::path::Path;

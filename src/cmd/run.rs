@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub fn check(args: &Args) -> Result<ExitCode> {
-    let config = ConfigFile::enter(&args.config)?.load()?;
+    let config = node::load(&ConfigFile::enter(&args.config)?)?;
     writeln!(
         io::stdout(),
         "The configuration is valid: {}.",

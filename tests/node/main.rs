@@ -11,6 +11,7 @@ mod log;
 mod manual;
 #[cfg(target_os = "linux")]
 mod many_logs;
+mod pages;
 mod prometheus;
 mod run;
 mod site;

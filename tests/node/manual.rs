@@ -22,6 +22,23 @@ fn completions_and_manual_pages_cover_the_subcommands() {
 }
 
 #[test]
+fn the_monitors_short_help_has_the_common_flags_and_an_example() {
+    let [short, long] = ["-h", "--help"].map(|flag| run(&mut onlooker(["monitor", flag])).stdout);
+    let flags = |help: &str| {
+        help.lines()
+            .filter(|line| line.starts_with("      --"))
+            .count()
+    };
+    assert_eq!(flags(&short), 10, "{short}");
+    assert!(flags(&long) > 50, "{long}");
+    assert_eq!(
+        short.matches("\n  onlooker monitor --log ").count(),
+        1,
+        "{short}"
+    );
+}
+
+#[test]
 fn an_error_is_one_escaped_line_and_exit_2() {
     let failed = run(&mut onlooker(["man", "--out", "/dev/null/\x1b[2J\nforged"]))
         .expect_error(r"\u{1b}[2J\nforged");

@@ -61,7 +61,8 @@ fn follow(logs: usize, every: Duration) -> u64 {
     let signer = Arc::new(Mutex::new(
         sample::Log::new("example.com/signer", time::now()).unwrap(),
     ));
-    let (served, key) = (signer.clone(), signer.lock().vkey().clone());
+    let served = signer.clone();
+    let key = signer.lock().vkey().clone();
     let server = Server::start(move |request: Request| {
         served
             .lock()

@@ -1,5 +1,6 @@
 //! `onlooker run` and `onlooker check-config`.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 
@@ -7,7 +8,9 @@ use rustix::process::Signal;
 
 use crate::log::Log;
 use crate::site::Site;
-use crate::support::{Process, free_address, get, onlooker, post, repository, run};
+use crate::support::{
+    Finished, Process, expect_parts, free_address, get, onlooker, post, repository, run,
+};
 
 const OFTEN: &str = "[monitor-defaults]\nevery = 0.2\n";
 /// An alert command that fails once, and then notes each alert.
@@ -70,7 +73,8 @@ fn checking_reads_the_named_files_beside_the_configuration_and_writes_nothing() 
 fn checking_reads_keys_and_names() {
     let site = Site::new();
     fs::write(site.path("junk"), "junk").unwrap();
-    let (witness, monitor) = ("[witness]\nlisten = '127.0.0.1:0'\n", site.add_log("a"));
+    let witness = "[witness]\nlisten = '127.0.0.1:0'\n";
+    let monitor = site.add_log("a");
     for (tables, cause) in [
         (
             format!("{witness}name = 'w'\nkey = 'missing'"),
@@ -92,15 +96,14 @@ fn checking_reads_keys_and_names() {
 
 #[test]
 fn a_monitor_feeds_the_witness_of_its_own_node() {
-    let (site, witness) = (Site::new(), free_address());
+    let site = Site::new();
+    let witness = free_address();
     let init = run(
         onlooker(["witness", "init", "--name", "example.com/w", "--state"])
             .arg(site.path("state/witness")),
     );
-    let (vkey, log) = (
-        init.expect_code(0).stdout.trim().to_owned(),
-        Log::new("a", 3),
-    );
+    let vkey = init.expect_code(0).stdout.trim().to_owned();
+    let log = Log::new("a", 3);
     site.configure(&format!(
         "[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlog = '{}'\n{OFTEN}{}feed = '{vkey}@http://{witness}'",
         log.vkey(),
@@ -117,7 +120,8 @@ fn a_monitor_feeds_the_witness_of_its_own_node() {
         "4\n"
     );
 
-    let (page, metrics) = (get(site.address, "/"), site.metrics());
+    let page = get(site.address, "/");
+    let metrics = site.metrics();
     assert!(
         page.text().contains(&vkey) && page.text().contains("href=\"logs/a/\""),
         "{}",
@@ -141,7 +145,8 @@ fn a_monitor_feeds_the_witness_of_its_own_node() {
 
 #[test]
 fn a_reload_adds_removes_and_restarts_only_what_changed() {
-    let (mut site, witness) = (Site::new(), free_address());
+    let mut site = Site::new();
+    let witness = free_address();
     let witness_table = format!("[witness]\nname = 'example.com/w'\nlisten = '{witness}'\n");
     let [kept, changed, removed, added] =
         ["kept", "changed", "removed", "added"].map(|name| site.add_log(name));
@@ -174,7 +179,9 @@ fn a_reload_adds_removes_and_restarts_only_what_changed() {
 
 #[test]
 fn a_reload_restarts_a_role_whose_file_changed() {
-    let (site, witness, log) = (Site::new(), free_address(), Log::new("a", 3));
+    let site = Site::new();
+    let witness = free_address();
+    let log = Log::new("a", 3);
     fs::write(site.path("list"), "logs/v0\n").unwrap();
     site.configure(&format!(
         "[witness]\nname = 'example.com/w'\nlisten = '{witness}'\nlogs = 'list'"
@@ -198,11 +205,13 @@ fn a_reload_restarts_a_role_whose_file_changed() {
 
 #[test]
 fn a_refused_reload_leaves_the_running_setup() {
-    let (site, witness) = (Site::new(), free_address());
+    let site = Site::new();
+    let witness = free_address();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let witness_at =
         |address| format!("[witness]\nname = 'example.com/w'\nlisten = '{address}'\n{OFTEN}");
-    let (good, a, b) = (witness_at(witness), site.add_log("a"), site.add_log("b"));
+    let good = witness_at(witness);
+    let [a, b] = ["a", "b"].map(|name| site.add_log(name));
     site.configure(&format!("{good}{a}"));
     let mut node = site.start();
     for (size, (tables, cause)) in (4..).zip([
@@ -248,21 +257,127 @@ fn a_refused_reload_leaves_the_running_setup() {
     });
 }
 
+fn status(place: impl AsRef<OsStr>) -> Finished {
+    run(onlooker(["status", "--check"]).arg(place))
+}
+
 #[test]
-fn a_role_that_cannot_start_ends_the_start() {
+fn a_damaged_store_stops_only_its_own_monitor_which_is_tried_until_it_starts() {
     let site = Site::new();
-    site.configure(&format!("{}{}", site.add_log("a"), site.add_log("b")));
+    let [a, b] = ["a", "b"].map(|name| site.add_log(name));
+    site.configure(&format!("{ALERTS}{OFTEN}{a}{b}"));
     site.start().terminate().expect_code(0);
-    fs::write(site.path("state/monitor/b/monitor.db"), "").unwrap();
+    let store = site.path("state/monitor/b/monitor.db");
+    let backup = fs::read(&store).unwrap();
+    fs::write(&store, "").unwrap();
+
+    let mut node = site.spawn();
+    let stopped = "critical: role stopped at [monitor.b]\n";
+    node.wait_until("the alert", || alerts(&site) == stopped);
+    site.grow("a");
+    node.wait_until("the other monitor", || site.checked_size("a") == Some(4));
+    assert_eq!(
+        ["/readyz", "/logs/b/"].map(|path| get(site.address, path).status),
+        [503, 503]
+    );
+    let cause =
+        "[monitor.b] has stopped: cannot use the store state/monitor/b/monitor.db: it is empty";
+    expect_parts(
+        &status(site.path("state")).expect_code(2).stdout,
+        &[cause, "a  clean"],
+    );
+    let public = status(format!("http://{}", site.address))
+        .expect_code(2)
+        .stdout;
+    assert!(
+        public.contains("[monitor.b] has stopped") && !public.contains("monitor.db"),
+        "{public}"
+    );
+
+    // A reload that does not concern the failed role is not refused for it.
+    site.configure(&format!("{ALERTS}{OFTEN}{a}{b}{}", site.add_log("c")));
+    assert!(reload(&mut node).contains("3 monitors, of which 1 did not start"));
+
+    fs::write(&store, backup).unwrap();
+    node.wait_until("the news", || {
+        alerts(&site) == format!("{stopped}info: role stopped at [monitor.b]\n")
+    });
+    assert_eq!(get(site.address, "/readyz").status, 200);
+    node.wait_until("a clean node", || {
+        status(site.path("state")).code == Some(0)
+    });
+}
+
+#[test]
+fn a_node_with_no_role_that_starts_ends() {
+    let site = Site::new();
+    site.configure(&site.add_log("a"));
+    site.start().terminate().expect_code(0);
+    fs::write(site.path("state/monitor/a/monitor.db"), "").unwrap();
     let refused = run(onlooker(["run"]).current_dir(site.dir.path()));
     refused
-        .expect_error("[monitor.b]: cannot use the store state/monitor/b/monitor.db: it is empty");
+        .expect_error("[monitor.a]: cannot use the store state/monitor/a/monitor.db: it is empty");
+}
+
+#[test]
+fn a_renamed_table_does_not_leave_its_findings_behind() {
+    let site = Site::new();
+    let table = site.add_log("a");
+    site.configure(&format!("{OFTEN}{table}"));
+    let mut node = site.start();
+    node.wait_until("a report", || site.checked_size("a") == Some(3));
+    site.fork("a");
+    node.wait_until("the fork", || status(site.path("state")).code == Some(1));
+
+    let renamed = format!("{OFTEN}{}", table.replace("[monitor.a]", "[monitor.new]"));
+    let refusal = "state/monitor/a, which no table uses, holds the findings on the same log";
+    site.configure(&renamed);
+    expect_parts(&reload(&mut node), &["not reloaded", refusal]);
+    assert_eq!(site.checked_size("a"), Some(3));
+    node.terminate().expect_code(0);
+    let command = |name| run(onlooker([name]).current_dir(site.dir.path()));
+    command("check-config").expect_error(refusal);
+    command("run").expect_error(refusal);
+    site.configure(&format!("{table}state = 'elsewhere'"));
+    command("run").expect_error(refusal);
+    assert!(!site.path("state/monitor/new").exists() && !site.path("elsewhere").exists());
+
+    site.configure(&renamed);
+    fs::rename(site.path("state/monitor/a"), site.path("state/monitor/new")).unwrap();
+    let _node = site.start();
+    let text = status(site.path("state")).expect_code(1).stdout;
+    expect_parts(
+        &text,
+        &[
+            "new  proof",
+            "== new ==",
+            "state/monitor/new/public/statement.json",
+        ],
+    );
+    let json = run(&mut onlooker([
+        "status",
+        "--json",
+        &format!("http://{}", site.address),
+    ]));
+    let json: serde_json::Value = serde_json::from_str(&json.stdout).unwrap();
+    assert_eq!(json["verdict"], "conflict");
+    assert_eq!(json["logs"]["new"]["next_steps"][0]["action"], "escalate");
+}
+
+#[test]
+fn sighup_ends_no_witness() {
+    let site = crate::support::witness::Site::sqlite();
+    let mut witness = site.start(&[]);
+    witness.signal(Signal::HUP);
+    witness.wait_for_stderr("SIGHUP changes nothing");
+    assert_eq!(get(site.address, "/").status, 200);
+    witness.terminate().expect_code(0);
 }
 
 #[test]
 fn a_role_that_is_down_shows_while_the_others_go_on() {
     let site = Site::new();
-    let (a, b) = (site.add_log("a"), site.add_log("b"));
+    let [a, b] = ["a", "b"].map(|name| site.add_log(name));
     site.configure(&format!("{ALERTS}{OFTEN}{a}{b}"));
     let mut node = site.start();
     fs::rename(site.path("state/monitor/b/monitor.key"), site.path("key")).unwrap();
@@ -297,7 +412,9 @@ fn a_role_that_is_down_shows_while_the_others_go_on() {
 #[test]
 fn a_witness_that_stops_is_alerted_and_ends_the_node_only_if_nothing_else_runs() {
     for is_alone in [false, true] {
-        let (site, witness, log) = (Site::new(), free_address(), Log::new("a", 3));
+        let site = Site::new();
+        let witness = free_address();
+        let log = Log::new("a", 3);
         let monitor = if is_alone {
             String::new()
         } else {

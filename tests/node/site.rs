@@ -40,7 +40,8 @@ impl Site {
 
     /// Starts a log of three entries, and gives the table that follows it.
     pub fn add_log(&self, name: &str) -> String {
-        let (log, url) = (Log::new(name, 3), self.server.url());
+        let log = Log::new(name, 3);
+        let url = self.server.url();
         let table = format!(
             "[monitor.{name}]\nkind = 'tlog-tiles'\nlog = '{url}/{name}'\nlog-key = '{}'\n",
             log.vkey()
@@ -62,11 +63,24 @@ impl Site {
         std::fs::write(self.path("onlooker.toml"), text).unwrap();
     }
 
-    pub fn start(&self) -> Process {
-        let mut node = Process::listening(
+    /// Serves another history of the log, one entry longer than it started.
+    pub fn fork(&self, name: &str) {
+        self.logs
+            .lock()
+            .unwrap()
+            .insert(name.into(), Log::forked(name, 4));
+    }
+
+    pub fn spawn(&self) -> Process {
+        Process::listening(
             onlooker(["run", "--config"]).arg(self.path("onlooker.toml")),
             self.address,
-        );
+        )
+    }
+
+    /// Waits until every role runs.
+    pub fn start(&self) -> Process {
+        let mut node = self.spawn();
         node.wait_until("readiness", || get(self.address, "/readyz").status == 200);
         node
     }

@@ -1,13 +1,15 @@
 //! `onlooker demo`.
 
 use std::fs;
+use std::net::SocketAddr;
 
 use crate::support::server::Host;
 use crate::support::{self, Process};
 
 #[test]
 fn it_tells_its_story_whatever_the_environment_and_leaves_nothing() {
-    let (scratch, bystander) = (tempfile::tempdir().unwrap(), Host::new());
+    let scratch = tempfile::tempdir().unwrap();
+    let bystander = Host::new();
     let mut command = support::onlooker(["demo"]);
     command.current_dir(&scratch).env("TMPDIR", scratch.path());
     command.env(
@@ -40,18 +42,21 @@ fn it_tells_its_story_whatever_the_environment_and_leaves_nothing() {
     );
 }
 
-#[test]
-fn it_can_stay_to_serve_the_page() {
+/// A demo that stays, and the address of its page.
+pub fn serve() -> (Process, SocketAddr) {
     let demo = Process::spawn(&mut support::onlooker(["demo", "--serve"]));
     let address = support::wait_for("the page's address", || {
-        demo.stdout()
-            .split_once("http://")?
-            .1
-            .split_once('/')?
-            .0
-            .parse()
-            .ok()
+        let stdout = demo.stdout();
+        let (address, _) = stdout.split_once("http://")?.1.split_once('/')?;
+        address.parse().ok()
     });
+    (demo, address)
+}
+
+#[test]
+fn it_can_stay_to_serve_the_page_until_its_terminal_closes() {
+    let (mut demo, address) = serve();
     assert!(support::get(address, "/").text().contains("Fork caught"));
-    demo.terminate().expect_code(0);
+    demo.signal(rustix::process::Signal::HUP);
+    demo.wait().expect_code(0);
 }

@@ -1,4 +1,4 @@
-//! `docs/operations.md`.
+//! `docs/status.md` and `docs/operations.md`.
 
 use crate::publishing::expect_same;
 use crate::serving::Served;
@@ -6,7 +6,9 @@ use crate::support;
 use crate::support::monitor::*;
 
 fn manual() -> String {
-    support::guide::read("docs/operations.md")
+    ["docs/status.md", "docs/operations.md"]
+        .map(support::guide::read)
+        .concat()
 }
 
 #[test]

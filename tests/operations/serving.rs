@@ -26,6 +26,10 @@ impl Served {
         }
     }
 
+    pub fn url(&self) -> String {
+        format!("http://{}/", self.address)
+    }
+
     pub fn text(&self, path: &str) -> String {
         get(self.address, path).text().into()
     }
@@ -42,7 +46,8 @@ impl Served {
     /// The value of the one series that begins so.
     #[track_caller]
     pub fn metric(&self, start: &str) -> u64 {
-        let (metrics, start) = (self.text("/metrics"), format!("onlooker_monitor_{start}"));
+        let metrics = self.text("/metrics");
+        let start = format!("onlooker_monitor_{start}");
         let [line] = metrics
             .lines()
             .filter(|line| line.starts_with(&start))
@@ -58,7 +63,8 @@ impl Served {
 fn every_public_file_is_served_with_its_type_and_cache_rule() {
     let watch = Watch::started(&grown(&sample_log(), 300), &[]);
     watch.host.answer(|_| Answer::silence());
-    let (served, mut count) = (Served::start(&watch), 0);
+    let served = Served::start(&watch);
+    let mut count = 0;
     visit(&watch.public(), &mut |path| {
         let name = path.strip_prefix(watch.public()).unwrap().to_str().unwrap();
         let expected = match name {
@@ -98,7 +104,7 @@ fn every_public_file_is_served_with_its_type_and_cache_rule() {
 fn it_serves_https_under_a_prefix() {
     let mut watch = Watch::started(&sample_log(), &[]);
     support::write_certificate(watch.path("").as_ref());
-    let (certificate, key) = (watch.path("tls.pem"), watch.path("tls.key"));
+    let [certificate, key] = ["tls.pem", "tls.key"].map(|name| watch.path(name));
     watch.add(&[
         "--tls-cert",
         &certificate,
@@ -224,7 +230,15 @@ fn a_report_is_made_for_any_checked_size_and_for_no_mistyped_one() {
 fn without_records_there_is_no_sized_report_and_no_clean_page() {
     let watch = Watch::started(&sample_log(), &["--without-records"]);
     let served = Served::start(&watch);
-    assert!(!served.page_when("partial").contains("?size="));
+    let page = served.page_when("partial");
+    assert!(!page.contains("?size="));
+    support::expect_parts(
+        &page,
+        &[
+            "Entries read</span> <span class=\"figure\">0<",
+            "10 hashes checked",
+        ],
+    );
     assert_eq!(get(served.address, "/report.json?size=10").status, 404);
 }
 
@@ -234,8 +248,10 @@ fn the_page_and_metrics_follow_the_log_while_the_health_checks_hold() {
     let watch = Watch::new(log.vkey(), &[]);
     let served = Served::start(&watch);
     let expect = |verdict: &str, stale: u64, conflicts: u64| {
-        let shown =
-            served.page_when(verdict) + &served.text("/metrics") + &served.text("/statement.json");
+        let shown = served.page_when(verdict)
+            + &["/metrics", "/statement.json", "/status"]
+                .map(|path| served.text(path))
+                .concat();
         assert_eq!(
             shown.to_lowercase().contains("clean"),
             verdict == "clean",
@@ -282,11 +298,8 @@ fn the_page_and_metrics_follow_the_log_while_the_health_checks_hold() {
 
 #[test]
 fn each_witness_has_its_delay() {
-    let (mut log, quick, absent) = (
-        sample_log_at(onlooker_host::time::now() - 100),
-        witness("quick"),
-        witness("absent"),
-    );
+    let mut log = sample_log_at(onlooker_host::time::now() - 100);
+    let [quick, absent] = ["quick", "absent"].map(witness);
     log.records.cosign(&quick, log.time + 7);
     let mut watch = Watch::of(&log, &[]);
     watch.trust(&[&quick, &absent], serde_json::json!({}));
@@ -328,6 +341,16 @@ fn a_catch_up_that_hangs_holds_up_no_answer_and_shows_how_far_it_is() {
     watch.wait_until("progress in the status file", |status| {
         status.backlog() == 54
     });
+}
+
+#[test]
+fn sighup_ends_no_monitor() {
+    let watch = Watch::started(&sample_log(), &[]);
+    let mut served = Served::start(&watch);
+    served.process.signal(rustix::process::Signal::HUP);
+    served.process.wait_for_stderr("SIGHUP changes nothing");
+    assert_eq!(get(served.address, "/healthz").status, 200);
+    served.process.terminate().expect_code(0);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! `onlooker status`.
 
-use onlooker_monitor::status::Status;
+use onlooker_evidence::tracekit::sample::record_key;
+use onlooker_monitor::status::{Action, NextStep, Status, Verdict};
 use serde_json::Value;
 
+use crate::serving::Served;
 use crate::support::monitor::*;
 use crate::support::server::Answer;
 use crate::support::{self, Finished};
@@ -96,4 +98,66 @@ fn a_folder_with_no_status_is_an_error() {
     watch.poll(0);
     std::fs::write(watch.state.join("status.json"), "{").unwrap();
     status(&watch, &["--json"]).expect_error("status.json is damaged");
+}
+
+#[test]
+fn the_commands_that_it_prints_can_be_pasted_and_end_the_conflicts() {
+    let mut log = sample_log();
+    let mut watch = Watch::of(&log, &[]);
+    watch.state.set_file_name("the monitor's folder");
+    watch.poll(0);
+    log.rotate_key(record_key("unannounced").unwrap());
+    watch.see(&log, 1);
+
+    let json: Value = serde_json::from_str(&status(&watch, &["--json"]).stdout).unwrap();
+    let steps: Vec<NextStep> = serde_json::from_value(json["next_steps"].clone()).unwrap();
+    let findings = watch.statement().findings;
+    assert_eq!(steps.len(), findings.len());
+    for (step, finding) in steps.iter().zip(&findings) {
+        assert_eq!(step.action, Action::Acknowledge);
+        assert!(step.command.contains(&finding.id), "{step:?}");
+    }
+
+    let text = expect(&watch, "conflict", 1);
+    let commands = text
+        .lines()
+        .filter(|line| line.starts_with("    onlooker "));
+    let _monitor = watch.spawn();
+    for command in commands {
+        support::run(&mut support::guide::shell(command, watch.path("").as_ref())).expect_code(0);
+    }
+    watch.wait_until("a clean status", |status| {
+        status.verdict(onlooker_host::time::now()) == Verdict::Clean
+    });
+}
+
+#[test]
+fn from_a_url_it_gives_the_same_verdict_but_no_cause() {
+    let watch = Watch::started(&sample_log(), &[]);
+    let served = Served::start(&watch);
+    let ask = |url: &str| support::run(&mut support::onlooker(["status", "--check", url]));
+    served.page_when("clean");
+    let text = ask(&format!("{}#a-finding", served.url()))
+        .expect_code(0)
+        .stdout;
+    support::expect_parts(&text, &[ORIGIN, "Clean.", "Entries read     10"]);
+
+    watch.host.answer(|_| Answer::status(503));
+    served.page_when("stale");
+    let text = ask(served.url().trim_end_matches('/'))
+        .expect_code(2)
+        .stdout;
+    assert!(
+        text.contains("Out of date") && !text.contains(&watch.log_url),
+        "{text}"
+    );
+    ask(&watch.log_url).expect_error("no monitor's or node's status is at");
+}
+
+#[test]
+fn entries_before_the_start_are_not_counted_as_read() {
+    let watch = Watch::of_tiles(&plain_log("a", 600), &["--start-at", "512"]);
+    watch.poll(0);
+    let text = expect(&watch, "partial", 0);
+    support::expect_parts(&text, &["Entries read     88 (512 skipped; none behind)"]);
 }

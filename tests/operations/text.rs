@@ -18,9 +18,11 @@ const ODD_REASON: &str = "<script>alert(2)</script>\n[proof] forged\r\u{1b}[2J\u
 
 /// A fork and an acknowledged conflict, with odd text in the origin, a witness's name and the reason.
 pub fn odd_watch() -> Watch {
-    let (mut log, witness) = (Log::new(ODD_NAME, now()).unwrap(), witness(ODD_NAME));
+    let mut log = Log::new(ODD_NAME, now()).unwrap();
+    let witness = witness(ODD_NAME);
     log.rotate_key(sample::record_key("unannounced").unwrap());
-    let (mut other, mut watch) = (log.clone(), Watch::new(log.vkey(), &[]));
+    let mut other = log.clone();
+    let mut watch = Watch::new(log.vkey(), &[]);
     log.write_own("note", json!(1));
     other.write_own("note", json!(2));
     log.records.cosign(&witness, now());
@@ -53,7 +55,7 @@ fn in_the_page_the_metrics_and_the_terminal() {
         "{page}"
     );
     assert!(
-        !page.contains("<script") && !page.contains("<img") && !page.contains(steers),
+        page.matches("<script").count() == 1 && !page.contains("<img") && !page.contains(steers),
         "{page}"
     );
     assert_eq!(page.matches("</title>").count(), 1);
@@ -70,10 +72,8 @@ fn in_the_page_the_metrics_and_the_terminal() {
         4
     );
 
-    let (text, json) = (
-        status(&watch, &[]).stdout,
-        status(&watch, &["--json"]).stdout,
-    );
+    let text = status(&watch, &[]).stdout;
+    let json = status(&watch, &["--json"]).stdout;
     assert!(
         text.contains("alert(2)") && !text.contains("\n[proof] forged") && !text.contains(steers),
         "{text}"

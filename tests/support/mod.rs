@@ -13,6 +13,7 @@
 )]
 
 pub mod anchors;
+pub mod browser;
 pub mod disk;
 pub mod guide;
 pub mod http;
@@ -74,6 +75,14 @@ pub fn free_address() -> SocketAddr {
             .then_some(address)
     };
     addresses.find_map(reserve).expect("no free port")
+}
+
+/// Expects `text` to hold each of `parts`.
+#[track_caller]
+pub fn expect_parts(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
 }
 
 /// Writes `tls.pem`, a certificate for 127.0.0.1 that is its own root, and `tls.key`.

@@ -7,6 +7,7 @@ pub mod catalog;
 mod clock;
 mod cosign;
 mod decide;
+pub mod forked;
 mod gone_back;
 pub mod import;
 pub mod incident;
@@ -57,6 +58,7 @@ pub struct Witness {
     known_refused: refusals::lines::Lines,
     unknown_refused: refusals::lines::Lines,
     warnings: warnings::Warnings,
+    forked: Mutex<forked::ForkedLogs>,
     survey: watch::Sender<Option<Arc<survey::Survey>>>,
     metrics: metrics::Metrics,
     alerts_waiting: Notify,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use onlooker_evidence::documents::report::utc;
 use onlooker_evidence::documents::{report, statement};
 use onlooker_host::http::{
     self, Bytes, Handler, HeaderValue, Request, Response, StatusCode, header,
@@ -12,15 +13,15 @@ use onlooker_tlog::encoding::decimal;
 use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 
-use super::page::View;
+use super::page::{Links, View};
 use super::{Live, metrics};
 use crate::publish::folder;
 use crate::publish::reports::SizedError;
 
 /// Requests read files and sign on this many threads, for all logs together, so that they cannot starve the polls.
 static WORKERS: Semaphore = Semaphore::const_new(2);
-/// A page left open must not go on saying "clean".
-const REFRESH_SECONDS: &str = "60";
+/// Where the status is served as JSON, for `onlooker status URL`.
+pub const STATUS_PATH: &str = "status";
 
 /// The handler of `--listen`.
 pub(crate) struct Routes {
@@ -45,32 +46,26 @@ impl Handler for Routes {
 
     async fn handle(&self, request: Request) -> Response {
         // A finding or an outage is what readers most need to get, so a monitor that answers is ready.
-        match ops::route(&request, &self.registry, true) {
-            Some(response) => response,
-            None => {
-                respond(
-                    &self.monitor,
-                    &request,
-                    request.uri().path().strip_prefix('/').unwrap_or_default(),
-                )
-                .await
-            }
+        if let Some(response) = ops::route(&request, &self.registry, true) {
+            return response;
         }
+        let path = request.uri().path().strip_prefix('/').unwrap_or_default();
+        respond(&self.monitor, &request, path, Links::default()).await
     }
 }
 
 /// Answers for one log. `path` is relative to its page, which is the empty path.
-pub async fn respond(monitor: &Arc<Live>, request: &Request, path: &str) -> Response {
+pub async fn respond(monitor: &Arc<Live>, request: &Request, path: &str, links: Links) -> Response {
     if !http::is_read(request) {
         return http::method_not_allowed("GET, HEAD");
     }
     if path.is_empty() {
-        let view = View::new(&monitor.status(), monitor.clock.now());
-        let mut response = page::respond(&view.title(), &view);
-        response
-            .headers_mut()
-            .insert(header::REFRESH, HeaderValue::from_static(REFRESH_SECONDS));
-        return response;
+        let now = monitor.clock.now();
+        let view = View::for_page(&monitor.status(), now, links);
+        return page::respond_and_follow(&view.title(), &view, &utc(now));
+    }
+    if path == STATUS_PATH {
+        return uncached_json(&monitor.status().for_public());
     }
     let Some((content_type, caching)) = folder::headers(path) else {
         return http::not_found();
@@ -84,6 +79,21 @@ pub async fn respond(monitor: &Arc<Live>, request: &Request, path: &str) -> Resp
     response
         .headers_mut()
         .insert(header::CACHE_CONTROL, HeaderValue::from_static(caching));
+    response
+}
+
+/// An answer that is true only for now.
+pub fn uncached_json(value: &impl serde::Serialize) -> Response {
+    let mut response = match serde_json::to_vec(value) {
+        Ok(json) => http::json(StatusCode::OK, json),
+        Err(_) => http::text(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "cannot encode the answer\n",
+        ),
+    };
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     response
 }
 

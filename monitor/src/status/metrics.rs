@@ -53,25 +53,18 @@ const METRICS: &[Metric] = &[
         |log| plain(u64::from(log.publish_failure.is_some())),
     ),
     ("conflicts", "Conflicts in the report", |log| {
-        plain(log.count(Standing::Conflict) as u64)
+        plain(log.count(Standing::Conflict))
     }),
     ("warnings", "Warnings in the statement", |log| {
-        plain(log.count(Standing::Warning) as u64)
+        plain(log.count(Standing::Warning))
     }),
     ("acknowledged", "Conflicts that were acknowledged", |log| {
-        plain(log.count(Standing::Acknowledged) as u64)
+        plain(log.count(Standing::Acknowledged))
     }),
     (
         "next_conflict_timestamp_seconds",
         "When the first warning becomes a conflict",
-        |log| {
-            plain(
-                log.statement
-                    .findings_that_are(Standing::Warning)
-                    .filter_map(|warning| warning.conflict_at)
-                    .min(),
-            )
-        },
+        |log| plain(log.next_conflict_at()),
     ),
     ("log_size", "Entries that the log is known to have", |log| {
         plain(log.log_size)

@@ -3,8 +3,11 @@
 pub mod http;
 mod live;
 pub mod metrics;
+mod next_step;
 pub mod page;
+mod public;
 mod verdict;
+mod words;
 
 use std::path::Path;
 
@@ -15,6 +18,7 @@ use onlooker_tlog::VerifierKey;
 use serde::{Deserialize, Serialize};
 
 pub use self::live::Live;
+pub use self::next_step::{Action, NextStep};
 pub use self::verdict::Verdict;
 use crate::store::files::STATUS;
 pub use crate::tree::witnessing::{Cosigned, WitnessStatus};

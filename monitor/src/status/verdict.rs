@@ -1,6 +1,6 @@
 //! The one-word answer to "is this log honest?", which the page, the metrics and the terminal share.
 
-use onlooker_evidence::documents::statement::Standing;
+use onlooker_evidence::documents::statement::{Finding, Standing};
 use serde::Serialize;
 
 use crate::status::Status;
@@ -33,13 +33,43 @@ impl Verdict {
 }
 
 impl Status {
-    pub fn count(&self, standing: Standing) -> usize {
-        self.statement.findings_that_are(standing).count()
+    pub fn count(&self, standing: Standing) -> u64 {
+        self.statement.findings_that_are(standing).count() as u64
+    }
+
+    /// When the first warning becomes a conflict, if its cause lasts.
+    pub fn next_conflict_at(&self) -> Option<u64> {
+        let warnings = self.statement.findings_that_are(Standing::Warning);
+        warnings.filter_map(|warning| warning.conflict_at).min()
     }
 
     /// How much of the log the published statement speaks for.
     pub fn checked_size(&self) -> u64 {
         self.statement.trees.first().map_or(0, |tree| tree.size)
+    }
+
+    /// How many entries were read, as opposed to skipped by `--start-at` or taken by their hashes alone.
+    pub fn entries_read(&self) -> u64 {
+        if self.statement.records_checked {
+            self.read_size.saturating_sub(self.first_read())
+        } else {
+            0
+        }
+    }
+
+    /// The entry at which reading began.
+    pub fn first_read(&self) -> u64 {
+        self.statement.trees.first().map_or(0, |tree| tree.from)
+    }
+
+    pub fn has_conflict(&self) -> bool {
+        self.count(Standing::Conflict) > 0
+    }
+
+    /// The conflicts that prove misbehaviour.
+    pub fn proofs(&self) -> impl Iterator<Item = &Finding> {
+        let conflicts = self.statement.findings_that_are(Standing::Conflict);
+        conflicts.filter(|finding| finding.proof)
     }
 
     /// How many entries are known of and not yet read.
@@ -57,7 +87,7 @@ impl Status {
 
     pub fn verdict(&self, now: u64) -> Verdict {
         let statement = &self.statement;
-        if self.count(Standing::Conflict) > 0 {
+        if self.has_conflict() {
             Verdict::Conflict
         } else if statement.end.is_some() {
             Verdict::Retired
@@ -67,9 +97,7 @@ impl Status {
             Verdict::Stale
         } else if self.count(Standing::Warning) > 0 {
             Verdict::Warning
-        } else if !statement.records_checked
-            || statement.trees.first().is_some_and(|tree| tree.from > 0)
-        {
+        } else if !statement.records_checked || self.first_read() > 0 {
             Verdict::Partial
         } else {
             Verdict::Clean

@@ -22,7 +22,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let stop = signal::shutdown();
+    let (stop, mut hangups) = signal::shutdown_and_hangups()?;
+    // The demo belongs to its terminal, and ends with it.
+    let hung_up = stop.clone();
+    tokio::spawn(async move {
+        hangups.recv().await;
+        hung_up.cancel();
+    });
     let folder = tempfile::Builder::new()
         .prefix("onlooker-demo-")
         .tempdir()

@@ -36,8 +36,10 @@ impl Stage {
     /// The monitor listens only if it is to `serve`.
     pub async fn start(folder: &Path, serve: bool, stop: &CancellationToken) -> Result<Self> {
         let log = Log::new("log.example.com/agents", time::now())?;
-        let (log_key, log) = (log.vkey().to_string(), Arc::new(Mutex::new(log)));
-        let (listener, served) = (Listener::bind(ANY_PORT).await?, log.clone());
+        let log_key = log.vkey().to_string();
+        let log = Arc::new(Mutex::new(log));
+        let listener = Listener::bind(ANY_PORT).await?;
+        let served = log.clone();
         let log_url = listener.url();
         let answer = move |request: Request| match served.lock().get(request.uri().path()) {
             Some(body) => http::reply(StatusCode::OK, "application/octet-stream", body),
@@ -45,10 +47,8 @@ impl Stage {
         };
         tokio::spawn(listener.serve(Arc::new(answer), stop.clone()));
 
-        let (place, port) = (
-            |name| folder.join(name).display().to_string(),
-            ANY_PORT.to_string(),
-        );
+        let place = |name| folder.join(name).display().to_string();
+        let port = ANY_PORT.to_string();
         let flags = [
             "--state",
             &place("witness"),
@@ -76,7 +76,8 @@ impl Stage {
         )?;
         tokio::spawn(witness.run(stop.clone()));
 
-        let (state, policy) = (place("monitor"), place("policy"));
+        let state = place("monitor");
+        let policy = place("policy");
         let mut flags = vec![
             "--log",
             &log_url,

@@ -67,8 +67,8 @@ pub struct Role {
     /// `witness`, or `monitor.NAME`.
     pub table: String,
     pub options: RoleOptions,
+    pub state: PathBuf,
     line: usize,
-    state: PathBuf,
     arguments: Vec<String>,
     /// When each file that a value names was last changed.
     files: Vec<SystemTime>,
@@ -225,13 +225,10 @@ impl Reader {
             .flat_map(|(_, monitors)| monitors)
         {
             let (at, table) = monitor_table(name, value)?;
-            let settings = complete(
-                flags.read(table)?,
-                &defaults,
-                place(&format!("monitor/{}", name.get_ref())),
-                at,
-            );
-            let options = RoleOptions::Monitor(Box::new(flags.parse(&settings, at)?));
+            let own = flags.read(table)?;
+            let folder = place(&format!("monitor/{}", name.get_ref()));
+            let (settings, options) = monitor_options(&mut flags, own, &defaults, folder, at)?;
+            let options = RoleOptions::Monitor(Box::new(options));
             ports.claim(&format!("[monitor.{}]", name.get_ref()), &settings)?;
             roles.push(self.role(
                 format!("monitor.{}", name.get_ref()),
@@ -260,14 +257,13 @@ impl Reader {
             .filter(|setting| setting.key == "state")
             .flat_map(|state| &state.values)
             .flatten();
-        let (state, files) = (state.collect(), values.filter_map(changed).collect());
         Role {
             table,
             options,
             line: self.line(at),
-            state,
+            state: state.collect(),
             arguments: arguments(settings).collect(),
-            files,
+            files: values.filter_map(changed).collect(),
         }
     }
 
@@ -329,7 +325,8 @@ fn monitor_table<'a>(
     name: &Spanned<toml::de::DeString>,
     value: &'a Spanned<DeValue>,
 ) -> Result<(usize, &'a DeTable<'a>), Mistake> {
-    let (at, name) = (name.span().start, name.get_ref());
+    let at = name.span().start;
+    let name = name.get_ref();
     let table = value.get_ref().as_table().ok_or(Mistake::new(
         at,
         "each log needs a name, as in [monitor.NAME]",
@@ -348,6 +345,31 @@ fn monitor_table<'a>(
         ));
     }
     Ok((at, table))
+}
+
+/// A monitor's settings, and the options that they spell. A default that its kind has no use for is skipped, as it is
+/// meant for the other tables. The same key in its own table is a mistake.
+fn monitor_options(
+    flags: &mut Flags<onlooker_monitor::Options>,
+    own: Vec<Setting>,
+    defaults: &[Setting],
+    state: Option<PathBuf>,
+    at: usize,
+) -> Result<(Vec<Setting>, onlooker_monitor::Options), Mistake> {
+    let mut settings = complete(own.clone(), defaults, state, at);
+    let watched = flags.parse(&settings, at)?.watched;
+    let ignored = watched.ignored_flags();
+    let is_ignored = |setting: &Setting| ignored.contains(&&*setting.key);
+    if let Some(Setting { key, at, .. }) = own.iter().find(|setting| is_ignored(setting)) {
+        let kind = watched.kind_name();
+        return Err(Mistake::new(
+            *at,
+            format!("`{key}` does not apply to a log of kind {kind}"),
+        ));
+    }
+    settings.retain(|setting| !is_ignored(setting));
+    let options = flags.parse(&settings, at)?;
+    Ok((settings, options))
 }
 
 /// `own`, then the `defaults` and the `state` folder that it does not set.

@@ -66,7 +66,8 @@ impl<T: Args> Flags<T> {
     ) -> Result<Vec<Setting>, Mistake> {
         let mut settings = Vec::<Setting>::new();
         for (key, value) in entries {
-            let (at, key) = (key.span().start, spelling(key.get_ref()));
+            let at = key.span().start;
+            let key = spelling(key.get_ref());
             let flag = self
                 .command
                 .get_arguments()

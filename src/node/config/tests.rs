@@ -73,6 +73,17 @@ fn a_monitor_overrides_the_defaults_which_override_the_node() {
 }
 
 #[test]
+fn a_default_that_a_kind_has_no_use_for_is_skipped_for_that_table() {
+    let rest = "[monitor.b]\nkind = 'tlog-tiles'\nlog = 'b'\n[monitor-defaults]\nstart-at = 7\nleaf-window = '2h'";
+    let config = Config::parse(&with_monitor(rest)).unwrap();
+    let [tracekit, tiles] = [0, 1].map(|index| &monitor(&config.roles[index]).watched);
+    assert!(tracekit.log.start_at.is_none() && tiles.log.start_at.is_some());
+    assert!(tracekit.ignored_flags().is_empty() && tiles.ignored_flags().is_empty());
+    let own = Config::parse(&with_monitor("leaf-window = '2h'")).unwrap();
+    assert!(own.roles[0].is_same_as(&config.roles[0]));
+}
+
+#[test]
 fn order_case_and_spacing_change_nothing() {
     let typed = format!(
         "STATE='base'\r\n\r\n[ Monitor.a ]\r\n  Log_Key = ' {KEY} '\r\nlog='http://log.invalid' # ours\r\n"
@@ -104,6 +115,10 @@ fn each_mistake_is_named_with_its_line_and_no_value() {
         (
             "kind = 'secret'",
             "5: `kind` must be one of tracekit, tlog-tiles",
+        ),
+        (
+            "start-at = 7",
+            "5: `start-at` does not apply to a log of kind tracekit",
         ),
         ("trust = ''", "5: `trust` is empty"),
         ("log_key = 'secret'", "5: `log-key` is set twice"),

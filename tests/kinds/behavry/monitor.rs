@@ -282,7 +282,7 @@ fn the_status_shows_the_heads_and_a_fork_with_their_ids_as_text() {
     assert!(
         page.contains("merkle_root")
             && page.contains("00000000&#60;script")
-            && !page.contains("<script"),
+            && page.matches("<script").count() == 1,
         "{page}"
     );
 }

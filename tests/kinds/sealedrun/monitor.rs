@@ -166,7 +166,13 @@ fn the_status_shows_the_runs_and_a_fork_without_their_content() {
         !watch
             .expect_status(
                 "conflict",
-                &["Misbehaviour caught", &backup.id, "forks at seq 1"]
+                &[
+                    "Fork caught",
+                    &backup.id,
+                    "forks at seq 1",
+                    "onlooker check-fork",
+                    "--principal"
+                ]
             )
             .contains(TOOL)
     );

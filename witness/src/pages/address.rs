@@ -20,6 +20,22 @@ impl Witness {
         self.options.public_url.as_ref().map(base)
     }
 
+    /// Where the witness is for whoever sent `request` to another port of this host, such as a node's.
+    pub fn address_for_visitor_of(&self, request: &Request) -> Option<String> {
+        let on_this_host = || {
+            let bound = self.options.listen.listen?;
+            let mut url = Url::parse(&self.direct_address(request)?).ok()?;
+            let host = url.host_str()?.trim_matches(['[', ']']);
+            let is_reachable = bound.ip().is_unspecified()
+                || host.parse() == Ok(bound.ip())
+                || host == "localhost" && bound.ip().is_loopback();
+            url.set_port(Some(bound.port())).ok()?;
+            (is_reachable && bound.port() != 0).then(|| base(&url))
+        };
+        let bastion = || self.bastion_urls.get()?.first().cloned();
+        self.public_url().or_else(bastion).or_else(on_this_host)
+    }
+
     /// The addresses that work for whoever sent `request`, best first. Behind a proxy there may be none.
     pub(super) fn addresses(&self, request: &Request) -> Vec<String> {
         if let Some(url) = self.public_url() {

@@ -6,7 +6,10 @@ use onlooker_tlog::{Checkpoint, Note};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::words::{moment, number, safe};
+use super::StepView;
+use crate::status::next_step::{self, Accused};
+use crate::status::words::{moment, number, safe};
+use crate::status::{NextStep, Status};
 
 /// The statement has the whole.
 const MAX_EXHIBIT_CHARACTERS: usize = 4000;
@@ -22,8 +25,13 @@ pub(super) struct FindingView {
     pub histories: Vec<History>,
     /// Evidence of several lines.
     pub exhibits: Vec<String>,
-    /// Whether `onlooker check-fork` can confirm it.
-    pub proves_fork: bool,
+    /// Where the histories of a fork part.
+    pub parting: Option<String>,
+    /// The end of the `onlooker check-fork` command that confirms it, if one does.
+    pub accused: Option<String>,
+    /// Whether its proof holds content, so that the statement has it only if the operator chose so.
+    pub has_private_proof: bool,
+    pub next: StepView,
 }
 
 pub(super) struct History {
@@ -32,23 +40,25 @@ pub(super) struct History {
     pub signers: String,
 }
 
-/// Sorts forks first, then other proof, conflicts, warnings and what was acknowledged.
+/// Sorts forks first, then other proof, conflicts, warnings, what was acknowledged, and history.
 pub(super) fn urgency(finding: &Finding) -> impl Ord + use<> {
     let standing = finding.standing;
     (
         standing != Standing::Conflict,
         standing != Standing::Warning,
+        finding.is_history(),
         finding.fork.is_none(),
         !finding.proof,
     )
 }
 
 impl FindingView {
-    pub fn new(finding: &Finding, now: u64) -> Self {
+    pub fn new(finding: &Finding, step: &NextStep, status: &Status, now: u64) -> Self {
         let (standing, tone) = match finding.standing {
             Standing::Conflict if finding.proof => ("proof", "bad"),
             Standing::Conflict => ("conflict", "bad"),
             Standing::Warning => ("warning", "warn"),
+            Standing::Acknowledged if finding.is_history() => ("history", "idle"),
             Standing::Acknowledged => ("acknowledged", "idle"),
         };
         let mut facts = vec![("first seen".into(), moment(finding.first_seen, now))];
@@ -57,6 +67,9 @@ impl FindingView {
             .filter(|_| finding.standing == Standing::Warning)
         {
             facts.push(("a conflict from".into(), moment(due, now)));
+        }
+        if let Some(ended) = finding.ended_at {
+            facts.push(("cause over".into(), moment(ended, now)));
         }
         if let Some(accepted) = &finding.acknowledgement {
             facts.extend([
@@ -95,6 +108,7 @@ impl FindingView {
                 }
             }
         }
+        let accused = Accused::of(finding, status);
         Self {
             id: safe(&finding.id),
             standing,
@@ -108,7 +122,10 @@ impl FindingView {
                 .filter_map(|note| History::of(note))
                 .collect(),
             exhibits,
-            proves_fork: finding.fork.is_some(),
+            parting: finding.parting.as_ref().map(next_step::describe_parting),
+            has_private_proof: matches!(accused, Some(Accused::Principal(_))),
+            accused: accused.map(|accused| next_step::for_shell(&accused.flag())),
+            next: StepView::new(step),
         }
     }
 }

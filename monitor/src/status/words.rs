@@ -45,3 +45,8 @@ pub fn relative(time: u64, now: u64) -> String {
 pub fn moment(time: u64, now: u64) -> String {
     format!("{} ({})", utc(time), relative(time, now))
 }
+
+/// When something last happened, if it ever did.
+pub fn ago_or_never(time: Option<u64>, now: u64) -> String {
+    time.map_or("never".into(), |time| relative(time, now))
+}
