@@ -17,3 +17,4 @@ mod run;
 mod site;
 #[path = "../support/mod.rs"]
 mod support;
+mod tutorials;
