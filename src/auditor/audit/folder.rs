@@ -242,7 +242,7 @@ fn copy_file(source: &Path, copy: &Path) -> Result<()> {
 
 fn hash_file(path: &Path) -> Result<Hash> {
     let hash = || -> io::Result<Hash> {
-        let mut file = BufReader::with_capacity(64 << 10, File::open(path)?);
+        let mut file = BufReader::new(File::open(path)?);
         let mut hasher = Sha256::new();
         while let piece @ [_, ..] = file.fill_buf()? {
             hasher.update(piece);

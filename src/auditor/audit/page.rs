@@ -24,6 +24,11 @@ fn counted(count: usize, noun: &str) -> String {
 }
 
 impl Page<'_> {
+    /// Such as `2027-01-02 09:05:18 UTC`.
+    fn time(&self) -> String {
+        self.audit.time.replace('T', " ").replace('Z', " UTC")
+    }
+
     fn headline(&self) -> String {
         let total = self.audit.bundles.len();
         let share = |outcome| {
@@ -126,7 +131,7 @@ impl Outcome {
 impl BundleResult {
     fn backed_by(&self) -> &'static str {
         match self.level() {
-            _ if !self.is_verified() => "–",
+            _ if !self.is_verified() => "",
             "witnessed+monitored" => "Witnesses and a monitor",
             "witnessed" => "Witnesses",
             "local" => "Too few independent witnesses",
