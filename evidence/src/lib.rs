@@ -7,6 +7,7 @@
 //! | [`verify`] | Verdicts, and what monitors add to them |
 //! | [`tracekit`], [`sealedrun`], [`behavry`] | The records and bundles of each kind of log |
 //! | [`anchor`] | Rekor entries and RFC 3161 timestamps |
+//! | [`sigsum`] | Sigsum's proofs |
 //! | [`json`], [`zip`] | Strict readers for input that may be hostile |
 //!
 //! A monitor signs a report of the tree that it checked. An auditor who pinned its key learns from the report that a
@@ -46,6 +47,8 @@
 //! assert!(opinions.has_conflict());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+
+#![deny(missing_docs)]
 
 pub mod anchor;
 pub mod behavry;

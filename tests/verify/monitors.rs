@@ -12,6 +12,7 @@ use crate::audit::{
     Audit, MONITORED, ONLY_WITNESSED, Report, UNPROVED, cosigned, new_log, serve, witness,
 };
 use crate::export::{self, TENANT};
+use crate::support::zip::{Entry, zip};
 use crate::support::{Process, free_address, get};
 
 /// Writes `honest.tkb` and `forked.tkb`, both of size 8, and has the monitor read the honest history to size 310.
@@ -226,6 +227,32 @@ fn a_nodes_own_url_leads_to_the_monitor_of_the_bundles_log() {
     audit
         .verify(&format!("third.tkb {root}"))
         .says(2, &["lists no monitor of third.example"]);
+}
+
+#[test]
+fn no_manifest_takes_a_fork_past_the_monitors() {
+    let (audit, log) = split_view();
+    let mut forked = new_log();
+    forked.run(TENANT, "forked", 1);
+    for manifest in [
+        json!({ "format": "tracekit.bundle.v2", "verifier_min_version": "99.0.0", "files": {} }),
+        json!({ "format": "tracekit.bundle.v9" }),
+        json!({ "spec_version": "0.6" }),
+    ] {
+        for (history, code, text) in [
+            (&forked, 1, "another root at tree size 8"),
+            (&log, 2, "[PASS] monitor"),
+        ] {
+            let mut entries =
+                export::entries(&export::files(&cosigned(history), &["first"], false));
+            entries[0] = Entry::stored("manifest.json", manifest.to_string().as_bytes());
+            audit.write("later.tkb", zip(&entries));
+            let verdict = audit
+                .verify("later.tkb --monitors monitor")
+                .says(code, &[text]);
+            assert!(!verdict.stdout.contains("+monitored"), "{}", verdict.stdout);
+        }
+    }
 }
 
 #[test]

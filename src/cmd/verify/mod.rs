@@ -4,7 +4,7 @@ mod monitors;
 mod sealedrun;
 mod tlog_proof;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -73,11 +73,13 @@ fn judge(args: &Args) -> Result<Verdict> {
         is_proof || !args.leaf.is_given(),
         "--origin, --signer, --entry and --leaf-hash are for a tlog-proof or a Sigsum proof, which this file is not"
     );
+    let has_sealedrun_trust = args.trust.as_deref().is_some_and(sealedrun::is_trust_file);
+    let as_sealedrun = sealedrun::recognise(&args.file, has_sealedrun_trust);
     ensure!(
-        args.v1_ledger.is_none() || !is_proof && sealedrun::recognise(&args.file).is_err(),
+        args.v1_ledger.is_none() || !is_proof && as_sealedrun.is_err(),
         "--v1-ledger is for a Tracekit bundle, which this file is not"
     );
-    let Err(why_not) = sealedrun::recognise(&args.file) else {
+    let Err(why_not) = as_sealedrun else {
         let trust = args
             .trust
             .as_ref()
@@ -86,8 +88,7 @@ fn judge(args: &Args) -> Result<Verdict> {
             .context("a SealedRun bundle takes --trust, and neither --policy nor --revocations")?;
         return sealedrun::judge(&args.file, trust, &args.run, monitors);
     };
-    let is_sealedruns = |trust: &Path| trust.is_file() && sealedrun::read_trust(trust).is_ok();
-    if args.trust.as_deref().is_some_and(is_sealedruns) {
+    if has_sealedrun_trust {
         let problem = format!(
             "--trust is for SealedRun, and {} is no bundle of that: {why_not}",
             args.file.display()

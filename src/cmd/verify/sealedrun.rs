@@ -10,11 +10,22 @@ use onlooker_evidence::verify::verdict::Verdict;
 use onlooker_host::files;
 
 use super::monitors::Asking;
+use crate::auditor::evidence_file::claimed_checkpoints;
 
 /// Gives why the file is no SealedRun bundle. It leaves a pipe alone, whose bytes would be lost.
-pub fn recognise(path: &Path) -> Result<()> {
+pub fn recognise(path: &Path, has_sealedrun_trust: bool) -> Result<()> {
     ensure!(path.metadata()?.is_file(), "it is not a plain file");
-    Ok(sealedrun::recognise(File::open(path)?)?)
+    sealedrun::recognise(File::open(path)?)?;
+    // A Tracekit bundle's manifest is not signed, so a fork must not escape its monitors by copying SealedRun's.
+    ensure!(
+        has_sealedrun_trust || claimed_checkpoints(path).is_empty(),
+        "it holds a Tracekit checkpoint"
+    );
+    Ok(())
+}
+
+pub fn is_trust_file(path: &Path) -> bool {
+    path.is_file() && read_trust(path).is_ok()
 }
 
 pub fn judge(
@@ -44,7 +55,7 @@ pub fn judge(
     })
 }
 
-pub fn read_trust(path: &Path) -> Result<Trust> {
+fn read_trust(path: &Path) -> Result<Trust> {
     let trust = Trust::parse(&files::read(path, trust::MAX_BYTES as u64)?);
     let trust = trust.with_context(|| format!("{}, for a SealedRun bundle", path.display()))?;
     ensure!(
