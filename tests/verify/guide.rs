@@ -17,8 +17,9 @@ fn every_command_of_the_guide_succeeds() {
     let now = onlooker_evidence::documents::report::utc(onlooker_host::time::now());
 
     let guide = guide::read("docs/verify.md");
-    let commands: Vec<_> = guide
-        .lines()
+    let commands: Vec<_> = guide::scripts(&guide)
+        .into_iter()
+        .flat_map(str::lines)
         .filter_map(|line| line.strip_prefix("onlooker "))
         .collect();
     assert!(commands.len() >= 6, "{commands:?}");
