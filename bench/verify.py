@@ -22,9 +22,9 @@ os.environ.setdefault("SHARED", str(TOOLS.parent))
 sys.path.insert(0, str(ROOT / "tests/verify/differential"))
 features: Any = importlib.import_module("features")
 
-# In calls, replay runs or v1 records.
+# In pairs of calls, approvals, replay runs or v1 records.
 SIZES = {
-    "incidents": [4_000, 40_000],
+    "incidents": [2_000, 20_000],
     "approvals by agents": [1_000, 10_000],
     "why findings": [100, 1_000],
     "v1 bridge": [10_000, 100_000],

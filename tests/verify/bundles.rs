@@ -203,6 +203,7 @@ fn a_v1_ledger_must_end_where_the_bridge_says() {
         .says(1, &["v1 seq 0: hash mismatch"]);
     verify(format!("{before}\n{last}\n{{\"seq\":NaN}}\n"))
         .expect_error("line 3 is not strict JSON");
+    verify(format!("[{before},{last}]")).expect_error("holds no v1 record");
     audit.export("run.tkb", &new_log(), "first");
     verify(format!("{before}\n{last}\n")).says(
         1,

@@ -185,6 +185,25 @@ fn an_incident_must_follow_from_its_run_and_be_honoured() {
 }
 
 #[test]
+fn more_holds_than_can_be_followed_leave_a_run_unverifiable() {
+    let mut run = Run::under(json!({}));
+    let scope = json!({ "kind": "run", "id": "run" });
+    for number in 0..1025 {
+        run.write(
+            "run.held",
+            json!({ "incident_id": number.to_string(), "scope": scope, "by": "", "reason": "" }),
+        );
+    }
+    run.verify().says(
+        2,
+        &[
+            "not checked by this verifier: incidents",
+            "more than 1,024 incidents",
+        ],
+    );
+}
+
+#[test]
 fn an_agent_approves_only_under_rules_that_permit_agents() {
     let policy =
         json!({ "ask": [{ "id": "OPEN", "approval": { "agent": {} } }, { "id": "CLOSED" }] });

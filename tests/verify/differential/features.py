@@ -106,8 +106,8 @@ def detecting_policy(rng: random.Random) -> dict[str, Any]:
         scoped(id="L1", match=rng.choice(NAMES), sum={"field": "cents"}, max=rng.randrange(200)),
     ]
     respond = [
-        scoped(trigger=trigger, max=rng.randrange(3), action=rng.choice(["notify", "hold", "hold", "quarantine"]))
-        | {"mode": rng.choice(["off", "shadow", "shadow", "enforce"])}
+        scoped(trigger=trigger, max=rng.randrange(3), action=rng.choice(["notify", *["hold"] * 9, "quarantine"]))
+        | {"mode": rng.choice(["off", "shadow", "enforce", "enforce"])}
         for trigger in rng.sample([*TRIGGERS, "Q0", "Q1", "L0", "L1"], 8)
     ]
     return {
@@ -146,6 +146,18 @@ class WatchedRun:
         for own_kind, incident in incidents:
             if not signer.errs(2):
                 self.open(own_kind, incident)
+        if signer.errs(3) and not kind.startswith("incident"):
+            self.invent(event)
+
+    def invent(self, event: Any) -> None:
+        """Opens an incident that the detector did not call for, though it nearly might have."""
+        rng = self.signer.rng
+        rule = rng.choice(["Q0", "Q1", "L0", "L1", *TRIGGERS[:4]])
+        trigger = {"Q": "sequence", "L": "limit"}.get(rule[0], rule)
+        incident = {"trigger": trigger, "rule_ids": [rule] if trigger != rule else event["data"].get("rule_ids", [])}
+        incident |= {"mode": self.detector.respond.get(rule, {}).get("mode", "shadow").replace("off", "shadow")}
+        incident |= {"cites": [{"run_id": self.run.id, "run_seq": event["run_seq"]}], "would": ["notify"]}
+        self.open("incident.opened", incident | {"scope": {"kind": "run", "id": self.run.id}})
 
     def open(self, kind: str, incident: dict[str, Any]) -> None:
         if kind == "incident.opened":
@@ -196,7 +208,8 @@ class WatchedRun:
                 return
             approval = {"approval_id": f"approval-{number}"}
             self.emit("approval.request", call, **approval, **ids, **held)
-            self.emit("approval", call, decision="approve", person="bob", **approval, **held)
+            person = {} if self.signer.errs(4) else {"person": "bob"}
+            self.emit("approval", call, decision="approve", **person, **approval, **held)
             if rng.random() < 0.2:
                 return self.emit(rng.choice(["approval.expired", "approval.abandoned"]), call, **approval)
             self.emit("approval.consumed", call, **approval)
@@ -206,8 +219,9 @@ class WatchedRun:
     def interlude(self) -> None:
         rng = self.signer.rng
         self.signer.log.clock += rng.choice([0, 0, 0, 1, 4, 70, 4000])
-        if self.held_by and rng.random() < 0.5:
-            self.emit("run.resumed", incident_id=self.held_by.pop(0), held_by=list(self.held_by))
+        if self.held_by and rng.random() < 0.3:
+            resumed = self.held_by.pop(0)
+            self.emit("run.resumed", incident_id=resumed, held_by=self.held_by[self.signer.errs(4) :])
         if rng.random() < 0.1:
             self.emit("capture.gap", kind=rng.choice(["executed_against_policy", "class_mismatch"]))
         if rng.random() < 0.05:
@@ -216,7 +230,7 @@ class WatchedRun:
 
 def incidents(signer: Signer, size: int) -> None:
     run = WatchedRun(signer)
-    for number in range(size):
+    for number in range(size * 2):
         run.call(number)
         run.interlude()
     signer.finish(run.run)
@@ -362,7 +376,7 @@ FEATURES: dict[str, Callable[[Signer, int], None]] = {
 def write_feature(name: str, rng: random.Random, folder: Path, size: int, mistakes: float) -> None:
     """Writes `bundle.tkb` and `trust.json`, and for a bridge `ledger.jsonl` and `signer.pub`.
 
-    `size` counts calls, replay runs or v1 records, and `mistakes` is the chance of each mistake.
+    `size` counts pairs of calls, approvals, replay runs or v1 records, and `mistakes` is the chance of each mistake.
     """
     signer = Signer(rng, folder, mistakes)
     FEATURES[name](signer, size)

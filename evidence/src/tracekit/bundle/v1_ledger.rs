@@ -28,6 +28,9 @@ pub enum V1LedgerError {
     /// The ledger could not be read.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// The file is empty, or is not JSON lines at all.
+    #[error("it holds no v1 record; a ledger has one JSON object on each line")]
+    NoRecord,
     /// The line of this number is past our limit.
     #[error("line {0} is longer than 16 MiB")]
     LongLine(u64),
@@ -77,7 +80,10 @@ impl V1Ledger {
         loop {
             let batch = read_batch(&mut ledger, &mut line_count)?;
             if batch.is_empty() {
-                return Ok(checked);
+                let has_records = !checked.highest_seqs.is_empty();
+                return has_records
+                    .then_some(checked)
+                    .ok_or(V1LedgerError::NoRecord);
             }
             let chunks: Vec<_> = batch
                 .par_chunks(SIGNATURES_AT_ONCE)

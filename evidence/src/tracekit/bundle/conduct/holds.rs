@@ -5,6 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::signed::{Id, Signed, strings};
 use crate::json::Json;
 
+/// A `run.resumed` can name no more incidents than this, and each record is compared with all of them.
+const MAX_INCIDENTS_AT_ONCE: usize = 1024;
+
 /// An enforced response that no `run.held` or `run.quarantined` has followed yet.
 struct Due {
     incident: String,
@@ -27,6 +30,11 @@ pub(super) struct Holds {
 }
 
 impl Holds {
+    /// Whether so many incidents bear on the run that it can be followed no further.
+    pub fn is_overwhelmed(&self) -> bool {
+        self.held_by.len().max(self.due.len()) > MAX_INCIDENTS_AT_ONCE
+    }
+
     /// Takes the run's next record, and gives what is wrong with it.
     pub fn take(&mut self, record: &Signed<'_>, run_id: &str) -> Vec<String> {
         let data = record.data;
@@ -105,7 +113,8 @@ impl Holds {
         let action = ["quarantine", "hold"]
             .into_iter()
             .find(|action| actions.items().any(|own| own.is(action)));
-        if let Some(action) = action.filter(|_| is_of_this_run) {
+        // Nothing more is due from a run that is quarantined.
+        if let Some(action) = action.filter(|_| is_of_this_run && self.quarantined_by.is_none()) {
             self.due.retain(|due| !incident.is(&due.incident));
             self.due.push(Due {
                 incident: incident.to_string(),

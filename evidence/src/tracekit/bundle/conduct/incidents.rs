@@ -88,9 +88,16 @@ impl Incidents<'_> {
         reader.each_record(run, |record| {
             self.check_citations(record);
             has_recomputed |= is_recomputed(record, &run.run_id);
-            dishonoured.extend(holds.take(record, &run.run_id));
+            if !holds.is_overwhelmed() {
+                dishonoured.extend(holds.take(record, &run.run_id));
+            }
         })?;
-        dishonoured.extend(holds.overdue());
+        if holds.is_overwhelmed() {
+            let cause = "is held by more than 1,024 incidents at once";
+            reader.doubt(CHECK, format_args!("run '{}' {cause}", run.run_id));
+        } else {
+            dishonoured.extend(holds.overdue());
+        }
 
         // A run that was decided under several policies is taken on the signer's word.
         match (
