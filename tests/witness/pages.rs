@@ -3,7 +3,8 @@
 use onlooker_tlog::policy::Policy;
 use onlooker_tlog::{Hash, SignedCheckpoint};
 
-use crate::support::witness::{Log, Site};
+use crate::support::browser::Browser;
+use crate::support::witness::{Log, NAME, Site};
 use crate::support::{self, Process};
 
 fn about(site: &Site, headers: &[&str]) -> String {
@@ -159,4 +160,40 @@ fn each_policy_works_as_it_is_pasted_and_each_key_is_labelled() {
     ] {
         assert_eq!(about(&site, &[]).matches(label).count(), 1, "{label}");
     }
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_logs_operator_finds_the_verdict_on_a_phone() {
+    let site = Site::sqlite();
+    let long = "long".repeat(50);
+    let log = Log::new(&format!("{long}.example"));
+    let public_url = format!("https://example.org/{long}");
+    let flags = [
+        "--ml-dsa-44",
+        "--public-url",
+        &public_url,
+        "--operator",
+        &long,
+        "--description",
+        &long,
+    ];
+    let mut witness = site.start_with(&[&log], &flags);
+    await_listing(&site, &mut witness);
+    site.cosign(&log, 0, 1);
+    assert_eq!(site.add(&log.rekeyed(), 1, 2).status, 403);
+
+    let about = format!("http://{}/", site.address);
+    let index = format!("{about}logs");
+    let page = format!("{about}{}/", Hash::of(&log.origin).to_hex());
+    let mut browser = Browser::start();
+    for url in [&index, &page, &about] {
+        browser.open(url, 390, "light");
+    }
+    browser.click("see how a log is doing", &index);
+    browser.click(&log.origin, &page);
+    assert!(
+        browser.text_of(".banner").starts_with("Refused since") && browser.is_in_view(".banner")
+    );
+    browser.click(NAME, &about);
 }
