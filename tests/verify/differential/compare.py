@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,14 @@ def whole_lines(checks: list[Any]) -> list[Any]:
     return [check | {"problems": check["problems"][:20]} for check in checks if WORD_FOR_WORD.match(check["check"])]
 
 
+def retires_a_key_twice(bundle: str) -> bool:
+    """The reference lets the second retirement give back what the first took. The format does not."""
+    with zipfile.ZipFile(bundle) as archive:
+        events = [json.loads(line)["event"] for line in archive.read("keys/records.jsonl").splitlines()]
+    kids = [event["data"]["kid"] for event in events if event["type"] == "key.retire"]
+    return len(set(kids)) < len(kids)
+
+
 def compare(folder: Path, is_mutated: bool) -> str:
     """Names the outcome. One that starts with DISAGREE is a fault."""
     bundle, trust, revocations, ledger, key = (
@@ -63,6 +72,8 @@ def compare(folder: Path, is_mutated: bool) -> str:
         return "we refuse an anchor whose unsigned wrapping is malformed"
     if their_code != 1 == done.returncode and is_mutated and FAILED_SINCE_1_8.search(done.stdout):
         return "we fail what Tracekit 1.8 fails"
+    if their_code != 1 and "after its key.retire" in done.stdout and retires_a_key_twice(bundle):
+        return "we hold a key to its first retirement"
     if (their_code, theirs.integrity) != (done.returncode, ours["integrity"]):
         return f"DISAGREE: {theirs.integrity} {theirs.failures}, but we say {ours['integrity']} {ours['failures']}"
     is_sound = not {"signatures", "run chain", "bundle structure"} & {*theirs.failures, *ours["failures"]}
