@@ -11,7 +11,9 @@ const MAX_LINE: usize = 1 << 20;
 /// No signed record is shorter.
 const MIN_LINE: usize = 256;
 const TOO_LONG: &str = "line longer than the bundle limits";
-const BATCH_BYTES: usize = 1 << 20;
+pub(super) const BATCH_BYTES: usize = 1 << 20;
+/// Fewer lines than this are not worth waking another thread for.
+const MIN_SHARE: usize = 16;
 
 pub(super) struct Line<'a> {
     canonical: Canonical,
@@ -51,11 +53,63 @@ pub(super) fn for_each_batch<R: Source>(
     name: &str,
     mut take: impl FnMut(&[Line<'_>]) -> Result<(), Stop> + Send,
 ) -> Result<(), Stop> {
-    for_each_text_batch(archive, name, |texts| {
-        // Collected in order first, so that of two bad lines it is always the first that is reported.
-        let lines: Vec<_> = texts.into_par_iter().map(Line::parse).collect();
-        take(&lines.into_iter().collect::<Result<Vec<_>, _>>()?)
-    })
+    for_each_text_batch(archive, name, |texts| take(&parse(texts)?))
+}
+
+/// Hands `take` the lines of several small files as one batch, with the number of lines in each file.
+pub(super) fn as_one_batch<R: Source>(
+    archive: &mut Archive<R>,
+    names: &[&str],
+    take: impl FnOnce(&[Line<'_>], &[usize]) -> Result<(), Stop>,
+) -> Result<(), Stop> {
+    let files: Vec<_> = names
+        .iter()
+        .map(|name| archive.read(name))
+        .collect::<Result<_, _>>()?;
+    let parse_file = |(name, text): (&&str, _)| {
+        split(text)
+            .and_then(parse)
+            .map_err(|stop| stop.in_file(name))
+    };
+    let parsed: Vec<_> = names
+        .par_iter()
+        .zip(files.par_iter().map(Vec::as_slice))
+        .map(parse_file)
+        .collect();
+    let mut lines = Vec::new();
+    let mut lengths = Vec::new();
+    for file in parsed {
+        let file = file?;
+        lengths.push(file.len());
+        lines.extend(file);
+    }
+    take(&lines, &lengths)
+}
+
+fn split(text: &[u8]) -> Result<Vec<&[u8]>, Stop> {
+    if text.last().is_some_and(|last| *last != b'\n') {
+        return Err(malformed("the file must end in a newline"));
+    }
+    let mut start = 0;
+    let lines = memchr::memchr_iter(b'\n', text).map(|end| {
+        let line = &text[std::mem::replace(&mut start, end + 1)..end];
+        match line.len() {
+            ..MIN_LINE => Err(malformed("line shorter than a signed record")),
+            MIN_LINE..=MAX_LINE => Ok(line),
+            _ => Err(malformed(TOO_LONG)),
+        }
+    });
+    lines.collect()
+}
+
+fn parse(texts: Vec<&[u8]>) -> Result<Vec<Line<'_>>, Stop> {
+    // Collected in order first, so that of two bad lines it is always the first that is reported.
+    let lines: Vec<_> = texts
+        .into_par_iter()
+        .with_min_len(MIN_SHARE)
+        .map(Line::parse)
+        .collect();
+    lines.into_iter().collect()
 }
 
 /// Hands `take` the event of every line, for a file that has been checked before. It hashes no record.
@@ -66,7 +120,11 @@ pub(super) fn for_each_event<R: Source>(
 ) -> Result<(), Stop> {
     for_each_text_batch(archive, name, |texts| {
         let event_of = |text| json::view(text).map(|line| line.get("event"));
-        let events: Result<Vec<_>, _> = texts.into_par_iter().map(event_of).collect();
+        let events: Result<Vec<_>, _> = texts
+            .into_par_iter()
+            .with_min_len(MIN_SHARE)
+            .map(event_of)
+            .collect();
         events?.into_iter().for_each(&mut take);
         Ok(())
     })
@@ -82,18 +140,6 @@ fn for_each_text_batch<R: Source>(
     let mut batch = Vec::new();
     let mut next = Vec::new();
     let mut more = reader.append_to(&mut batch, BATCH_BYTES)?;
-    let mut process = |text: &[u8]| {
-        let mut start = 0;
-        let lines = memchr::memchr_iter(b'\n', text).map(|end| {
-            let line = &text[std::mem::replace(&mut start, end + 1)..end];
-            match line.len() {
-                ..MIN_LINE => Err(malformed("line shorter than a signed record")),
-                MIN_LINE..=MAX_LINE => Ok(line),
-                _ => Err(malformed(TOO_LONG)),
-            }
-        });
-        take(lines.collect::<Result<_, _>>()?)
-    };
     let mut read_all = || loop {
         let whole_lines = memchr::memrchr(b'\n', &batch).map_or(0, |last| last + 1);
         let (lines, unfinished) = batch.split_at(whole_lines);
@@ -101,16 +147,12 @@ fn for_each_text_batch<R: Source>(
             return Err(malformed(TOO_LONG));
         }
         if !more {
-            return if unfinished.is_empty() {
-                process(lines)
-            } else {
-                Err(malformed("the file must end in a newline"))
-            };
+            return take(split(&batch)?);
         }
         next.clear();
         next.extend_from_slice(unfinished);
         let (processed, read) = rayon::join(
-            || process(lines),
+            || take(split(lines)?),
             || reader.append_to(&mut next, BATCH_BYTES),
         );
         more = read?;

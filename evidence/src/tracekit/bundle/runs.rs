@@ -6,7 +6,7 @@ use onlooker_tlog::Hash;
 
 use super::activity::Activity;
 use super::keyring::{Checked, Keyring};
-use super::lines::{Entry, for_each_batch};
+use super::lines::{BATCH_BYTES, Entry, as_one_batch, for_each_batch};
 use super::outline::Outline;
 use super::{Basis, Source, Stop, malformed};
 use crate::json::Json;
@@ -26,6 +26,7 @@ pub(super) struct Run {
     pub registration: Registration,
     pub outline: Outline,
     chain: Chain,
+    length: u64,
 }
 
 /// From `run.registered`, if the run starts with one.
@@ -46,6 +47,8 @@ pub(super) struct Runs {
     /// By the name of the run's file, which for a run in parts has no part number.
     pub all: BTreeMap<String, Run>,
     pub last_seq: u64,
+    /// The digest of each run so far.
+    seen: HashSet<Hash>,
     records: u64,
     signatures: Problems,
     chains: Problems,
@@ -65,6 +68,16 @@ fn part_of(name: &str) -> Option<(String, &str)> {
     let (stem, digits) = name.strip_suffix(".jsonl")?.rsplit_once(".part-")?;
     let numbered = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
     (numbered && stem != "runs/").then(|| (format!("{stem}.jsonl"), digits))
+}
+
+/// How many of the first `runs` are each in one file, and fit in one batch together.
+fn count_short_runs<R: Source>(archive: &Archive<R>, runs: &[(String, Vec<String>)]) -> usize {
+    let mut bytes = 0;
+    let fits = |(name, files): &&(String, Vec<String>)| {
+        bytes += archive.size(name).unwrap_or_default();
+        files == std::slice::from_ref(name) && bytes <= BATCH_BYTES as u64
+    };
+    runs.iter().take_while(fits).count()
 }
 
 impl Run {
@@ -104,6 +117,7 @@ impl Run {
             registration: registration.unwrap_or_default(),
             outline: Outline::default(),
             chain: Chain::New,
+            length: 0,
         }
     }
 
@@ -136,38 +150,71 @@ impl Runs {
                 .push(file.into());
         }
         let mut runs = Self::default();
-        let mut seen = HashSet::new();
-        for (name, files) in files_by_run {
-            runs.check_part_names(&name, &files);
-            let run = runs.read_run(archive, &files, keyring, activity)?;
-            activity.end_run();
-            if files != std::slice::from_ref(&name) {
-                activity.needed.observe_run_in_parts();
+        let files_by_run = Vec::from_iter(files_by_run);
+        let mut rest = &files_by_run[..];
+        while let [(name, files), later @ ..] = rest {
+            // A run-set is mostly short runs, and one of those alone cannot keep the cores busy.
+            let (short_runs, after_them) = rest.split_at(count_short_runs(archive, rest));
+            if short_runs.len() > 1 {
+                let names: Vec<_> = short_runs.iter().map(|(name, _)| name.as_str()).collect();
+                as_one_batch(archive, &names, |lines, lengths| {
+                    let mut records = keyring.check(lines)?.into_iter();
+                    for ((name, files), length) in short_runs.iter().zip(lengths) {
+                        let mut run = None;
+                        for checked in records.by_ref().take(*length) {
+                            runs.take(&mut run, files, &checked, activity);
+                        }
+                        runs.finish(name, run, basis, activity)?;
+                    }
+                    Ok(())
+                })?;
+                rest = after_them;
+            } else {
+                runs.check_part_names(name, files);
+                let run = runs.read_run(archive, files, keyring, activity)?;
+                runs.finish(name, run, basis, activity)?;
+                rest = later;
             }
-            let own_name = file_name(&run.tenant, &run.run_id);
-            if name != own_name {
-                runs.chains.push(format_args!(
-                    "run '{}' of tenant '{:.64}' is in {name}, but its file is {own_name}",
-                    run.run_id, run.tenant
-                ));
-            }
-            if !seen.insert(run.first.run) {
-                runs.chains.push(format_args!(
-                    "run '{}' of tenant '{:.64}' again in {name}",
-                    run.run_id, run.tenant
-                ));
-            }
-            match (basis.includes(&run.first), basis.includes(&run.last), files.last()) {
+        }
+        Ok(runs)
+    }
+
+    fn finish(
+        &mut self,
+        name: &str,
+        run: Option<Run>,
+        basis: &Basis<'_>,
+        activity: &mut Activity,
+    ) -> Result<(), Stop> {
+        let run = run.ok_or_else(|| malformed("a run has no records"))?;
+        let files = &run.files[..];
+        activity.end_run();
+        if files != [name] {
+            activity.needed.observe_run_in_parts();
+        }
+        let own_name = file_name(&run.tenant, &run.run_id);
+        if name != own_name {
+            self.chains.push(format_args!(
+                "run '{}' of tenant '{:.64}' is in {name}, but its file is {own_name}",
+                run.run_id, run.tenant
+            ));
+        }
+        if !self.seen.insert(run.first.run) {
+            self.chains.push(format_args!(
+                "run '{}' of tenant '{:.64}' again in {name}",
+                run.run_id, run.tenant
+            ));
+        }
+        match (basis.includes(&run.first), basis.includes(&run.last), files.last()) {
                 (true, true, _) => {}
-                (true, false, Some(part)) if *part != name => runs.outside.push(format_args!(
+                (true, false, Some(part)) if part != name => self.outside.push(format_args!(
                     "run '{}': the last record of {part} is not in the checkpointed tree, so a later part may be missing",
                     run.run_id
                 )),
-                _ => runs.outside.push(format_args!("run '{}'", run.run_id)),
+                _ => self.outside.push(format_args!("run '{}'", run.run_id)),
             }
-            runs.all.insert(name, run);
-        }
-        Ok(runs)
+        self.all.insert(name.into(), run);
+        Ok(())
     }
 
     fn check_part_names(&mut self, run: &str, files: &[String]) {
@@ -203,42 +250,20 @@ impl Runs {
         files: &[String],
         keyring: &Keyring,
         activity: &mut Activity,
-    ) -> Result<Run, Stop> {
+    ) -> Result<Option<Run>, Stop> {
         let mut run = None::<Run>;
-        let before_run = self.records;
         for file in files {
             let before_file = self.records;
             for_each_batch(archive, file, |lines| {
                 for checked in keyring.check(lines)? {
-                    let Checked {
-                        entry: entry @ Entry { record, event, .. },
-                        problems,
-                        ..
-                    } = &checked;
-                    let starts_later_part = run.as_ref().filter(|_| self.records == before_file);
-                    if starts_later_part
-                        .is_some_and(|run| record.run_prev_hash != Some(run.last.hash))
-                    {
+                    let earlier_parts = run.as_ref().filter(|_| self.records == before_file);
+                    if earlier_parts.is_some_and(|run| {
+                        checked.entry.record.run_prev_hash != Some(run.last.hash)
+                    }) {
                         self.parts
                             .push(format_args!("{file} does not continue the part before it"));
                     }
-                    let run = run.get_or_insert_with(|| Run::starting_with(entry, files));
-                    if !run.advance(record) {
-                        let run_id = &run.run_id;
-                        let run_seq = self.records - before_run;
-                        self.chains.push(format_args!(
-                            "run '{run_id}' run_seq {run_seq} (seq {:.20}) does not continue the run",
-                            event.seq
-                        ));
-                    }
-                    self.signatures.extend(problems);
-                    if problems.is_empty() {
-                        run.outline
-                            .observe(event, run.registration.replay_of.is_some());
-                    }
-                    self.records += 1;
-                    self.last_seq = self.last_seq.max(record.seq.unwrap_or_default());
-                    activity.observe(run, &checked);
+                    self.take(&mut run, files, &checked, activity);
                 }
                 Ok(())
             })?;
@@ -246,7 +271,34 @@ impl Runs {
                 self.parts.push(format_args!("{file} holds no records"));
             }
         }
-        run.ok_or_else(|| malformed("a run has no records"))
+        Ok(run)
+    }
+
+    /// Takes the next record of the run in `files`, and begins that run if need be.
+    fn take(
+        &mut self,
+        run: &mut Option<Run>,
+        files: &[String],
+        checked: &Checked<'_>,
+        activity: &mut Activity,
+    ) {
+        let Entry { record, event, .. } = &checked.entry;
+        let run = run.get_or_insert_with(|| Run::starting_with(&checked.entry, files));
+        if !run.advance(record) {
+            self.chains.push(format_args!(
+                "run '{}' run_seq {} (seq {:.20}) does not continue the run",
+                run.run_id, run.length, event.seq
+            ));
+        }
+        self.signatures.extend(&checked.problems);
+        if checked.problems.is_empty() {
+            run.outline
+                .observe(event, run.registration.replay_of.is_some());
+        }
+        run.length += 1;
+        self.records += 1;
+        self.last_seq = self.last_seq.max(record.seq.unwrap_or_default());
+        activity.observe(run, checked);
     }
 
     /// Whether every record passed its own checks and continues its run.

@@ -66,7 +66,7 @@ struct Entry {
 
 impl V1Ledger {
     /// Reads a `ledger.jsonl` under the key in a `signer.pub`, in bounded memory.
-    pub fn read(mut ledger: impl BufRead, key_file: &[u8]) -> Result<Self, V1LedgerError> {
+    pub fn read(mut ledger: impl BufRead + Send, key_file: &[u8]) -> Result<Self, V1LedgerError> {
         let key = RecordKey::new(read_key(key_file).ok_or(V1LedgerError::Key)?);
         let mut checked = Self {
             kid: format!("ed25519:{:.16}", Hash::of(key.public().as_bytes()).to_hex()),
@@ -77,22 +77,22 @@ impl V1Ledger {
             head: ZERO_HASH.to_hex(),
         };
         let mut line_count = 0;
-        loop {
-            let batch = read_batch(&mut ledger, &mut line_count)?;
-            if batch.is_empty() {
-                let has_records = !checked.highest_seqs.is_empty();
-                return has_records
-                    .then_some(checked)
-                    .ok_or(V1LedgerError::NoRecord);
-            }
-            let chunks: Vec<_> = batch
-                .par_chunks(SIGNATURES_AT_ONCE)
-                .map(|lines| check_lines(lines, &key, &checked.kid))
-                .collect();
+        let mut batch = read_batch(&mut ledger, &mut line_count)?;
+        while !batch.is_empty() {
+            let check = |lines| check_lines(lines, &key, &checked.kid);
+            let (chunks, next): (Vec<_>, _) = rayon::join(
+                || batch.par_chunks(SIGNATURES_AT_ONCE).map(check).collect(),
+                || read_batch(&mut ledger, &mut line_count),
+            );
             for entries in chunks {
                 entries?.into_iter().for_each(|entry| checked.take(entry));
             }
+            batch = next?;
         }
+        if checked.highest_seqs.is_empty() {
+            return Err(V1LedgerError::NoRecord);
+        }
+        Ok(checked)
     }
 
     fn take(&mut self, mut entry: Entry) {
@@ -217,13 +217,18 @@ fn read_record(record: Json<'_>, kid: &str) -> (Entry, Claim) {
         is_signed: own_kid.is(kid),
         retirement,
     };
-    let signed =
-        serde_json::json!({ "hash": entry.hash, "prev_hash": entry.prev_hash, "seq": entry.seq });
+    // Hashes are hex, which needs no escapes.
+    let signed = format!(
+        r#"{{"hash":"{}","prev_hash":"{}","seq":{}}}"#,
+        entry.hash,
+        entry.prev_hash,
+        entry.seq.unwrap_or_default()
+    );
     let claim = Claim {
         kid: None,
         alg_is_ed25519: true,
         signature: spelling::bytes(signature).and_then(|bytes| bytes.try_into().ok()),
-        message: json::canonical(&signed),
+        message: signed.into(),
     };
     (entry, claim)
 }
@@ -232,12 +237,13 @@ fn read_record(record: Json<'_>, kid: &str) -> (Entry, Claim) {
 /// `.0` unless something in the text looks like a number with an exponent.
 fn canonical(event: Json<'_>) -> Vec<u8> {
     let mut writer = Writer {
-        text: Vec::new(),
+        text: Vec::with_capacity(event.as_bytes().len()),
         marks_floats: true,
+        has_floats: false,
         needs_exponent: false,
     };
     writer.write(event);
-    if writer.needs_exponent || has_exponent(&writer.text) {
+    if writer.has_floats && (writer.needs_exponent || has_exponent(&writer.text)) {
         writer.text.clear();
         writer.marks_floats = false;
         writer.write(event);
@@ -259,6 +265,7 @@ fn has_exponent(text: &[u8]) -> bool {
 struct Writer {
     text: Vec<u8>,
     marks_floats: bool,
+    has_floats: bool,
     /// Whether Python would have written some float with an exponent.
     needs_exponent: bool,
 }
@@ -288,6 +295,7 @@ impl Writer {
         } else if let Some(float) = value.as_f64().filter(|_| value.as_i64().is_none())
             && self.marks_floats
         {
+            self.has_floats = true;
             self.needs_exponent |= float != 0.0 && !(1e-4..1e16).contains(&float.abs());
             self.text.extend(format!("{float:?}").bytes());
         } else {
