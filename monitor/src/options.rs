@@ -4,19 +4,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::Resettable;
 use jiff::civil::Date;
+use onlooker_evidence::documents::statement::Statement;
 use onlooker_host::alert::{AlertOptions, Alerter};
-use onlooker_host::client::{Client, ClientOptions};
+use onlooker_host::client::{Client, ClientOptions, parse_url};
 use onlooker_host::listen::ListenOptions;
 use onlooker_host::time::parse_duration;
 
 use crate::clock::{SystemClock, WallClock};
-use crate::engine::{Config, KeyConfig, Monitor, Parts, Service};
-use crate::fetch::{Network, Networks};
+use crate::engine::{Config, KeyConfig, Monitor, Parts, Service, recover};
+use crate::fetch::{Network, Networks, Remote};
 use crate::kinds::{KindOptions, Setup};
-use crate::publish::{Copier, PublishConfig, PublishOptions};
+use crate::publish::{BucketOptions, Copier, PublishConfig, PublishOptions, Target};
 
 const LISTEN: &str =
     "Serve the status page, metrics, health checks and DIR/public here, such as 127.0.0.1:7381";
@@ -38,7 +39,7 @@ pub struct Options {
     /// The monitor's Ed25519 key, made on first use [default: DIR/monitor.key]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
-    /// The name in a new DIR/monitor.vkey [default: onlooker-monitor]
+    /// The name in a new DIR/monitor.vkey [default: onlooker-monitor- and eight digits of its key's hash]
     #[arg(long)]
     name: Option<String>,
     /// Declare that an existing key has never reported on this log; takes today's date, so that it expires
@@ -64,6 +65,14 @@ pub struct Environment {
     pub clock: Arc<dyn WallClock>,
     /// In place of HTTP to the log, its witnesses and its peers.
     pub network: Option<Arc<dyn Network>>,
+}
+
+impl Environment {
+    fn networks(&self, client: &Client) -> Networks {
+        self.network
+            .clone()
+            .map_or_else(|| Networks::Http(client.clone()), Networks::Given)
+    }
 }
 
 impl Default for Environment {
@@ -101,10 +110,10 @@ impl Options {
 
     fn parts(&self, environment: Environment) -> Result<Parts> {
         let client = Client::new(&self.client)?;
-        let networks = environment
-            .network
-            .map_or_else(|| Networks::Http(client.clone()), Networks::Given);
+        let networks = environment.networks(&client);
+        let pace = Arc::default();
         let setup = Setup {
+            pace: &pace,
             options: &self.watched.log,
             folder: &self.state,
             networks: &networks,
@@ -125,6 +134,7 @@ impl Options {
             copier: Copier::new(&publish)?,
             alerter: Alerter::new(&self.alerts, &client)?,
             clock: environment.clock,
+            pace,
             config: Config {
                 kind: self.watched.kind_name(),
                 folder: self.state.clone(),
@@ -133,6 +143,54 @@ impl Options {
                 progress_timeout: self.progress_timeout,
             },
         })
+    }
+}
+
+/// The flags of `onlooker monitor recover`.
+#[derive(Debug, Clone, clap::Args)]
+pub struct RecoverOptions {
+    /// The monitor's folder, in which the new store is made
+    #[arg(long, value_name = "DIR")]
+    pub state: PathBuf,
+    /// What the monitor published: its copy at --publish, or a server of that
+    #[arg(long, value_name = "URL|DIR|s3://BUCKET/PREFIX")]
+    pub from: String,
+    /// The monitor's key [default: DIR/monitor.key]
+    #[arg(long, value_name = "FILE")]
+    pub key: Option<PathBuf>,
+    #[command(flatten)]
+    pub bucket: BucketOptions,
+    #[command(flatten)]
+    pub client: ClientOptions,
+}
+
+impl RecoverOptions {
+    /// Makes a store that knows all that the monitor published, and gives the statement that it was made from.
+    pub async fn recover(&self, environment: Environment) -> Result<Statement> {
+        let client = Client::new(&self.client)?;
+        let place = match parse_url(&self.from) {
+            Ok(url) => Target::Served(Remote::new(
+                environment.networks(&client).for_log(None)?,
+                url,
+                1,
+            )),
+            Err(_) => Target::to_read(
+                &self
+                    .from
+                    .parse()
+                    .map_err(anyhow::Error::msg)
+                    .context("--from")?,
+                &self.bucket,
+                &client,
+            )?,
+        };
+        let key = KeyConfig {
+            file: self.key.clone(),
+            ..KeyConfig::default()
+        };
+        recover(&self.state, &key, &place, environment.clock)
+            .await
+            .context("cannot recover from --from")
     }
 }
 

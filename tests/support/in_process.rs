@@ -65,6 +65,14 @@ impl Response {
         content.map_or(Self::status(404), |body| Self::with(200, body))
     }
 
+    fn refusal(&self) -> FetchError {
+        FetchError::Status {
+            status: self.status.try_into().unwrap(),
+            retry_after: self.retry_after,
+            lacks_contact: false,
+        }
+    }
+
     pub fn too_many_requests(retry_after: Option<Duration>) -> Self {
         Self {
             retry_after,
@@ -127,11 +135,7 @@ impl Network for Surroundings {
         Box::pin(async move {
             let response = self.exchange(url, None, limit).await?;
             if response.status != 200 {
-                return Err(FetchError::Status {
-                    status: response.status.try_into().unwrap(),
-                    retry_after: response.retry_after,
-                    lacks_contact: false,
-                });
+                return Err(response.refusal());
             }
             Ok(stream::iter([Ok(response.body.into())]).boxed())
         })
@@ -145,9 +149,11 @@ impl Network for Surroundings {
     ) -> BoxFuture<'a, Result<Reply, FetchError>> {
         Box::pin(async move {
             let response = self.exchange(url, Some(&text), limit).await?;
+            if response.status == 429 || response.retry_after.is_some() {
+                return Err(response.refusal());
+            }
             Ok(Reply {
                 status: response.status,
-                retry_after: response.retry_after,
                 body: response.body.into(),
             })
         })

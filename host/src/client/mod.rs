@@ -203,7 +203,7 @@ impl Client {
         Download::new(response, limit, self.timeout)
     }
 
-    /// Posts text, and gives the reply whatever its status.
+    /// Posts text, and gives the reply whatever its status, unless the server asks for a pause.
     pub async fn post(
         &self,
         url: &Url,
@@ -213,6 +213,11 @@ impl Client {
         let response = self
             .send_body(url, "text/plain; charset=utf-8", body.into())
             .await?;
+        let asks_for_a_pause = response.status() == StatusCode::TOO_MANY_REQUESTS
+            || (response.status().is_server_error() && retry_after(response.headers()).is_some());
+        if asks_for_a_pause {
+            return Err(FetchError::refused(&response));
+        }
         Ok((
             response.status(),
             Download::new(response, limit, self.timeout)?

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use onlooker_host::alert::Severity;
 use onlooker_host::time::Backoff;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Monitor;
 use super::facts::{PUBLISH_EPISODE, PUBLISH_FAILURE};
-use crate::publish::Copier;
+use super::{Monitor, take_back};
+use crate::publish::{Copier, Visit};
 use crate::status::{PublishFailure, Status};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
@@ -54,17 +54,52 @@ impl Monitor {
         }
     }
 
-    /// In a task of its own, so that it and the poll cannot block each other.
     async fn copy(&self, copier: &Arc<Copier>) -> Result<()> {
+        let outcome = self
+            .try_copy(copier)
+            .await
+            .with_context(|| copier.cannot_publish());
+        outcome.inspect_err(|error| tracing::warn!("{}: {error:#}", self.origin()))
+    }
+
+    /// The two halves run in tasks of their own, so that they and the poll cannot block each other.
+    async fn try_copy(&self, copier: &Arc<Copier>) -> Result<()> {
+        let visiting = {
+            let copier = copier.clone();
+            let keys = self.vkeys.clone();
+            async move { copier.visit(&keys).await }
+        };
+        let visit = AbortOnDropHandle::new(tokio::spawn(visiting)).await??;
+        self.learn_from(&visit)?;
         let copier = copier.clone();
         let signed = self.live.signed();
         let vkey = self.vkey().clone();
-        let outcome =
-            AbortOnDropHandle::new(tokio::spawn(
-                async move { copier.copy(&signed, &vkey).await },
-            ))
-            .await?;
-        outcome.inspect_err(|error| tracing::warn!("{}: {error:#}", self.origin()))
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            copier.copy(visit, &signed, &vkey).await
+        }))
+        .await?
+    }
+
+    /// The destination may have been out of reach when the monitor started.
+    fn learn_from(&self, visit: &Visit) -> Result<()> {
+        let Some(theirs) = &visit.statement else {
+            return Ok(());
+        };
+        let has_learnt = self.writer.write(|tx| {
+            if !take_back::is_of_this_log(tx, self.origin(), theirs)? {
+                return Ok(false);
+            }
+            ensure!(
+                !take_back::lacks_end(tx, theirs)?,
+                "the statement that is there is final; restart the monitor to take it back"
+            );
+            take_back::findings(tx, self.origin(), theirs)
+        })?;
+        if has_learnt {
+            self.publish(false)
+        } else {
+            Ok(())
+        }
     }
 
     fn record(&self, outcome: &Result<()>) {

@@ -11,3 +11,11 @@ pub const PINS: &str = "pins";
 /// The [`PublishFailure`](crate::status::PublishFailure), if there is one, and how often that has changed.
 pub const PUBLISH_FAILURE: &str = "publish failure";
 pub const PUBLISH_EPISODE: &str = "publish episode";
+/// The names of those rules.
+pub const RULES: &str = "rules";
+/// The ends that `monitor resume` has undone.
+pub const RESUMED: &str = "resumed";
+/// The statement's `closed_at_seq`, which stays while the log is judged again.
+pub const CLOSED_AT: &str = "closed at";
+/// Whether a log with no tree has been read.
+pub const HAS_READ: &str = "has read";

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use onlooker_host::files;
 use onlooker_host::time::since_epoch;
 use serde::{Deserialize, Serialize};
@@ -24,23 +24,33 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
-    Acknowledge { id: String, reason: String },
-    Retire { reason: String },
-    Submit { notes: Vec<String> },
+    Acknowledge {
+        id: String,
+        reason: String,
+    },
+    Retire {
+        reason: String,
+    },
+    Resume {},
+    Submit {
+        notes: Vec<String>,
+        /// Bundles and signers' stores that may have entries which the log no longer serves. The paths are absolute.
+        #[serde(default)]
+        files: Vec<PathBuf>,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
     /// A running monitor has carried it out.
     Done,
-    /// It waits for the monitor's next start.
+    /// It waits for the monitor's next start, or for the end of its poll.
     Waiting,
 }
 
 impl Command {
-    pub async fn send(&self, dir: &Path) -> Result<Delivery> {
-        let status = Status::read(dir)
-            .with_context(|| format!("no monitor has run in {}", dir.display()))?;
+    /// Refuses what the monitor would refuse, as far as its `status` shows that.
+    fn check(&self, status: &Status) -> Result<()> {
         if let Self::Acknowledge { reason, .. } | Self::Retire { reason } = self {
             let length = reason.trim().chars().count();
             ensure!(
@@ -58,25 +68,45 @@ impl Command {
                 format!("there is no finding {id:?}; `onlooker status` lists them")
             })?)?;
         }
+        Ok(())
+    }
+}
+
+/// Puts `commands` into the inbox of the monitor in `dir`, all or none, and waits a moment for its answers.
+pub async fn send(dir: &Path, commands: &[Command]) -> Result<Delivery> {
+    let status =
+        Status::read(dir).with_context(|| format!("no monitor has run in {}", dir.display()))?;
+    commands
+        .iter()
+        .try_for_each(|command| command.check(&status))?;
+    let sent_at = since_epoch().as_nanos();
+    let mut paths = Vec::new();
+    for (index, command) in commands.iter().enumerate() {
         let path = dir.join(INBOX).join(format!(
-            "{}-{}.{COMMAND}",
-            since_epoch().as_nanos(),
+            "{sent_at}-{}-{index:06}.{COMMAND}",
             std::process::id()
         ));
-        files::write_atomic(&path, &serde_json::to_vec(self)?)?;
-        let sent = Instant::now();
+        files::write_atomic(&path, &serde_json::to_vec(command)?)?;
+        paths.push(path);
+    }
+    let mut refusals = Vec::new();
+    for path in paths {
+        let waiting_since = Instant::now();
         while path.exists() {
-            if sent.elapsed() > ANSWER_WITHIN {
+            if waiting_since.elapsed() > ANSWER_WITHIN {
                 return Ok(Delivery::Waiting);
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        if let Ok(refusal) = fs::read_to_string(path.with_extension(REFUSAL)) {
-            let _ = fs::remove_file(path.with_extension(REFUSAL));
-            bail!("the monitor refused: {refusal}");
-        }
-        Ok(Delivery::Done)
+        refusals.extend(fs::read_to_string(path.with_extension(REFUSAL)));
+        let _ = fs::remove_file(path.with_extension(REFUSAL));
     }
+    ensure!(
+        refusals.is_empty(),
+        "the monitor refused: {}",
+        refusals.join("; ")
+    );
+    Ok(Delivery::Done)
 }
 
 pub(crate) fn create(dir: &Path) -> Result<()> {

@@ -1,20 +1,20 @@
 //! The monitor's signing key. A key and its store belong together: a key that lost its store would sign clean reports on
 //! a log that it had caught.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use onlooker_host::files::{create_secret, read, read_text, write_atomic};
+use onlooker_host::files::{create_secret, parent, read, read_text, sync_dir, write_atomic};
 use onlooker_tlog::{Hash, Signer, VerifierKey};
 
 use crate::store::{Store, files};
 
-const DEFAULT_NAME: &str = "onlooker-monitor";
 /// The fact that holds the hash of a seed, stored before its file is written.
-const KEY_MADE_HERE: &str = "key made here";
+pub(super) const KEY_MADE_HERE: &str = "key made here";
 
 #[derive(Default)]
 pub struct KeyConfig {
@@ -45,7 +45,14 @@ impl KeyConfig {
     /// The signer behind `vkey`, if the key file is its key.
     pub(super) fn signer_of(&self, folder: &Path, vkey: &VerifierKey) -> Result<Signer> {
         let path = self.path(folder);
-        let signer = Signer::new(vkey.name(), &read_seed(&path)?)?;
+        let signer_at = |path: &Path| anyhow::Ok(Signer::new(vkey.name(), &read_seed(path)?)?);
+        // A rotation puts its key in place only once the store names it.
+        if signer_at(&staged_path(&path)).is_ok_and(|staged| staged.vkey() == vkey) {
+            fs::rename(staged_path(&path), &path)
+                .with_context(|| format!("cannot replace {}", path.display()))?;
+            sync_dir(parent(&path))?;
+        }
+        let signer = signer_at(&path)?;
         ensure!(
             signer.vkey() == vkey,
             "{} is not the key of this monitor, {vkey}",
@@ -67,8 +74,9 @@ impl KeyConfig {
         let path = self.path(folder);
         if path.try_exists()? && !is_declared {
             bail!(
-                "the key {} exists, but its state in {} does not. Restore the store: without it, this key would sign \
-                 clean reports on a log that it had caught. If the key has never reported on this log, pass --first-use {}",
+                "the key {} exists, but its state in {} does not. Restore the store, or make one from what the monitor published with \
+                 `onlooker monitor recover`: without it, this key would sign clean \
+                 reports on a log that it had caught. If the key has never reported on this log, pass --first-use {}",
                 path.display(),
                 folder.join(files::STORE).display(),
                 TimeZone::UTC.to_datetime(now).date()
@@ -109,17 +117,25 @@ impl KeyConfig {
     }
 
     fn named_signer(&self, seed: &[u8; 32]) -> Result<Signer> {
-        Signer::new(self.name.as_deref().unwrap_or(DEFAULT_NAME), seed).context("--name")
+        // A verifier shows each monitor by its name, so the default one differs with the key.
+        let public = Hash::of(Signer::new("unnamed", seed)?.vkey().public());
+        let default = format!("onlooker-monitor-{}", hex::encode(&public.0[..4]));
+        Signer::new(self.name.as_deref().unwrap_or(&default), seed).context("--name")
     }
 }
 
-fn new_seed() -> Result<[u8; 32]> {
+/// Where the next key waits during a rotation.
+pub(super) fn staged_path(key: &Path) -> PathBuf {
+    key.with_added_extension("next")
+}
+
+pub(super) fn new_seed() -> Result<[u8; 32]> {
     let mut seed = [0; 32];
     aws_lc_rs::rand::fill(&mut seed).map_err(|_| anyhow!("the system gives no random numbers"))?;
     Ok(seed)
 }
 
-fn read_seed(path: &Path) -> Result<[u8; 32]> {
+pub(super) fn read_seed(path: &Path) -> Result<[u8; 32]> {
     let length = |bytes: Vec<u8>| {
         anyhow!(
             "{} holds {} bytes, not a raw 32-byte Ed25519 seed",

@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod copying;
+mod custody;
 mod facts;
 mod identity;
 pub mod inbox;
@@ -14,9 +15,11 @@ mod service;
 mod signing;
 mod slots;
 mod stall;
+mod take_back;
 mod watchdog;
 
 pub use self::config::Config;
+pub use self::custody::{recover, rotate_key};
 pub use self::key::KeyConfig;
 pub use self::monitor::{Monitor, Parts};
 pub use self::schedule::Outcome;

@@ -1,24 +1,28 @@
 //! A monitor of one log, and how it is opened.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use anyhow::Result;
-use onlooker_evidence::documents::report;
+use anyhow::{Context, Result, ensure};
+use onlooker_evidence::documents::statement::Standing;
 use onlooker_host::alert::Alerter;
 use onlooker_host::files::DirLock;
 use onlooker_tlog::VerifierKey;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::config::Config;
 use super::signing::Signing;
-use super::{facts, identity, inbox};
+use super::{facts, identity, inbox, key, take_back};
 use crate::clock::WallClock;
+use crate::fetch::Pace;
 use crate::findings::Alerts;
 use crate::kinds::Source;
 use crate::poll::{Progress, Writer};
-use crate::publish::{Copier, folder};
+use crate::publish::{Copier, NoConditionalWrites, Target, folder, guard};
 use crate::status::{Live, Polls, Status};
+use crate::store::files;
 use crate::threads::blocking;
 
 /// All that a monitor is made of, before its folder is touched.
@@ -28,6 +32,8 @@ pub struct Parts {
     pub alerter: Alerter,
     pub copier: Option<Copier>,
     pub clock: Arc<dyn WallClock>,
+    /// Of the log's server.
+    pub pace: Arc<Pace>,
 }
 
 pub struct Monitor {
@@ -36,6 +42,14 @@ pub struct Monitor {
     pub(super) writer: Writer,
     pub(super) live: Arc<Live>,
     pub(super) copier: Option<Arc<Copier>>,
+    pub(super) pace: Arc<Pace>,
+    /// The monitor's key, then those that it had before.
+    pub(super) vkeys: Vec<VerifierKey>,
+    /// Set by a command that should not wait for the next poll's time.
+    pub(super) wants_poll: AtomicBool,
+    /// Set until a poll has looked at what the operator submitted.
+    pub(super) has_unread_submission: AtomicBool,
+    pub(super) last_poll_began: Mutex<Option<Instant>>,
     /// Told whenever a heartbeat is due.
     pub(super) alive: Notify,
     pub(super) opened: Instant,
@@ -43,23 +57,29 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub(crate) async fn open(parts: Parts) -> Result<Self> {
-        blocking(|| Self::open_folder(parts))
-    }
-
-    fn open_folder(
+    pub(crate) async fn open(
         Parts {
             config,
             source,
             alerter,
             copier,
             clock,
+            pace,
         }: Parts,
     ) -> Result<Self> {
         let folder_lock = DirLock::acquire(&config.folder)?;
         let kind = source.kind();
-        let (store, signer) = identity::open_store(&config, &source, clock.now())?;
+        let is_new = !config.folder.join(files::STORE).try_exists()?;
+        let (store, signer, identity) =
+            blocking(|| identity::open_store(&config, &source, clock.now()))?;
+        let vkeys = identity.vkeys();
         let writer = Writer::new(store, Alerts::new(kind.origin(), alerter), clock.clone());
+        identity::bind(&writer, &config, &source, identity).await?;
+        let store_path = config.folder.join(files::STORE);
+        writer
+            .store
+            .migrate_kind(kind.migrations())
+            .with_context(|| format!("cannot use the store {}", store_path.display()))?;
         writer.write(|tx| {
             if tx.db.fact::<Polls>(facts::POLLS)?.is_none() {
                 tx.db.set_fact(
@@ -73,32 +93,40 @@ impl Monitor {
             if copier.is_none() {
                 tx.db.forget_fact(facts::PUBLISH_FAILURE)?;
             }
-            kind.start(tx)?;
-            let change = kind
-                .pins()
-                .with("rule", kind.rules())
-                .put_in_force(tx.db, facts::PINS)?;
-            change.map_or(Ok(()), |change| kind.judge_again(tx, &change))
+            kind.start(tx)
         })?;
         writer.store.sync()?;
         kind.started()?;
+        key::write_vkey(&config.folder, signer.vkey())?;
         inbox::create(&config.folder)?;
+        folder::remove_leftovers(&config.folder);
+        folder::remove_leftovers(&config.public_folder());
+
+        let public = config.public_folder();
+        let local = take_back_local(&writer, kind.origin(), &config, &vkeys, is_new);
+        local
+            .await
+            .with_context(|| format!("cannot go on from what is in {}", public.display()))?;
+        if let Some(copier) = &copier {
+            take_back_published(&writer, kind.origin(), copier, &vkeys)
+                .await
+                .with_context(|| copier.cannot_publish())?;
+        }
 
         // A crash may have come between a finding and its publication.
-        let last_report = folder::read(&config.public_folder(), report::FILE_NAME)?.map(Into::into);
         let signing = Signing {
             config: &config,
             source: &source,
             writer: &writer,
             signer: &signer,
         };
-        let (signed, status) = signing.publish(false, last_report)?;
+        let (signed, status) = signing.publish(false, signing.last_report())?;
         let live = Arc::new(Live {
             signed: watch::Sender::new(signed.into()),
             status: status.into(),
             progress: Progress::default(),
             signer,
-            public_folder: config.public_folder(),
+            public_folder: public,
             clock,
         });
         Ok(Self {
@@ -107,6 +135,11 @@ impl Monitor {
             writer,
             live,
             copier: copier.map(Arc::new),
+            pace,
+            vkeys,
+            wants_poll: false.into(),
+            has_unread_submission: false.into(),
+            last_poll_began: Mutex::default(),
             alive: Notify::new(),
             opened: Instant::now(),
             _folder_lock: folder_lock,
@@ -146,7 +179,15 @@ impl Monitor {
             writer,
             signer: &live.signer,
         };
-        let (signed, status) = signing.publish(finished, live.signed().report_json.clone())?;
+        let last = live.signed();
+        // A report with a conflict must not outlive it.
+        let had_conflict = last
+            .statement
+            .findings_that_are(Standing::Conflict)
+            .next()
+            .is_some();
+        let (signed, status) =
+            signing.publish(finished, last.report_json.clone().filter(|_| !had_conflict))?;
         *live.status.write() = status;
         live.signed.send_replace(signed.into());
         Ok(())
@@ -165,5 +206,54 @@ impl Monitor {
         blocking(|| status.write(&self.config.folder))?;
         *self.live.status.write() = status;
         Ok(())
+    }
+}
+
+/// A statement in the public folder that is damaged is simply written again.
+async fn take_back_local(
+    writer: &Writer,
+    origin: &str,
+    config: &Config,
+    vkeys: &[VerifierKey],
+    is_new: bool,
+) -> Result<()> {
+    let public = Target::Folder(config.public_folder());
+    let Ok(Some(document)) = guard::statement_at(&public).await else {
+        return Ok(());
+    };
+    if let Ok(signed) = blocking(|| guard::open_own(&document, vkeys)) {
+        return take_back::everything(writer, origin, &signed, &public).await;
+    }
+    let other_key = key::read_vkey(&config.public_folder())
+        .ok()
+        .filter(|key| !is_new && !vkeys.contains(key));
+    ensure!(
+        other_key.is_none_or(|key| guard::open_own(&document, &[key]).is_err()),
+        "its statement is signed by a key that this store does not know. If the store is from before a rotation, move it \
+         away and run `onlooker monitor recover` with the new key"
+    );
+    Ok(())
+}
+
+/// A destination that is out of reach, or not ours, does not keep the monitor from starting. Each copy says what is wrong.
+async fn take_back_published(
+    writer: &Writer,
+    origin: &str,
+    copier: &Copier,
+    vkeys: &[VerifierKey],
+) -> Result<()> {
+    let signed = match copier.visit(vkeys).await {
+        Err(error) if error.is::<NoConditionalWrites>() => return Err(error),
+        visit => visit.ok().and_then(|visit| visit.statement),
+    };
+    match signed {
+        Some(signed)
+            if writer
+                .write(|tx| take_back::is_of_this_log(tx, origin, &signed))
+                .is_ok() =>
+        {
+            take_back::everything(writer, origin, &signed, copier.target()).await
+        }
+        _ => Ok(()),
     }
 }

@@ -1,43 +1,62 @@
 //! One poll, from the operator's waiting commands to the publication of its result.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::facts::{CLOCK, POLLS};
+use super::facts::{CLOCK, PINS, POLLS, RULES};
 use super::watchdog::Watchdog;
 use super::{Monitor, stall};
 use crate::findings::WindowClock;
 use crate::kinds::Source;
-use crate::poll::Poll;
+use crate::poll::{Poll, Transaction};
+use crate::publish::mend;
 use crate::status::Polls;
-use crate::tree::stored;
+use crate::tree::{stored, third_parties};
 
 /// How often the inbox is looked at, and new findings are published during a long poll.
 pub(super) const TICK: Duration = Duration::from_secs(1);
 
 impl Monitor {
-    /// Gives how long the log asked to be left alone.
-    pub(super) async fn poll(&self) -> Result<Duration> {
+    /// `longest_wait` is the longest that it waits at a time for a log that limits its rate.
+    pub(super) async fn poll(&self, longest_wait: Duration) -> Result<()> {
         self.take_commands()?;
-        if self.is_retired() {
-            self.alive.notify_one();
-            return Ok(Duration::ZERO);
+        self.wants_poll.store(false, Ordering::Relaxed);
+        self.writer
+            .write(|tx| mend(tx, &self.config.public_folder()))?;
+        if !self.is_retired() {
+            self.pace.begin_poll(longest_wait);
+            self.read_and_judge().await?;
+            if !self.wants_poll.load(Ordering::Relaxed)
+                && self.has_unread_submission.swap(false, Ordering::Relaxed)
+            {
+                self.take_commands()?;
+            }
         }
+        self.writer.store.rest()?;
+        self.alive.notify_one();
+        Ok(())
+    }
+
+    async fn read_and_judge(&self) -> Result<()> {
+        let measured = self
+            .last_poll_began
+            .lock()
+            .replace(Instant::now())
+            .map(|began| began.elapsed());
         let clock = self.writer.write(|tx| {
-            let clock = tx
-                .db
-                .fact::<WindowClock>(CLOCK)?
-                .unwrap_or_default()
-                .next(self.writer.wall_clock.since_epoch());
+            let last: WindowClock = tx.db.fact(CLOCK)?.unwrap_or_default();
+            let clock = last.next(self.writer.wall_clock.since_epoch(), measured);
             tx.db.set_fact(CLOCK, &clock).map(|()| clock)
         })?;
         let poll = Poll::new(&self.writer, clock, &self.live.progress);
+        poll.write(|tx| self.put_pins_in_force(tx))?;
         let mut watchdog = poll.write(|tx| Watchdog::load(tx, self.config.progress_timeout))?;
         self.live.progress.begin();
         let outcome = self
-            .with_chores(watchdog.guard(&poll, self.source.kind().read(&poll)))
+            .with_chores(watchdog.guard(&poll, &self.pace, self.source.kind().read(&poll)))
             .await;
         self.live.progress.end();
         outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
@@ -45,16 +64,30 @@ impl Monitor {
             if kind.waits_on_others() {
                 self.conclude(&poll, false)?;
             }
+            let consulting = async {
+                kind.consult(&poll).await?;
+                poll.write(third_parties::forget_unasked)
+            };
             let outcome = self
-                .with_chores(watchdog.guard(&poll, kind.consult(&poll)))
+                .with_chores(watchdog.guard(&poll, &self.pace, consulting))
                 .await;
             outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
         }
         poll.write(|tx| watchdog.settle(tx))?;
-        self.conclude(&poll, true)?;
-        self.writer.store.rest()?;
-        self.alive.notify_one();
-        Ok(poll.retry_after())
+        self.conclude(&poll, true)
+    }
+
+    /// Has the store judged again if today's pins and rules are not those that it was judged by. Only a poll does this, so
+    /// no flag can alter a final statement.
+    fn put_pins_in_force(&self, tx: &Transaction<'_>) -> Result<()> {
+        let kind = self.source.kind();
+        let rules = kind.rules();
+        let Some(change) = kind.pins().with("rule", &rules).put_in_force(tx.db, PINS)? else {
+            return Ok(());
+        };
+        tx.db.set_fact(RULES, &rules)?;
+        kind.judge_again(tx, &change)?;
+        tx.findings.end_those_of_other_rules(&rules)
     }
 
     /// Keeps findings, commands and the watch for a stall moving while `work` takes its time.
@@ -106,6 +139,11 @@ impl Monitor {
             if finished {
                 polls.checked_at = Some(tx.clock.started());
                 stored::vouch(tx)?;
+                tx.findings
+                    .withdraw_unconfirmed(&self.source.kind().rules())?;
+            }
+            if finished && is_over {
+                tx.findings.end_all_unseen()?;
             }
             if is_over {
                 *(if finished {

@@ -1,5 +1,6 @@
 //! When a monitor polls: once, or again and again until it is stopped.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,6 +17,8 @@ use crate::status::Status;
 
 /// How often the alerts of a single poll are delivered while it lasts.
 const DELIVER_EVERY: Duration = Duration::from_secs(5);
+/// A single poll does not wait out a longer `Retry-After`, but leaves the rest to the next run.
+const LONGEST_WAIT_ONCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
@@ -31,7 +34,7 @@ impl Monitor {
     pub async fn once(&self, stop: &CancellationToken) -> Result<Outcome> {
         let alerter = &self.writer.alerts.alerter;
         let is_over = CancellationToken::new();
-        let polling = self.poll().inspect(|_| is_over.cancel());
+        let polling = self.poll(LONGEST_WAIT_ONCE).inspect(|_| is_over.cancel());
         let delivering = async {
             // A delivery is not cut off by the poll's end, as it would then be made twice.
             while is_over
@@ -88,11 +91,11 @@ impl Monitor {
             let mut before: Option<Status> = None;
             loop {
                 let next_poll = Instant::now() + self.config.every;
-                match slots::in_a_slot(self.poll()).await {
-                    Ok(held_back) => {
+                match slots::in_a_slot(self.poll(Duration::MAX)).await {
+                    Ok(()) => {
                         self.log_result(before.replace(self.live.status()).as_ref());
                         if let Err(error) = self
-                            .with_chores(tokio::time::sleep(held_back).map(Ok))
+                            .with_chores(tokio::time::sleep(self.pace.held_back()).map(Ok))
                             .await
                         {
                             tracing::warn!("{}: {error:#}", self.origin());
@@ -132,14 +135,12 @@ impl Monitor {
             .await;
     }
 
-    /// Ends early when a command brings a note to check.
+    /// Ends early when a command asks for a poll.
     async fn rest_until(&self, next_poll: Instant) {
-        while Instant::now() < next_poll {
+        while Instant::now() < next_poll && !self.wants_poll.load(Ordering::Relaxed) {
             tokio::time::sleep_until(next_poll.min(Instant::now() + TICK)).await;
-            match self.take_commands() {
-                Ok(true) => return,
-                Ok(false) => {}
-                Err(error) => tracing::error!("{}: {error:#}", self.origin()),
+            if let Err(error) = self.take_commands() {
+                tracing::error!("{}: {error:#}", self.origin());
             }
         }
     }

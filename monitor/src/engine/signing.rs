@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use onlooker_evidence::documents::report;
-use onlooker_evidence::documents::statement::{self, Standing, Statement};
+use onlooker_evidence::documents::report::{self, Report};
+use onlooker_evidence::documents::statement::{self, End, Finding, Standing, Statement};
 use onlooker_evidence::json::Canonical;
-use onlooker_host::files::{create_dir, read, write_atomic};
+use onlooker_host::files::{create_dir, read};
 use onlooker_tlog::Signer;
 
 use super::config::Config;
@@ -20,7 +20,7 @@ use crate::status::{Polls, Status};
 use crate::store::files;
 use crate::threads::blocking;
 use crate::tree::stored::{self, StoredTree};
-use crate::tree::witnessing;
+use crate::tree::{third_parties, witnessing};
 
 pub(super) struct Signing<'a> {
     pub config: &'a Config,
@@ -31,7 +31,7 @@ pub(super) struct Signing<'a> {
 
 impl Signing<'_> {
     /// `finished` says that a poll has just read everything. Without that or a conflict, `report.json` stays as it was,
-    /// which is `last_report`.
+    /// which is `last_report`; if that is `None` and there was one, it is made again.
     pub fn publish(&self, finished: bool, last_report: Option<Bytes>) -> Result<(Signed, Status)> {
         let Self {
             config,
@@ -48,27 +48,28 @@ impl Signing<'_> {
         })?;
         writer.store.sync()?;
 
-        let was_emptied = !public.join(files::VKEY).exists();
         create_dir(&public)?;
-        writer.write(|tx| folder::write_trees(tx, &public, was_emptied))?;
+        writer.write(|tx| folder::write_trees(tx, &public))?;
         blocking(|| {
             let statement_json = Bytes::from(match &details {
                 Some(details) => statement.sign_with_details(details, signer),
                 None => statement.sign(signer),
             });
-            write_atomic(&public.join(statement::FILE_NAME), &statement_json)?;
-            let was_ever_in_conflict = statement
-                .findings
-                .iter()
-                .any(|finding| finding.standing != Standing::Warning);
-            let report = (finished || was_ever_in_conflict).then(|| match details {
-                // Tracekit's format of a report needs a tree.
-                Some(_) => statement_json.clone(),
-                None => reports::latest(&statement).sign(signer).into(),
-            });
+            folder::replace_durably(&public.join(statement::FILE_NAME), &statement_json)?;
+            let was_ever_in_conflict = statement.findings.iter().any(was_conflict);
+            let has_had_report =
+                statement.checked_at.is_some() || public.join(report::FILE_NAME).exists();
+            let report = (finished
+                || was_ever_in_conflict
+                || last_report.is_none() && has_had_report)
+                .then(|| match details {
+                    // Tracekit's format of a report needs a tree.
+                    Some(_) => statement_json.clone(),
+                    None => reports::latest(&statement).sign(signer).into(),
+                });
             if let Some(report) = &report {
                 for place in [&public, &config.folder] {
-                    write_atomic(&place.join(report::FILE_NAME), report)?;
+                    folder::replace_durably(&place.join(report::FILE_NAME), report)?;
                 }
             }
             key::write_vkey(&public, signer.vkey())?;
@@ -84,17 +85,49 @@ impl Signing<'_> {
         })
     }
 
+    /// The report in the folder, unless it has to be made again: it is missing, damaged or of an earlier key or origin, or
+    /// it has a conflict that may since have been withdrawn.
+    pub fn last_report(&self) -> Option<Bytes> {
+        let [public, private] = [self.config.public_folder(), self.config.folder.clone()]
+            .map(|place| folder::read(&place, report::FILE_NAME).ok().flatten());
+        let origin = self.source.kind().origin();
+        let is_fit = |document: &Vec<u8>| match self.source {
+            Source::Tree(_) => Report::open(document, self.signer.vkey())
+                .is_ok_and(|report| report.origin == origin && report.conflicts.is_empty()),
+            Source::Chains(_) => Statement::open_without_details(document, self.signer.vkey())
+                .is_ok_and(|report| {
+                    report
+                        .findings_that_are(Standing::Conflict)
+                        .next()
+                        .is_none()
+                }),
+        };
+        public
+            .filter(|public| private.as_ref() == Some(public) && is_fit(public))
+            .map(Into::into)
+    }
+
     /// The details come apart from it, since they can be large.
     fn statement(&self, tx: &Transaction<'_>) -> Result<(Statement, Option<Canonical>)> {
         let polls: Polls = tx.db.fact(facts::POLLS)?.unwrap_or_default();
         let (findings, findings_omitted) = tx.findings.list()?;
-        let mut rules_checked: Vec<String> = self
-            .source
-            .kind()
-            .rules()
-            .into_iter()
-            .map(Into::into)
-            .collect();
+        let todays_rules = || {
+            self.source
+                .kind()
+                .rules()
+                .into_iter()
+                .map(Into::into)
+                .collect()
+        };
+        let mut rules_checked: Vec<String> = tx.db.fact(facts::RULES)?.unwrap_or_else(todays_rules);
+        let end: Option<End> = tx.db.fact(facts::END)?;
+        // A final statement is the same bytes each time that it is signed.
+        let acknowledged_at = findings
+            .iter()
+            .filter_map(|finding| Some(finding.acknowledgement.as_ref()?.time));
+        let time = end
+            .as_ref()
+            .map_or(tx.now, |end| acknowledged_at.fold(end.time, u64::max));
         // A conflict outlives the flag that turned its rule on.
         for conflict in findings
             .iter()
@@ -114,16 +147,19 @@ impl Signing<'_> {
             format: statement::FORMAT.into(),
             kind: self.config.kind.clone(),
             origin: self.source.kind().origin().into(),
-            former_origins: Vec::new(),
+            former_origins: stored::former_origins(tx)?
+                .into_iter()
+                .filter(|former| former != self.source.kind().origin())
+                .collect(),
             watched_since: polls.watched_since,
-            time: tx.now,
+            time,
             checked_at: polls.checked_at,
             records_checked: true,
             rules_checked,
             trees: Vec::new(),
             findings,
             findings_omitted,
-            end: tx.db.fact(facts::END)?,
+            end,
             closed_at_seq: None,
             details: serde_json::Value::Null,
         };
@@ -132,6 +168,12 @@ impl Signing<'_> {
             Source::Tree(kind) => {
                 kind.log().describe(tx, &mut statement)?;
                 kind.describe(tx, &mut statement)?;
+                statement.closed_at_seq =
+                    statement.closed_at_seq.or(tx.db.fact(facts::CLOSED_AT)?);
+                statement
+                    .closed_at_seq
+                    .iter()
+                    .try_for_each(|seq| tx.db.set_fact(facts::CLOSED_AT, seq))?;
                 Ok((statement, None))
             }
         }
@@ -140,25 +182,50 @@ impl Signing<'_> {
     /// `statement` is left as it was. It is lent so that its registries need not be copied.
     fn status(&self, tx: &Transaction<'_>, statement: &mut Statement) -> Result<Status> {
         let registries = statement.trees.split_off(statement.trees.len().min(1));
-        let (read_size, log_size) = match self.source {
-            Source::Chains(kind) => kind.size(tx).map(|size| (size, size))?,
-            Source::Tree(kind) => StoredTree::find(tx, kind.origin())?
-                .map_or((0, 0), |tree| (tree.read, tree.head.size)),
-        };
-        let status = Status {
+        let mut status = Status {
             monitor: self.signer.vkey().clone(),
             statement: statement.clone(),
             registries: registries.len() as u64,
-            log_size,
-            read_size,
+            log_size: 0,
+            read_size: 0,
             every_s: self.config.every.as_secs_f64(),
             polls: tx.db.fact(facts::POLLS)?.unwrap_or_default(),
             publish_failure: tx.db.fact(facts::PUBLISH_FAILURE)?.flatten(),
             witnesses: witnessing::statuses(tx)?,
+            third_parties: third_parties::list(tx)?,
+            log_key: None,
+            quorum: None,
+            rereading: None,
         };
+        match self.source {
+            Source::Chains(kind) => {
+                status.read_size = kind.size(tx)?;
+                status.log_size = status.read_size;
+                if status.read_size > 0 {
+                    tx.db.set_fact(facts::HAS_READ, &true)?;
+                }
+            }
+            Source::Tree(kind) => {
+                let log = kind.log();
+                let stored = StoredTree::find(tx, kind.origin())?;
+                status.read_size = stored.as_ref().map_or(0, |tree| tree.read);
+                status.log_size = stored.as_ref().map_or(0, |tree| tree.head.size);
+                status.log_key = log.tree.keys.first().cloned();
+                status.quorum = log.quorum(stored.as_ref());
+                status.rereading = Some(log.reread.status(tx)?);
+            }
+        }
         statement.trees.extend(registries);
         Ok(status)
     }
+}
+
+fn was_conflict(finding: &Finding) -> bool {
+    finding.standing == Standing::Conflict
+        || finding
+            .acknowledgement
+            .as_ref()
+            .is_some_and(|accepted| !accepted.of_warning)
 }
 
 /// The signed report for one tree size, from a monitor's folder, whether or not the monitor is running.

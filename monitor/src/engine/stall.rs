@@ -22,6 +22,8 @@ pub fn report(tx: &Transaction<'_>, polls: &Polls, every: Duration) -> Result<()
     let is_stalled = is_behind || polls.unfinished_in_a_row >= STALL_POLLS;
     let since: Option<u64> = tx.db.fact(STALLED_SINCE)?.flatten();
     let (severity, summary) = match (is_stalled, since) {
+        // One cause gets one alert.
+        (true, None) if tx.findings.explain_a_stall()? => return Ok(()),
         (true, None) => {
             let cause = polls
                 .problems

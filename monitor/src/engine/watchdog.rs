@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::fetch::Pace;
 use crate::findings::{AVAILABILITY, Fault, Topic};
 use crate::poll::Poll;
 use crate::poll::Transaction;
@@ -36,6 +37,7 @@ impl Watchdog {
     pub async fn guard(
         &mut self,
         poll: &Poll<'_>,
+        pace: &Pace,
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         let waiting = async {
@@ -43,11 +45,12 @@ impl Watchdog {
             let mut waited = Duration::ZERO;
             loop {
                 tokio::time::sleep(TICK).await;
-                waited = if poll.take_advance() {
-                    Duration::ZERO
-                } else {
-                    waited + TICK
-                };
+                if poll.take_advance() {
+                    waited = Duration::ZERO;
+                } else if pace.held_back().is_zero() {
+                    // A rate limit has bounds of its own.
+                    waited += TICK;
+                }
                 if waited > self.limit {
                     break;
                 }

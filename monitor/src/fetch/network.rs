@@ -1,7 +1,6 @@
 //! The monitor's way to other machines. A test can put its own in place of HTTP.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -14,10 +13,9 @@ use url::Url;
 /// The body of a reply, a piece at a time.
 pub type Body = BoxStream<'static, Result<Bytes, FetchError>>;
 
-/// The answer to a POST, whatever its status.
+/// The answer to a POST. One that asks us to slow down is an error, and any other status is given here.
 pub struct Reply {
     pub status: u16,
-    pub retry_after: Option<Duration>,
     pub body: Bytes,
 }
 
@@ -53,7 +51,6 @@ impl Network for Client {
             let (status, body) = Client::post(self, url, text, limit).await?;
             Ok(Reply {
                 status: status.as_u16(),
-                retry_after: None,
                 body,
             })
         })

@@ -1,4 +1,4 @@
-//! Reading from one server, within its limit on connections.
+//! Reading from one server, within its limits on connections and on rate.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,11 +13,10 @@ use onlooker_tlog::tile::{ProvedTiles, TileError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use url::Url;
 
-use super::{Body, Network, Reply};
+use super::{Body, Network, Pace, Reply, is_rate_limit};
 
 /// The waits before the second and third try. Longer trouble is left to the next poll.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// Data that was not served, or that no signed root commits to. It may be a cache's or the network's doing.
 #[derive(Debug, thiserror::Error)]
@@ -57,6 +56,10 @@ impl Unreadable {
         matches!(self.status(), Some(403 | 404 | 410))
     }
 
+    pub fn is_rate_limit(&self) -> bool {
+        matches!(self, Self::Fetch { error, .. } if is_rate_limit(error))
+    }
+
     /// For findings, which must not show the addresses of the operator's network.
     pub fn public(&self) -> String {
         match self {
@@ -75,6 +78,7 @@ pub struct Remote {
     base: Url,
     width: usize,
     connections: Arc<Semaphore>,
+    pace: Arc<Pace>,
 }
 
 impl Remote {
@@ -84,7 +88,18 @@ impl Remote {
             base,
             width: connections,
             connections: Semaphore::new(connections).into(),
+            pace: Arc::default(),
         }
+    }
+
+    /// For the log's own server, whose pace the engine has to know.
+    pub fn paced_by(self, pace: Arc<Pace>) -> Self {
+        Self { pace, ..self }
+    }
+
+    /// Whether the server has lately asked us to slow down.
+    pub fn is_slow(&self) -> bool {
+        self.pace.is_slow()
     }
 
     /// How many connections it may have open.
@@ -128,7 +143,7 @@ impl Remote {
     }
 
     pub async fn get(&self, path: &str, limit: usize) -> Result<Bytes, Unreadable> {
-        self.with_retries(|| async {
+        self.with_retries(path, || async {
             let _connection = self.connection().await;
             let mut body = self.open(path, limit).await?;
             let mut content = Vec::new();
@@ -141,7 +156,9 @@ impl Remote {
     }
 
     pub async fn post(&self, path: &str, text: String, limit: usize) -> Result<Reply, FetchError> {
-        self.network.post(&self.url(path), text, limit).await
+        let _turn = self.pace.turn().await?;
+        let reply = self.network.post(&self.url(path), text, limit).await;
+        reply.inspect_err(|error| _ = is_rate_limit(error).then(|| self.pace.refused(error)))
     }
 
     /// For a file too long to hold.
@@ -152,8 +169,11 @@ impl Remote {
         line_limit: usize,
         mut take: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let _connection = self.connection().await;
-        let mut body = self.open(path, limit).await?;
+        let connect = || async {
+            let connection = self.connection().await;
+            Ok((connection, self.open(path, limit).await?))
+        };
+        let (_connection, mut body) = self.with_retries(path, connect).await?;
         let mut buffer = Vec::new();
         while let Some(chunk) = body.try_next().await.map_err(Unreadable::of(path))? {
             buffer.extend_from_slice(&chunk);
@@ -197,20 +217,34 @@ impl Remote {
         Ok(tiles.hashes(nodes)?)
     }
 
-    pub async fn with_retries<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Unreadable>
+    /// Makes the request for `path` at the server's pace, and again after a rate limit or a passing fault.
+    pub async fn with_retries<T, F>(
+        &self,
+        path: &str,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Unreadable>
     where
         F: Future<Output = Result<T, Unreadable>>,
     {
-        for delay in RETRY_DELAYS {
+        let mut delays = RETRY_DELAYS.into_iter();
+        loop {
+            let turn = self.pace.turn().await.map_err(Unreadable::of(path))?;
             match attempt().await {
-                Err(Unreadable::Fetch { error, .. })
-                    if error.is_transient() && error.retry_after() <= Some(MAX_RETRY_AFTER) =>
-                {
-                    tokio::time::sleep(error.retry_after().unwrap_or_default().max(delay)).await;
+                Ok(served) => {
+                    self.pace.served();
+                    return Ok(served);
                 }
-                result => return result,
+                Err(Unreadable::Fetch { error, .. }) if is_rate_limit(&error) => {
+                    self.pace.refused(&error)
+                }
+                Err(Unreadable::Fetch { error, .. })
+                    if error.is_transient() && delays.len() > 0 =>
+                {
+                    drop(turn);
+                    tokio::time::sleep(delays.next().unwrap_or_default()).await;
+                }
+                failure => return failure,
             }
         }
-        attempt().await
     }
 }

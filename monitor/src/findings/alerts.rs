@@ -43,7 +43,13 @@ impl Alerts {
         }
     }
 
-    pub(super) fn about_finding(&self, db: Db<'_>, finding: &Finding, now: u64) -> Result<()> {
+    pub(super) fn about_finding(
+        &self,
+        db: Db<'_>,
+        finding: &Finding,
+        poll: u64,
+        now: u64,
+    ) -> Result<()> {
         let Finding {
             id,
             rule,
@@ -64,7 +70,7 @@ impl Alerts {
         };
         self.raise(
             db,
-            format!("{id}-{first_seen}-{severity}"),
+            format!("{id}-{first_seen}-{poll}-{severity}"),
             severity,
             rule,
             format!("{detail} (finding {id}: {outlook})"),

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use onlooker_evidence::documents::statement::{Finding, Standing};
+use onlooker_evidence::documents::statement::{Finding, Parting, Standing};
 use onlooker_tlog::{Fork, Hash};
 use serde_json::Value;
 
@@ -47,6 +47,7 @@ pub struct Fault {
     pub key: Key,
     pub detail: String,
     pub fork: Option<Fork>,
+    pub parting: Option<Parting>,
     pub evidence: Value,
 }
 
@@ -57,6 +58,7 @@ impl Fault {
             key,
             detail: detail.into(),
             fork: None,
+            parting: None,
             evidence: Value::Null,
         }
     }
@@ -76,33 +78,43 @@ impl Fault {
         }
     }
 
-    pub fn id(&self) -> String {
-        hex::encode(
-            &Hash::of_parts(&[self.rule.as_bytes(), b"\n", self.key.text.as_bytes()]).0[..12],
-        )
+    pub fn with_parting(self, parting: Parting) -> Self {
+        Self {
+            parting: Some(parting),
+            ..self
+        }
     }
 
-    pub fn into_finding(
-        self,
-        standing: Standing,
-        proof: bool,
-        now: u64,
-        conflict_at: Option<u64>,
-    ) -> Finding {
+    pub fn id(&self) -> String {
+        self.id_of_spell(0)
+    }
+
+    /// A problem that was acknowledged and has come back `spell` times is another finding each time.
+    pub(super) fn id_of_spell(&self, spell: u64) -> String {
+        let again = if spell == 0 {
+            String::new()
+        } else {
+            format!("/again/{spell}")
+        };
+        let parts = [self.rule, "\n", &self.key.text, &again].map(str::as_bytes);
+        hex::encode(&Hash::of_parts(&parts).0[..12])
+    }
+
+    pub fn finding(&self, standing: Standing, now: u64, conflict_at: Option<u64>) -> Finding {
         Finding {
             id: self.id(),
             rule: self.rule.into(),
-            detail: self.detail,
+            detail: self.detail.clone(),
             standing,
-            proof,
+            proof: false,
             lasting: false,
             first_seen: now,
             conflict_at,
             ended_at: None,
             needs_repair: false,
-            fork: self.fork,
-            parting: None,
-            evidence: self.evidence,
+            fork: self.fork.clone(),
+            parting: self.parting.clone(),
+            evidence: self.evidence.clone(),
             acknowledgement: None,
         }
     }

@@ -3,9 +3,14 @@
 mod alerts;
 mod fault;
 mod life;
+mod review;
+mod sql;
+#[cfg(test)]
+mod tests;
 mod windows;
 
 pub use alerts::Alerts;
 pub use fault::{AVAILABILITY, CONSISTENCY, Fault, Key, Topic, WITNESSING};
-pub use life::{Findings, MAX_LISTED, check_acknowledgeable};
+pub use life::Findings;
+pub use review::check_acknowledgeable;
 pub use windows::{WatchTime, WindowClock};

@@ -1,20 +1,45 @@
-//! The clock that windows run on. It stands still while the log does not answer at all.
+//! The clock that windows run on. It never goes back, whatever the machine's clock does, and it forgives each problem
+//! the longest outage of the log during its life. Only one, or a log could stretch a window by answering now and then.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Unix time in milliseconds, less every pause so far.
+/// Milliseconds on the window clock.
 pub type WatchTime = u64;
 
+/// The machine's clock has jumped if it gains this much on the time that the process has measured.
+const JUMP_MS: u64 = 60_000;
+const MAX_OUTAGES: usize = 64;
+
+/// The clock as of the start of one poll.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct WindowClock {
     /// Counts polls, so that a problem that a poll did not see again can be told from one that it did.
     pub poll: u64,
-    started_ms: u64,
-    paused_ms: u64,
     /// Whether the log answered in that poll.
     pub answered: bool,
+    /// What the machine's clock read at the start of this poll, and of the one before.
+    started_ms: u64,
+    earlier_ms: u64,
+    watch_ms: WatchTime,
+    /// A jump ahead, which counts only once the next reading confirms it.
+    jump_ms: u64,
+    /// Oldest first. Each is longer than all that follow it.
+    outages: Vec<Outage>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Outage {
+    start: WatchTime,
+    end: WatchTime,
+}
+
+impl Outage {
+    fn length(self) -> u64 {
+        self.end - self.start
+    }
 }
 
 fn millis(duration: Duration) -> u64 {
@@ -22,23 +47,54 @@ fn millis(duration: Duration) -> u64 {
 }
 
 impl WindowClock {
-    /// The clock of a poll that starts now.
-    pub fn next(&self, now: Duration) -> Self {
-        self.next_at(millis(now))
-    }
-
-    fn next_at(&self, now_ms: u64) -> Self {
-        let pause = if self.answered || self.poll == 0 {
-            0
+    /// The clock of a poll that starts `now`. If this process ran the last poll too, it has `measured` the time since.
+    pub fn next(&self, now: Duration, measured: Option<Duration>) -> Self {
+        let now_ms = millis(now);
+        if self.poll == 0 {
+            return Self {
+                poll: 1,
+                started_ms: now_ms,
+                watch_ms: now_ms,
+                ..Self::default()
+            };
+        }
+        // Of the last two readings, one that is ahead of this one was wrong, and so was one that went back.
+        let readings = [self.started_ms, self.earlier_ms].into_iter();
+        let last_good = readings
+            .filter(|&reading| 0 < reading && reading <= now_ms)
+            .max();
+        let read_ms = last_good.map_or(0, |reading| now_ms - reading);
+        let gained_ms = measured.map_or(0, |measured| read_ms.saturating_sub(millis(measured)));
+        let jump_ms = if gained_ms > JUMP_MS { gained_ms } else { 0 };
+        let confirmed_ms = if now_ms >= self.started_ms {
+            self.jump_ms
         } else {
-            now_ms.saturating_sub(self.started_ms)
+            0
         };
+        let watch_ms = self.watch_ms + confirmed_ms + (read_ms - jump_ms);
         Self {
             poll: self.poll + 1,
-            started_ms: now_ms,
-            paused_ms: self.paused_ms + pause,
             answered: false,
+            started_ms: now_ms,
+            earlier_ms: self.started_ms,
+            watch_ms,
+            jump_ms,
+            outages: self.outages_until(watch_ms),
         }
+    }
+
+    fn outages_until(&self, end: WatchTime) -> Vec<Outage> {
+        let mut outages = self.outages.clone();
+        if !self.answered {
+            let going_on = outages.pop_if(|outage| outage.end == self.watch_ms);
+            let outage = Outage {
+                start: going_on.map_or(self.watch_ms, |outage| outage.start),
+                end,
+            };
+            outages.retain(|earlier| earlier.length() > outage.length());
+            outages.push(outage);
+        }
+        outages.split_off(outages.len().saturating_sub(MAX_OUTAGES))
     }
 
     /// When the poll began, in Unix seconds.
@@ -46,28 +102,37 @@ impl WindowClock {
         self.started_ms / 1000
     }
 
+    /// The watch time when the machine's clock reads `now`, during this poll.
     pub fn at(&self, now: Duration) -> WatchTime {
-        millis(now).saturating_sub(self.paused_ms)
+        self.watch_ms + self.jump_ms + millis(now).saturating_sub(self.started_ms)
+    }
+
+    fn end_of(&self, since: WatchTime, window: Duration) -> WatchTime {
+        let longest = self.outages.iter().find(|outage| outage.end > since);
+        let forgiven = longest.map_or(0, |outage| outage.end - outage.start.max(since));
+        since
+            .saturating_add(millis(window))
+            .saturating_add(forgiven)
     }
 
     /// Whether the poll began more than `window` after `since`. Never so in the poll that saw `since`.
     pub fn has_outlasted(&self, since: WatchTime, window: Duration) -> bool {
-        since <= self.cutoff(window)
+        self.watch_ms > self.end_of(since, window)
     }
 
-    /// The latest time that the poll [has outlasted](Self::has_outlasted) by `window`.
+    /// A time up to which every `since` [has outlasted](Self::has_outlasted) `window`.
     pub fn cutoff(&self, window: Duration) -> WatchTime {
-        self.started_ms
-            .saturating_sub(self.paused_ms)
+        let longest = self.outages.first().map_or(0, |outage| outage.length());
+        self.watch_ms
             .saturating_sub(millis(window))
-            .saturating_sub(1)
+            .saturating_sub(longest + 1)
     }
 
     /// The Unix second at which `window` ends, if the log keeps answering.
     pub fn deadline(&self, since: WatchTime, window: Duration) -> u64 {
-        since
-            .saturating_add(self.paused_ms)
-            .saturating_add(millis(window))
+        let end_ms = self.end_of(since, window).saturating_add(self.started_ms);
+        end_ms
+            .saturating_sub(self.watch_ms + self.jump_ms)
             .div_ceil(1000)
     }
 }
@@ -76,27 +141,85 @@ impl WindowClock {
 mod tests {
     use super::*;
 
-    #[test]
-    fn time_after_an_unanswered_poll_does_not_count() {
-        let (first, window) = (
-            WindowClock {
-                answered: true,
-                ..WindowClock::default().next_at(1000)
-            },
-            Duration::from_secs(5),
-        );
-        assert!(first.next_at(7000).has_outlasted(1000, window));
+    const HOUR: Duration = Duration::from_secs(3600);
+    const START: i64 = 1_800_000_000;
+    const YEAR: i64 = 365 * 24 * 60;
+    const DOWN: bool = false;
+    const UP: bool = true;
 
-        let after_outage = first.next_at(2000).next_at(50_000).next_at(90_000);
-        assert!(!after_outage.has_outlasted(1000, window));
-        assert_eq!(after_outage.deadline(1000, window), 94);
-        assert!(
-            WindowClock {
-                answered: true,
-                ..after_outage
+    /// Whether a problem from the poll at index `seen_in` has outlasted an hour in each poll after it.
+    /// A poll is the minute that the machine's clock reads, and whether the log answers.
+    fn outlasted(polls: &[(i64, bool)], seen_in: usize, measured: Option<Duration>) -> Vec<bool> {
+        let mut clock = WindowClock::default();
+        let mut since = None;
+        let mut outcomes = Vec::new();
+        for (index, &(minute, answered)) in polls.iter().enumerate() {
+            let now = Duration::from_secs((START + minute * 60).unsigned_abs());
+            clock = WindowClock {
+                answered,
+                ..clock.next(now, measured)
+            };
+            if index >= seen_in && answered {
+                let since = since.insert(since.unwrap_or(u64::MAX).min(clock.at(now)));
+                outcomes.push(clock.has_outlasted(*since, HOUR));
             }
-            .next_at(94_001)
-            .has_outlasted(1000, window)
+        }
+        outcomes.split_off(1)
+    }
+
+    #[test]
+    fn one_outage_is_forgiven_however_long() {
+        let polls = [
+            (0, UP),
+            (1, DOWN),
+            (900, DOWN),
+            (5000, UP),
+            (5058, UP),
+            (5060, UP),
+        ];
+        assert_eq!(outlasted(&polls, 0, None), [false, false, true]);
+    }
+
+    #[test]
+    fn a_log_that_answers_now_and_then_gains_one_outage_only() {
+        let polls = [
+            (0, UP),
+            (1, DOWN),
+            (59, UP),
+            (60, DOWN),
+            (118, UP),
+            (119, DOWN),
+            (177, UP),
+        ];
+        assert_eq!(outlasted(&polls, 0, None), [false, false, true]);
+    }
+
+    #[test]
+    fn one_wrong_reading_neither_stops_a_window_nor_ends_a_later_one() {
+        assert_eq!(
+            outlasted(&[(0, UP), (YEAR, UP), (2, UP), (30, UP), (63, UP)], 1, None),
+            [false, false, true]
+        );
+        assert_eq!(
+            outlasted(&[(0, UP), (-YEAR, UP), (2, UP), (61, UP)], 0, None),
+            [false, false, true]
+        );
+    }
+
+    #[test]
+    fn a_running_monitor_believes_a_jump_ahead_only_when_it_lasts() {
+        let minute = Some(Duration::from_secs(60));
+        assert_eq!(
+            outlasted(&[(0, UP), (YEAR, UP), (2, UP), (3, UP)], 0, minute),
+            [false; 3]
+        );
+        assert_eq!(
+            outlasted(&[(0, UP), (YEAR, UP), (YEAR + 1, UP)], 0, minute),
+            [false, true]
+        );
+        assert_eq!(
+            outlasted(&[(0, UP), (YEAR, UP), (YEAR + 1, UP)], 1, minute),
+            [false]
         );
     }
 }

@@ -1,6 +1,8 @@
 //! What a kind of log gives the engine. A kind reads its log and applies its rules; everything else is the engine's.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use onlooker_evidence::documents::statement::Statement;
 use onlooker_evidence::json::Canonical;
@@ -82,6 +84,15 @@ pub trait TreeKind: Kind {
     /// Keeps a signed note that the operator handed in, to be compared with the history that we follow.
     fn submit(&self, tx: &Transaction<'_>, note: &str) -> Result<()> {
         self.log().tree.submit(tx, note)
+    }
+
+    /// Has the next polls take entries from the operator's file or folder at `path`, if the log does not serve them.
+    fn submit_entries(&self, _tx: &Transaction<'_>, path: &Path) -> Result<()> {
+        ensure!(
+            !path.is_dir(),
+            "this kind of log takes no entries from a folder"
+        );
+        Ok(())
     }
 
     /// Adds what only this kind knows to a statement that has its trees.

@@ -14,6 +14,7 @@ use clap::ValueEnum;
 
 pub use self::interface::Source;
 pub use self::setup::{LogOptions, Setup};
+pub use self::tracekit::is_signers_store;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum KindName {

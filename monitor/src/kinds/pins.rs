@@ -41,6 +41,13 @@ impl Pins {
 }
 
 impl PinChange {
+    /// Whether a pin of this name was taken away.
+    pub fn removes(&self, name: &str) -> bool {
+        self.before
+            .as_ref()
+            .is_none_or(|before| before.0.difference(&self.now.0).any(|(pin, _)| pin == name))
+    }
+
     /// Whether a pin of this name was added, removed or changed.
     pub fn touches(&self, name: &str) -> bool {
         let is_touched = |before: &Pins| {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,7 +14,7 @@ use onlooker_host::time::parse_duration;
 use onlooker_tlog::VerifierKey;
 use url::Url;
 
-use crate::fetch::{Networks, Remote};
+use crate::fetch::{Networks, Pace, Remote};
 use crate::tree::Start;
 
 const WINDOWS: &str = "Windows";
@@ -51,7 +52,7 @@ pub struct LogOptions {
     /// Require SealedRun's anchors, or Behavry's receipts, from this date or time on
     #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = WINDOWS)]
     pub witness_since: Option<Timestamp>,
-    /// How often all that a SealedRun recorder or a Behavry feed serves is read again [default: 24h]
+    /// The time in which all that was read is read again, a little in each poll [default: 30d; 24h for SealedRun and Behavry]
     #[arg(long, value_name = "D", value_parser = parse_duration, help_heading = WINDOWS)]
     pub reread_every: Option<Duration>,
 
@@ -112,6 +113,8 @@ pub struct Setup<'a> {
     /// The monitor's folder.
     pub folder: &'a Path,
     pub networks: &'a Networks,
+    /// Of the log's server.
+    pub pace: &'a Arc<Pace>,
 }
 
 impl Setup<'_> {
@@ -120,11 +123,12 @@ impl Setup<'_> {
         let url = parse_url(&self.options.log)
             .map_err(anyhow::Error::msg)
             .context("--log")?;
-        Ok(Remote::new(
+        let remote = Remote::new(
             self.networks.for_log(token_variable)?,
             url,
             self.options.connections.into(),
-        ))
+        );
+        Ok(remote.paced_by(self.pace.clone()))
     }
 }
 

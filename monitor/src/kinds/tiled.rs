@@ -1,6 +1,7 @@
 //! What every log with a tiled Merkle tree shares: its main tree, its witnesses and its peers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use onlooker_evidence::documents::statement::Statement;
@@ -14,38 +15,52 @@ use crate::fetch::Remote;
 use crate::findings::{AVAILABILITY, CONSISTENCY, WITNESSING};
 use crate::poll::{Poll, Transaction};
 use crate::tree::stored::{self, StoredTree};
-use crate::tree::witnessing::{self, Witnessing};
-use crate::tree::{Contact, Contacts, Fed, OpenNote, Reader, Start, Stop, Tree, pending};
+use crate::tree::witnessing::{self, Quorum, Witnessing};
+use crate::tree::{Contact, Contacts, OpenNote, Reader, Role, Start, Stop, Tree, pending, reread};
 
 pub const FLAGS: &[&str] = &[
     "log-key",
     "without-records",
-    "leaf-window",
     "availability-window",
+    "reread-every",
     "policy",
     "witness",
     "feed",
     "peer",
 ];
-const READS_RECORDS: &str = "reads records";
+/// The names of pins.
+pub const ORIGIN: &str = "origin";
+pub const WITNESSES: &str = "witnesses";
+pub const WITNESS_WINDOW: &str = "witness window";
+pub const READS_RECORDS: &str = "reads records";
+const DEFAULT_REREAD_EVERY: Duration = Duration::from_secs(30 * 86_400);
 
 pub struct TiledLog {
     pub tree: Tree,
     pub witnessing: Option<Witnessing>,
     pub reads_records: bool,
-    contacts: Contacts,
+    pub contacts: Contacts,
+    pub reread: reread::Config,
     start: Start,
-    /// If this poll's note is the head, its size and whether that is larger than in an earlier poll.
-    served: Mutex<Option<(u64, bool)>>,
+    /// Set if this poll's note is the head.
+    served: Mutex<Option<ServedHead>>,
+}
+
+#[derive(Clone, Copy)]
+struct ServedHead {
+    /// Whether it is larger than in an earlier poll.
+    has_grown: bool,
 }
 
 /// How far a poll got with the main tree.
 pub struct Reading {
-    /// How many of its entries have ever been read.
+    /// How many of its entries have been read.
     pub read: u64,
     /// Whether the log has shown that it serves entries, so that not serving one counts as withholding it.
     pub serves_entries: bool,
     pub entries_not_found: bool,
+    /// Whether the log serves another history than the one that we follow.
+    pub is_forked: bool,
 }
 
 impl TiledLog {
@@ -67,7 +82,10 @@ impl TiledLog {
             "--witness-window needs witnesses: pin them with --trust or --policy"
         );
         let contacts = contacts(setup, policy)?;
-        let unpinned = contacts.witnesses.iter().map(|witness| &witness.key);
+        let unpinned = contacts
+            .iter()
+            .filter(|contact| contact.role != Role::Peer)
+            .map(|witness| &witness.key);
         let unpinned = unpinned.filter(|key| policy.witness_keys().all(|pinned| pinned != *key));
         let tree = Tree {
             witnesses: policy.witness_keys().chain(unpinned).cloned().collect(),
@@ -79,14 +97,19 @@ impl TiledLog {
             open_served,
             availability_window: options.availability_window(),
         };
-        let reads_records = !options.without_records;
-        let start = options.start_at.unwrap_or(Start::Entry(0));
         Ok(Self {
             tree,
             witnessing,
-            reads_records,
-            contacts,
-            start,
+            reads_records: !options.without_records,
+            contacts: Contacts {
+                all: contacts,
+                side_tree: |_, _| None,
+            },
+            reread: reread::Config {
+                every: options.reread_every.unwrap_or(DEFAULT_REREAD_EVERY),
+                may_prune: true,
+            },
+            start: options.start_at.unwrap_or(Start::Entry(0)),
             served: Mutex::default(),
         })
     }
@@ -99,20 +122,40 @@ impl TiledLog {
     }
 
     pub fn pins(&self) -> Pins {
-        Pins::default().with(READS_RECORDS, [self.reads_records])
+        Pins::default()
+            .with(ORIGIN, [&self.tree.origin])
+            .with(READS_RECORDS, [self.reads_records])
+            .with(WITNESSES, self.witnessing.as_ref().map(Witnessing::quorums))
+            .with(
+                WITNESS_WINDOW,
+                self.witnessing
+                    .as_ref()
+                    .and_then(Witnessing::window)
+                    .map(|window| window.as_millis()),
+            )
     }
 
     /// Says whether `--without-records` was switched on or off, in which case every entry is read again.
     pub fn judge_again(&self, tx: &Transaction<'_>) -> Result<bool> {
-        let switched = tx
-            .db
-            .fact(READS_RECORDS)?
-            .is_some_and(|before: bool| before != self.reads_records);
-        if switched {
+        witnessing::judge_again(tx, &self.tree, self.witnessing.as_ref())?;
+        let is_switched =
+            stored::were_entries_read(tx)?.is_some_and(|before| before != self.reads_records);
+        if is_switched {
             stored::rewind(tx)?;
+            if self.reads_records {
+                stored::vouch_for_nothing(tx)?;
+            }
         }
-        tx.db.set_fact(READS_RECORDS, &self.reads_records)?;
-        Ok(switched)
+        stored::set_entries_read(tx, self.reads_records)?;
+        Ok(is_switched)
+    }
+
+    /// Whether the tree is read from where today's flags say.
+    pub fn starts_as_asked(&self, stored: &StoredTree) -> bool {
+        match self.start {
+            Start::Entry(entry) => stored.start == entry,
+            Start::Latest => stored.start == stored.head.size,
+        }
     }
 
     /// Reads the main tree as far as it can be read. `None` if its note does not open, which ends the poll.
@@ -121,78 +164,110 @@ impl TiledLog {
         poll: &Poll<'_>,
         reader: &mut (impl Reader + Send),
     ) -> Result<Option<Reading>> {
-        *self.served.lock() = None;
-        let served = match self.tree.fetch_note().await {
+        self.forget_served();
+        let fetched = async { self.tree.examine(poll, &self.tree.get_note().await?).await };
+        let served = match fetched.await {
             Ok(served) => served,
-            Err(problem) => {
-                return self
-                    .tree
-                    .give_up(poll, problem.into(), false)
-                    .map(|()| None);
-            }
+            Err(stop) => return self.tree.give_up(poll, stop, false).map(|()| None),
         };
         poll.log_answered();
         let mut entries_not_found = false;
         let outcome = async {
             let mut view = self.tree.advance(poll, served, self.start).await?;
-            *self.served.lock() = Some((view.stored.head.size, view.has_grown));
+            *self.served.lock() = Some(ServedHead {
+                has_grown: view.has_grown,
+            });
             let read = self.tree.read(poll, &mut view, reader).await;
             entries_not_found =
                 matches!(&read, Err(Stop::Unreadable(problem)) if problem.is_not_found());
-            read
+            read?;
+            if view.stored.read == view.stored.head.size {
+                self.tree
+                    .reread(poll, &view.stored, reader, self.reread)
+                    .await?;
+            }
+            Ok(())
         };
         let outcome = outcome.await;
         let stored = poll.write(|tx| StoredTree::find(tx, &self.tree.origin))?;
-        let (start, read) = stored.map_or((0, 0), |stored| (stored.start, stored.read));
-        let serves_entries = read > start;
+        let read = stored.as_ref().map_or(0, |stored| stored.read);
+        let serves_entries =
+            stored.is_some_and(|stored| stored.read.max(stored.vouched_size) > stored.start);
+        let is_forked = matches!(outcome, Err(Stop::Forked));
         outcome.or_else(|stop| self.tree.give_up(poll, stop, serves_entries))?;
         Ok(Some(Reading {
             read,
             serves_entries,
             entries_not_found,
+            is_forked,
         }))
     }
 
+    /// For a poll that does not [`follow`](Self::follow) the log.
+    pub fn forget_served(&self) {
+        *self.served.lock() = None;
+    }
+
+    /// Whether the log has served its head in this poll.
+    pub fn is_served(&self) -> bool {
+        self.served.lock().is_some()
+    }
+
     pub fn has_contacts(&self) -> bool {
-        !self.contacts.is_empty()
+        !self.contacts.all.is_empty()
     }
 
     /// Hears witnesses and peers, then judges the served note. `last_written` is the time of the last entry read.
     pub async fn consult(&self, poll: &Poll<'_>, last_written: Option<u64>) -> Result<()> {
-        self.tree.gossip(poll, &self.contacts).await;
+        self.tree.gossip(poll, &self.contacts).await?;
         let waiting = self.tree.compare_pending(poll).await?;
-        let Some((size, has_grown)) = *self.served.lock() else {
+        poll.write(|tx| self.tree.report_disputes(tx, &self.contacts))?;
+        let Some(ServedHead { has_grown }) = *self.served.lock() else {
             return Ok(());
         };
-        self.tree.report_waiting(poll, waiting, has_grown).await?;
+        self.tree
+            .report_waiting(poll, waiting, has_grown, &mut false)
+            .await?;
         poll.write(|tx| {
             tx.findings.end_unseen(pending::OF_THE_LOG)?;
-            let Some(stored) = StoredTree::find(tx, &self.tree.origin)? else {
+            let Some(mut stored) = StoredTree::find(tx, &self.tree.origin)? else {
                 return Ok(());
             };
             if let Some(witnessing) = &self.witnessing {
+                stored.correct_head_seen(tx)?;
                 let written = last_written
-                    .filter(|_| stored.read == size)
+                    .filter(|_| stored.read == stored.head.size)
                     .unwrap_or(stored.head_seen);
-                witnessing.judge(tx, size, written)?;
+                witnessing.judge(tx, &stored, written, &self.contacts)?;
             }
             witnessing::prune(tx.db, stored.read)
         })
     }
 
+    /// It says what the store holds, whatever today's flags are.
     pub fn describe(&self, tx: &Transaction<'_>, statement: &mut Statement) -> Result<()> {
         statement.trees = stored::describe(tx)?;
-        statement.records_checked = self.reads_records;
+        statement.records_checked = stored::were_entries_read(tx)?.unwrap_or(self.reads_records);
         Ok(())
+    }
+
+    /// `None` if no witness is pinned.
+    pub fn quorum(&self, stored: Option<&StoredTree>) -> Option<Quorum> {
+        let witnessing = self.witnessing.as_ref()?;
+        let head = stored.and_then(|stored| self.tree.open(stored.note.as_bytes()).ok());
+        Some(Quorum {
+            signed_at: head.and_then(|head| witnessing.quorum_signed_at(&head)),
+            is_renewed: self
+                .contacts
+                .all
+                .iter()
+                .any(|contact| contact.role == Role::FedWitness),
+        })
     }
 }
 
-fn contacts(setup: &Setup<'_>, policy: &Policy) -> Result<Contacts> {
+fn contacts(setup: &Setup<'_>, policy: &Policy) -> Result<Vec<Contact>> {
     let options = setup.options;
-    let contact = |located: &Located| Contact {
-        key: located.key.clone(),
-        remote: Remote::new(setup.networks.for_others(), located.url.clone(), 1),
-    };
     let mut listed = Vec::new();
     for witness in policy.witnesses() {
         let Some(url) = &witness.url else { continue };
@@ -207,41 +282,46 @@ fn contacts(setup: &Setup<'_>, policy: &Policy) -> Result<Contacts> {
             },
         ));
     }
-    let mut fed = Vec::new();
+    let mut wanted = Vec::new();
     for target in &options.feed {
-        fed.push(match listed.iter().find(|(name, _)| name == target) {
-            Some((_, located)) => located.clone(),
-            None => target
-                .parse()
-                .map_err(anyhow::Error::msg)
-                .context("--feed takes VKEY@URL, or a policy's witness that has a URL")?,
-        });
+        let located = match listed.iter().find(|(name, _)| name == target) {
+            Some((_, located)) => Ok(located.clone()),
+            None => target.parse().map_err(anyhow::Error::msg),
+        };
+        wanted.push((
+            Role::FedWitness,
+            located.context("--feed takes VKEY@URL, or a policy's witness that has a URL")?,
+        ));
     }
-    let mut asked: Vec<&Located> = Vec::new();
-    for witness in options
+    let asked = options
         .witness
         .iter()
-        .chain(listed.iter().map(|(_, located)| located))
-        .chain(&fed)
-    {
+        .cloned()
+        .chain(listed.into_iter().map(|(_, located)| located));
+    wanted.extend(asked.map(|witness| (Role::Witness, witness)));
+    wanted.extend(options.peer.iter().map(|peer| (Role::Peer, peer.clone())));
+
+    let mut contacts: Vec<Contact> = Vec::new();
+    for (role, Located { key, url }) in wanted {
         ensure!(
-            witness.key.kind().cosigns(),
+            role == Role::Peer || key.kind().cosigns(),
             "{:?} is not a witness's key, of type 0x04 or 0x06",
-            witness.key.name()
+            key.name()
         );
-        if !asked.iter().any(|other| other.key == witness.key) {
-            asked.push(witness);
+        // A peer may be asked at several mirrors.
+        if role == Role::Peer || contacts.iter().all(|other| other.key != key) {
+            let id = if role == Role::Peer {
+                format!("{key}@{url}")
+            } else {
+                key.to_string()
+            };
+            contacts.push(Contact {
+                key,
+                id,
+                role,
+                remote: Remote::new(setup.networks.for_others(), url, 1),
+            });
         }
     }
-    Ok(Contacts {
-        witnesses: asked.into_iter().map(contact).collect(),
-        peers: options.peer.iter().map(contact).collect(),
-        fed: fed
-            .iter()
-            .map(|witness| Fed {
-                witness: contact(witness),
-                size: 0.into(),
-            })
-            .collect(),
-    })
+    Ok(contacts)
 }

@@ -69,7 +69,7 @@ impl Kind for TlogTiles {
                 return Ok(());
             };
             if reading.entries_not_found && !reading.serves_entries && log.reads_records {
-                poll.unfinished("a log that serves no entry bundles, such as a static CT log, needs --without-records");
+                poll.unfinished("a log that serves no entry bundles, such as a static CT log, needs --without-records; one that has deleted its oldest entries needs --start-at");
             }
             poll.write(|tx| tx.findings.end_unseen(STUCK))
         })

@@ -6,7 +6,6 @@ pub mod testing;
 mod transaction;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -25,7 +24,6 @@ pub struct Poll<'a> {
     answered: AtomicBool,
     advanced: AtomicBool,
     problems: Mutex<Vec<String>>,
-    retry_after: Mutex<Duration>,
 }
 
 impl<'a> Poll<'a> {
@@ -37,7 +35,6 @@ impl<'a> Poll<'a> {
             answered: false.into(),
             advanced: false.into(),
             problems: Mutex::default(),
-            retry_after: Mutex::default(),
         }
     }
 
@@ -68,17 +65,8 @@ impl<'a> Poll<'a> {
         }
     }
 
-    /// Holds the next poll back if the server asked for that.
-    pub fn heed(&self, problem: &Unreadable) {
-        if let Unreadable::Fetch { error, .. } = problem {
-            let mut retry_after = self.retry_after.lock();
-            *retry_after = error.retry_after().unwrap_or_default().max(*retry_after);
-        }
-    }
-
     /// Leaves the poll unfinished for want of something that the log did not serve.
     pub fn lacks(&self, problem: &Unreadable) {
-        self.heed(problem);
         self.unfinished(problem);
     }
 
@@ -94,9 +82,5 @@ impl<'a> Poll<'a> {
 
     pub fn problems(&self) -> Vec<String> {
         self.problems.lock().clone()
-    }
-
-    pub fn retry_after(&self) -> Duration {
-        *self.retry_after.lock()
     }
 }

@@ -60,7 +60,7 @@ impl TestStore {
         work: impl FnOnce(&Transaction<'_>) -> Result<T>,
     ) -> T {
         *self.wall_clock.0.lock() += Duration::from_secs(seconds);
-        self.clock = self.clock.next(self.wall_clock.since_epoch());
+        self.clock = self.clock.next(self.wall_clock.since_epoch(), None);
         self.clock.answered = true;
         self.writer.write_in_poll(&self.clock, work).unwrap()
     }

@@ -4,29 +4,26 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{
-    Attribute, Error, ObjectStore, ObjectStoreExt, PutMode, PutOptions, RetryConfig, UpdateVersion,
+    Attribute, Attributes, Error, ObjectStore, ObjectStoreExt, PutMode, PutOptions, RetryConfig,
+    UpdateVersion,
 };
 use onlooker_host::client::{Client, SecretUrl, is_loopback};
 
 use super::credentials::{self, variable};
+use super::folder::Outgrown;
 use super::target::Condition;
 use super::transport::Transport;
-use super::{PublishOptions, folder};
+use super::{BucketOptions, folder};
 
-pub(super) struct Bucket(PrefixStore<AmazonS3>);
+pub struct Bucket(PrefixStore<AmazonS3>);
 
 impl Bucket {
-    pub fn new(
-        name: &str,
-        prefix: &str,
-        options: &PublishOptions,
-        client: &Client,
-    ) -> Result<Self> {
+    pub fn new(name: &str, prefix: &str, options: &BucketOptions, client: &Client) -> Result<Self> {
         let first_of = |names: [&str; 2]| names.into_iter().find_map(variable);
         let region = options
             .s3_region
@@ -95,8 +92,6 @@ impl Bucket {
     }
 
     pub async fn write(&self, name: &str, content: Bytes, condition: Condition) -> Result<()> {
-        let (content_type, caching) =
-            folder::headers(name).with_context(|| format!("{name} is not a public file"))?;
         let mode = match condition {
             Condition::Always => PutMode::Overwrite,
             Condition::IfAbsent => PutMode::Create,
@@ -105,12 +100,7 @@ impl Bucket {
                 version: None,
             }),
         };
-        let attributes = [
-            (Attribute::ContentType, content_type),
-            (Attribute::CacheControl, caching),
-        ]
-        .into_iter()
-        .collect();
+        let attributes = attributes(name)?;
         match self
             .0
             .put_opts(
@@ -134,19 +124,76 @@ impl Bucket {
         }
     }
 
-    pub async fn remove_all(&self, folder: &str) -> Result<()> {
+    /// Writes `content`, which the object `name` has or may have, under conditions that must fail.
+    pub async fn check_conditions(&self, name: &str, content: Bytes) -> Result<()> {
+        let put = async |mode| {
+            let options = PutOptions {
+                mode,
+                attributes: attributes(name)?,
+                ..PutOptions::default()
+            };
+            match self
+                .0
+                .put_opts(&name.into(), content.clone().into(), options)
+                .await
+            {
+                Ok(_) => Ok(true),
+                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
+                Err(error) if format!("{error:?}").contains("NotImplemented") => {
+                    Err(NoConditionalWrites.into())
+                }
+                Err(error) => Err(cause(error)).with_context(|| format!("writing {name}")),
+            }
+        };
+        let stale = UpdateVersion {
+            e_tag: Some("\"0\"".into()),
+            version: None,
+        };
+        // The first may succeed, if the object is not there yet.
+        let ignores_absence = put(PutMode::Create).await? && put(PutMode::Create).await?;
+        ensure!(
+            !ignores_absence && !put(PutMode::Update(stale)).await?,
+            NoConditionalWrites
+        );
+        Ok(())
+    }
+
+    pub async fn remove(&self, outgrown: &Outgrown) -> Result<()> {
+        let folder = Path::from(outgrown.folder.as_str());
         let names = self
             .0
-            .list(Some(&folder.into()))
-            .map_ok(|object| object.location)
-            .boxed();
+            .list(Some(&folder))
+            .map_ok(|object| object.location.filename().unwrap_or_default().to_owned());
+        let unneeded = outgrown.unneeded(names.try_collect().await.map_err(cause)?);
+        let paths: Vec<_> = unneeded
+            .iter()
+            .map(|name| Ok(format!("{folder}/{name}").into()))
+            .collect();
         self.0
-            .delete_stream(names)
+            .delete_stream(stream::iter(paths).boxed())
             .map_ok(drop)
             .try_collect()
             .await
             .map_err(cause)
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the bucket's server does not honour If-None-Match and If-Match on writes, so two writers could erase each other's \
+     findings; use a server that does, or publish to a folder"
+)]
+pub struct NoConditionalWrites;
+
+fn attributes(name: &str) -> Result<Attributes> {
+    let (content_type, caching) =
+        folder::headers(name).with_context(|| format!("{name} is not a public file"))?;
+    Ok([
+        (Attribute::ContentType, content_type),
+        (Attribute::CacheControl, caching),
+    ]
+    .into_iter()
+    .collect())
 }
 
 /// Each link of the library's chain repeats those after it.

@@ -5,16 +5,20 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::threads::blocking;
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use onlooker_evidence::documents::report;
 use onlooker_evidence::documents::statement::{self, Standing, Statement, Tree};
+use onlooker_host::cross_host_lock::CrossHostLock;
 use onlooker_tlog::tile::Tile;
 use onlooker_tlog::{Checkpoint, VerifierKey};
 
+use super::folder::Outgrown;
 use super::options::Destination;
 use super::target::{Condition, Target};
 use super::{PublishConfig, Signed, folder, guard};
@@ -26,6 +30,17 @@ pub struct Copier {
     source: PathBuf,
     destination: Destination,
     target: Target,
+    honours_conditions: AtomicBool,
+    /// Until this process has made a copy, the key at the destination may be an earlier one.
+    has_copied: AtomicBool,
+}
+
+/// The destination as it was read at the start of a copy.
+pub struct Visit {
+    pub statement: Option<Statement>,
+    statement_unchanged: Condition,
+    report_unchanged: Condition,
+    _sole_writer: Option<CrossHostLock>,
 }
 
 /// What the destination lacks, and what it no longer needs.
@@ -33,7 +48,7 @@ pub struct Copier {
 struct Plan<'a> {
     tiles: Vec<(&'a Tree, Tile)>,
     notes: Vec<&'a Tree>,
-    filled: Vec<(&'a Tree, Tile)>,
+    outgrown: Vec<Outgrown>,
 }
 
 impl Copier {
@@ -48,33 +63,57 @@ impl Copier {
             source: config.state.join(files::PUBLIC),
             destination,
             target,
+            honours_conditions: false.into(),
+            has_copied: false.into(),
         }))
     }
 
-    pub async fn copy(&self, published: &Signed, key: &VerifierKey) -> Result<()> {
-        self.try_copy(published, key)
-            .await
-            .with_context(|| format!("cannot publish to {}", self.destination))
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
-    async fn try_copy(&self, published: &Signed, key: &VerifierKey) -> Result<()> {
+    /// For the start of an error.
+    pub fn cannot_publish(&self) -> String {
+        format!("cannot publish to {}", self.destination)
+    }
+
+    /// Reads what is at the destination. `keys` are the monitor's, today's first.
+    pub async fn visit(&self, keys: &[VerifierKey]) -> Result<Visit> {
         let target = &self.target;
-        let ours = &*published.statement;
-        let _sole_writer = target.lock()?;
+        let sole_writer = target.lock()?;
         // In this order, a rival's report can never be overwritten without its statement having been seen.
         let (_, report_unchanged) = target.read(report::FILE_NAME).await?;
-        let (theirs, statement_unchanged) = target.read(statement::FILE_NAME).await?;
-        let theirs = blocking(|| {
-            theirs
-                .map(|signed| Statement::open_without_details(&signed, key))
+        let (document, statement_unchanged) = target.read(statement::FILE_NAME).await?;
+        let statement = blocking(|| {
+            document
+                .map(|document| guard::open_own(&document, keys))
                 .transpose()
+        });
+        let statement = statement.context("the statement that is there is not this monitor's")?;
+        if let (Target::Bucket(bucket), Some(key)) = (target, keys.first())
+            && !self.honours_conditions.load(Ordering::Relaxed)
+        {
+            bucket
+                .check_conditions(files::VKEY, format!("{key}\n").into())
+                .await?;
+            self.honours_conditions.store(true, Ordering::Relaxed);
+        }
+        Ok(Visit {
+            statement,
+            statement_unchanged,
+            report_unchanged,
+            _sole_writer: sole_writer,
         })
-        .context("the statement that is there is not this monitor's")?;
-        theirs
-            .as_ref()
-            .map_or(Ok(()), |theirs| guard::check(theirs, ours))?;
-        let plan = blocking(|| self.plan(theirs.as_ref(), ours))?;
+    }
 
+    /// Replaces what the `visit` found with `ours`, which `key` signed.
+    pub async fn copy(&self, visit: Visit, ours: &Signed, key: &VerifierKey) -> Result<()> {
+        let target = &self.target;
+        let theirs = visit
+            .statement
+            .as_ref()
+            .filter(|theirs| !guard::is_blank(theirs));
+        let plan = blocking(|| self.plan(theirs, &ours.statement))?;
         in_parallel(
             plan.tiles
                 .iter()
@@ -82,28 +121,28 @@ impl Copier {
         )
         .await?;
         in_parallel(plan.notes.iter().map(|tree| self.copy_note(tree))).await?;
-        if theirs.is_none() {
-            target
-                .write(files::VKEY, format!("{key}\n").into(), Condition::Always)
-                .await?;
+        let vkey = Bytes::from(format!("{key}\n"));
+        if (visit.statement.is_none() || !self.has_copied.load(Ordering::Relaxed))
+            && target.read(files::VKEY).await?.0.as_ref() != Some(&vkey)
+        {
+            target.write(files::VKEY, vkey, Condition::Always).await?;
         }
         target
             .write(
                 statement::FILE_NAME,
-                published.statement_json.clone(),
-                statement_unchanged,
+                ours.statement_json.clone(),
+                visit.statement_unchanged,
             )
             .await?;
-        if let Some(report) = &published.report_json {
+        if let Some(report) = &ours.report_json {
             target
-                .write(report::FILE_NAME, report.clone(), report_unchanged)
+                .write(report::FILE_NAME, report.clone(), visit.report_unchanged)
                 .await?;
         }
-        let removals = plan
-            .filled
-            .iter()
-            .map(|(tree, tile)| target.remove_folder_of(tile_name(tree, *tile)));
-        if let Err(error) = in_parallel(removals).await {
+        self.has_copied.store(true, Ordering::Relaxed);
+        if let Err(error) =
+            in_parallel(plan.outgrown.iter().map(|outgrown| target.remove(outgrown))).await
+        {
             tracing::warn!(
                 "cannot remove old partial tiles from {}: {error:#}",
                 self.destination
@@ -116,14 +155,14 @@ impl Copier {
         let mut earlier: HashMap<_, _> = theirs
             .iter()
             .flat_map(|theirs| &theirs.trees)
-            .map(|tree| (tree.origin.as_str(), tree))
+            .map(|tree| (tree.path.as_str(), tree))
             .collect();
         let copied_at =
             UNIX_EPOCH.checked_add(Duration::from_secs(theirs.map_or(0, |theirs| theirs.time)));
         let mut plan = Plan::default();
         let mut goes_back = false;
         for tree in &ours.trees {
-            let mut old = earlier.remove(tree.origin.as_str());
+            let mut old = earlier.remove(tree.path.as_str());
             if !old.map_or(Ok(true), |old| self.extends(tree, old))? {
                 old = None;
                 goes_back = true;
@@ -132,9 +171,8 @@ impl Copier {
             plan.tiles.extend(
                 folder::tiles_added(old_size, tree.from, tree.size).map(|tile| (tree, tile)),
             );
-            plan.filled.extend(
-                folder::tiles_filled(old_size.unwrap_or(0), tree.size).map(|tile| (tree, tile)),
-            );
+            plan.outgrown
+                .extend(Outgrown::all(&tree.path, old_size.unwrap_or(0), tree.size));
             // A note also changes by gaining cosignatures.
             let note_written = || {
                 self.source
@@ -149,10 +187,10 @@ impl Copier {
         }
         // Nothing may keep a conflict from its readers.
         ensure!(
-            !goes_back && earlier.is_empty()
+            !goes_back && earlier.values().all(|tree| tree.size == 0)
                 || ours.findings_that_are(Standing::Conflict).next().is_some(),
-            "the statement that is there vouches for entries that this monitor has not seen. If its state was restored \
-             from a backup, this ends once it has caught up; if not, the log may have forked"
+            "the statement that is there vouches for entries that this monitor has not seen. This ends once it has caught up, \
+             unless the log has forked"
         );
         Ok(plan)
     }

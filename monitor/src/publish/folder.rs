@@ -1,7 +1,7 @@
 //! Writing `DIR/public/`. Tiles come first and the statement last, so a reader finds all that a statement names.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -13,12 +13,16 @@ use rayon::prelude::*;
 
 use crate::poll::Transaction;
 use crate::store::files::VKEY;
-use crate::tree::stored::{self, Unpublished, read_tile};
+use crate::tree::stored::{Unpublished, read_tile};
 
 /// Up to this many files are synced one by one. After a catch-up, syncing the file system once is far quicker.
 const FEW_FILES: usize = 16;
 /// At most 16 MiB, and two folders of tiles, so that two cores do not wait for one folder's lock.
 const BATCH_FILES: usize = 2000;
+/// Of a tile that is still filling, this many widths stay, for readers who have fetched an earlier statement.
+const WIDTHS_KEPT: usize = 4;
+/// The ending of a file that is being written.
+const STAGED: &str = "staged";
 
 /// The content type and the cache rule of the file `name`, if the folder can have one of that name.
 pub fn headers(name: &str) -> Option<(&'static str, &'static str)> {
@@ -79,22 +83,61 @@ pub fn tiles_added(published: Option<u64>, start: u64, size: u64) -> impl Iterat
     added.chain(Tile::edge(size).filter(move |_| published.is_none()))
 }
 
-/// The partial tiles that may go, in every width: readers fall back on the full tile, as c2sp.org/tlog-tiles has them do.
-pub fn tiles_filled(old_size: u64, size: u64) -> impl Iterator<Item = Tile> {
-    Tile::edge(old_size)
-        .filter(move |old| Tile::in_tree(old.level, old.index, size).is_some_and(Tile::is_full))
+/// A folder of the widths of one partial tile, of which some are no longer needed.
+pub struct Outgrown {
+    /// Within the public folder.
+    pub folder: String,
+    /// The tile as it is now.
+    now: Tile,
 }
 
-/// Writes the tiles and notes that the folder lacks. If it was `emptied`, that is all of them.
-pub fn write_trees(tx: &Transaction<'_>, folder: &Path, emptied: bool) -> Result<()> {
-    if emptied {
-        stored::mark_unpublished(tx)?;
+impl Outgrown {
+    /// Those of the tree at `path` that has grown from `old_size` to `size`.
+    pub fn all(path: &str, old_size: u64, size: u64) -> impl Iterator<Item = Self> {
+        Tile::edge(old_size).filter_map(move |old| {
+            let now =
+                Tile::in_tree(old.level, old.index, size).filter(|now| now.width > old.width)?;
+            let has_too_many = now.is_full() || usize::from(now.width) > WIDTHS_KEPT;
+            has_too_many.then(|| Self {
+                folder: format!("{path}{}.p", now.full().path()),
+                now,
+            })
+        })
     }
-    let mut writer = Writer {
-        folder,
-        waiting: Vec::new(),
-        is_bulk: false,
-    };
+
+    /// Which of the folder's files may go. Once the tile is full that is all: readers fall back on the full tile, as
+    /// c2sp.org/tlog-tiles has them do.
+    pub fn unneeded(&self, mut names: Vec<String>) -> Vec<String> {
+        if self.now.is_full() {
+            return names;
+        }
+        let width = |name: &String| name.parse::<u16>().ok();
+        names.retain(|name| width(name) <= Some(self.now.width));
+        names.sort_by_key(width);
+        let widths = names.iter().filter_map(width).count();
+        names.truncate(names.len() - widths.min(WIDTHS_KEPT));
+        names
+    }
+
+    pub fn remove_from(&self, public: &Path) -> io::Result<()> {
+        let folder = public.join(&self.folder);
+        let names = fs::read_dir(&folder).into_iter().flatten().flatten();
+        for name in self.unneeded(
+            names
+                .filter_map(|entry| entry.file_name().into_string().ok())
+                .collect(),
+        ) {
+            fs::remove_file(folder.join(name))?;
+        }
+        // It stays if anything is left in it.
+        let _ = fs::remove_dir(folder);
+        Ok(())
+    }
+}
+
+/// Writes the tiles and notes that the folder lacks.
+pub fn write_trees(tx: &Transaction<'_>, folder: &Path) -> Result<()> {
+    let mut writer = Writer::new(folder);
     let mut notes = Vec::new();
     let mut outgrown = Vec::new();
     for tree in Unpublished::all(tx)? {
@@ -111,31 +154,49 @@ pub fn write_trees(tx: &Transaction<'_>, folder: &Path, emptied: bool) -> Result
             writer.add(&format!("{path}{}", tile.path()), read_tile(tx, id, tile)?)?;
         }
         notes.extend(note.map(|note| (format!("{path}checkpoint"), note)));
-        outgrown.extend(
-            tiles_filled(published.unwrap_or(start), size)
-                .map(|tile| folder.join(&path).join(tile.path())),
-        );
+        outgrown.extend(Outgrown::all(&path, published.unwrap_or(start), size));
     }
     writer.flush()?;
     notes
         .into_iter()
         .try_for_each(|(name, note)| writer.add(&name, note.into()))?;
     writer.finish()?;
-    for partial in outgrown {
-        let _ = fs::remove_dir_all(files::parent(&partial));
+    for tile in outgrown {
+        tile.remove_from(folder)
+            .unwrap_or_else(|error| tracing::warn!("cannot remove old partial tiles: {error}"));
     }
     Ok(())
 }
 
-struct Writer<'a> {
+/// Removes from `folder`, but not from those in it, the files that a kill left half written.
+pub fn remove_leftovers(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let path = entry.path();
+        if entry.file_name().as_encoded_bytes().starts_with(b".tmp")
+            || path.extension().is_some_and(|end| end == STAGED)
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+pub(super) struct Writer<'a> {
     folder: &'a Path,
     waiting: Vec<(PathBuf, Vec<u8>)>,
     /// Some files were written without a sync of their own.
     is_bulk: bool,
 }
 
-impl Writer<'_> {
-    fn add(&mut self, name: &str, content: Vec<u8>) -> Result<()> {
+impl<'a> Writer<'a> {
+    pub fn new(folder: &'a Path) -> Self {
+        Self {
+            folder,
+            waiting: Vec::new(),
+            is_bulk: false,
+        }
+    }
+
+    pub fn add(&mut self, name: &str, content: Vec<u8>) -> Result<()> {
         self.waiting.push((self.folder.join(name), content));
         if self.waiting.len() < BATCH_FILES {
             Ok(())
@@ -147,18 +208,17 @@ impl Writer<'_> {
     fn flush(&mut self) -> Result<()> {
         self.is_bulk |= self.waiting.len() > FEW_FILES;
         let waiting = std::mem::take(&mut self.waiting);
-        if self.is_bulk {
-            let write = |(path, content): (PathBuf, Vec<u8>)| {
-                replace(&path, &content).with_context(|| format!("cannot write {}", path.display()))
-            };
-            return waiting.into_par_iter().try_for_each(write);
+        if !self.is_bulk {
+            return waiting
+                .iter()
+                .try_for_each(|(path, content)| replace_durably(path, content));
         }
-        waiting.iter().try_for_each(|(path, content)| {
-            files::create_dir(files::parent(path)).and_then(|()| files::write_atomic(path, content))
+        waiting.into_par_iter().try_for_each(|(path, content)| {
+            replace(&path, &content).with_context(|| format!("cannot write {}", path.display()))
         })
     }
 
-    fn finish(mut self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
         self.flush()?;
         if self.is_bulk {
             sync_file_system(&File::open(self.folder)?)
@@ -168,13 +228,28 @@ impl Writer<'_> {
     }
 }
 
+/// For a file that only this monitor writes. Its staged copy always has one name, so the next try takes over what a
+/// kill has left.
+pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
+    files::create_dir(files::parent(path))?;
+    let staged = path.with_extension(STAGED);
+    let write = || {
+        let mut file = File::create(&staged)?;
+        file.write_all(content)?;
+        file.sync_all()?;
+        fs::rename(&staged, path)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))?;
+    files::sync_dir(files::parent(path))
+}
+
 /// Atomic for readers, but not yet durable.
-fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     // After a crash the store may not know of a tile that a statement already rests on. A power cut could empty a copy.
-    if fs::read(path).is_ok_and(|held| held == content) {
+    if fs::read(path).is_ok_and(|written| written == content) {
         return Ok(());
     }
-    let staged = path.with_extension("staged");
+    let staged = path.with_extension(STAGED);
     fs::create_dir_all(files::parent(path))?;
     fs::write(&staged, content)?;
     fs::rename(&staged, path)

@@ -1,134 +1,202 @@
-//! Whether one statement may replace another. A monitor that was restored from a backup, or that lost its state, must
-//! not erase what it once published.
+//! The guard against going back. The monitor's own signed statements are memory too: one that was restored from a backup,
+//! or that lost its disk, takes back what they hold before it signs anything.
 
-use anyhow::{Result, bail, ensure};
-use onlooker_evidence::documents::statement::{Finding, Standing, Statement};
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use onlooker_evidence::documents::statement::{self, Statement, Tree};
+use onlooker_tlog::tile::{ProvedTiles, Tile, WIDTH};
+use onlooker_tlog::{Checkpoint, Hash, Leaves, VerifierKey};
 
-use crate::findings::MAX_LISTED;
+use super::target::Target;
+use crate::poll::{Transaction, Writer};
+use crate::tree::pending;
+use crate::tree::stored::{self, StoredTree};
 
-/// A warning may end with its cause. Every other finding may only move forward.
-pub(super) fn check(theirs: &Statement, ours: &Statement) -> Result<()> {
-    ensure!(
-        theirs.origin == ours.origin,
-        "the statement that is there is of another log, {:?}",
-        theirs.origin
-    );
-    ensure!(
-        theirs.end.is_none() || ours.end.is_some(),
-        "the statement that is there is final: the log was retired"
-    );
-    for old in theirs
-        .findings
+const SOURCE: &str = "this monitor's own statement";
+
+/// Opens a statement under the monitor's key or one that it had before.
+pub fn open_own(document: &[u8], keys: &[VerifierKey]) -> Result<Statement> {
+    let mut attempts = keys
         .iter()
-        .filter(|finding| finding.lasting || finding.standing != Standing::Warning)
-    {
-        let kept = ours
+        .map(|key| Statement::open_without_details(document, key));
+    let first = attempts.next().context("the monitor has no key")?;
+    Ok(first.or_else(|error| attempts.flatten().next().ok_or(error))?)
+}
+
+/// Whether `signed` is the statement of a monitor that had read and found nothing.
+pub fn is_blank(signed: &Statement) -> bool {
+    signed.checked_at.is_none()
+        && signed
             .findings
             .iter()
-            .any(|new| new.id == old.id && rank(new) >= rank(old));
-        if !kept && !is_crowded_out(old, ours) {
-            let what = match old.standing {
-                Standing::Warning => "lasting warning",
-                Standing::Conflict => "conflict",
-                Standing::Acknowledged => "acknowledgement of",
-            };
-            bail!(
-                "the statement that is there holds the {what} {} ({}), which this monitor lacks, so it stays. Restore the \
-                 state that made it",
-                old.id,
-                old.rule
-            );
+            .all(|finding| finding.conflict_at.is_none() && !finding.lasting)
+}
+
+/// Takes back the findings of `signed`, and has its note compared with our history. Gives how many the store lacked.
+pub fn take_back_findings(tx: &Transaction<'_>, origin: &str, signed: &Statement) -> Result<usize> {
+    if let Some(note) = signed.trees.first().and_then(|tree| tree.note.as_ref()) {
+        let noted = Checkpoint::unverified(note.as_bytes())?;
+        if StoredTree::find(tx, origin)?
+            .is_none_or(|ours| (ours.head.size, ours.head.root) != (noted.size, noted.root))
+        {
+            pending::keep_unverified(tx, origin, note, SOURCE)?;
         }
     }
-    Ok(())
-}
-
-/// A finding's stages, in the order in which it can pass through them.
-fn rank(finding: &Finding) -> u8 {
-    match finding.standing {
-        Standing::Warning => 0,
-        Standing::Conflict if !finding.proof => 1,
-        Standing::Acknowledged => 2,
-        Standing::Conflict => 3,
+    let mut taken = 0;
+    for finding in &signed.findings {
+        taken += usize::from(tx.findings.take_back(finding)?);
     }
+    Ok(taken)
 }
 
-/// Whether our list is full of findings like it.
-fn is_crowded_out(old: &Finding, ours: &Statement) -> bool {
-    let alike = ours
-        .findings
+/// Takes back the history that `signed` vouches for, from the tiles at `place`, so that no later statement vouches for
+/// less. The entries themselves are read again from the log. Says whether the store lacked any of it.
+pub async fn take_back_trees(
+    writer: &Writer,
+    origin: &str,
+    signed: &Statement,
+    place: &Target,
+) -> Result<bool> {
+    let ours = writer.write(stored::vouched_sizes)?;
+    let mut outcome = Ok(false);
+    for tree in signed
+        .trees
         .iter()
-        .filter(|new| new.rule == old.rule && rank(new) == rank(old))
-        .count();
-    old.standing != Standing::Acknowledged
-        && ours.findings_omitted > 0
-        && alike as u64 >= MAX_LISTED
+        .filter(|tree| ours.get(&tree.path).is_none_or(|&size| size < tree.size))
+    {
+        let origin = if tree.path.is_empty() {
+            origin.into()
+        } else {
+            format!("{origin}/{}", tree.path.trim_end_matches('/'))
+        };
+        let taken = PublishedTree { tree, place }
+            .take_back(writer, &origin)
+            .await;
+        outcome = outcome.and(
+            taken
+                .map(|()| true)
+                .with_context(|| format!("cannot take back the tiles of {origin}")),
+        );
+    }
+    outcome
 }
 
-#[cfg(test)]
-mod tests {
-    use onlooker_evidence::documents::statement::End;
+struct PublishedTree<'a> {
+    tree: &'a Tree,
+    place: &'a Target,
+}
 
-    use super::*;
-    use crate::findings::{Fault, Topic};
-
-    fn holding(findings: impl IntoIterator<Item = (u64, (Standing, bool))>) -> Statement {
-        let finding = |(key, (standing, proof)): (u64, _)| {
-            Fault::new("rule", Topic("test").key(key), "").into_finding(standing, proof, 0, None)
+impl PublishedTree<'_> {
+    async fn take_back(&self, writer: &Writer, origin: &str) -> Result<()> {
+        let tree = self.tree;
+        let note = match &tree.note {
+            Some(note) => note.clone(),
+            // A registry has no note in the folder while its leaves wait for their records.
+            None if tree.size == 0 => return Ok(()),
+            None => String::from_utf8(self.read("checkpoint").await?.into())?,
         };
-        let statement = serde_json::json!({
-            "format": "", "kind": "", "origin": "log", "watched_since": 0, "time": 0, "records_checked": true,
-            "rules_checked": [], "trees": [], "findings_omitted": 0,
-            "findings": findings.into_iter().map(finding).collect::<Vec<_>>(),
-        });
-        serde_json::from_value(statement).unwrap()
-    }
+        writer.write(|tx| pending::keep_unverified(tx, origin, &note, SOURCE))?;
+        let head = Checkpoint::unverified(note.as_bytes())?;
+        let mut tiles = ProvedTiles::new(tree.size, tree.root);
+        // The note of the log's own tree is in the statement, which says that it extends the tree.
+        let is_of_tree = tree.note.is_some()
+            || head.size <= tree.size && self.root_at(&mut tiles, head.size).await? == head.root;
+        ensure!(
+            is_of_tree,
+            "its checkpoint is not of the tree in the statement"
+        );
 
-    #[test]
-    fn a_finding_only_moves_forward() {
-        use Standing::*;
-        let stages = [
-            None,
-            Some((Warning, false)),
-            Some((Conflict, false)),
-            Some((Acknowledged, false)),
-            Some((Conflict, true)),
-        ];
-        let statements = stages.map(|stage| holding(stage.map(|stage| (0, stage))));
-        for (before, theirs) in statements.iter().enumerate() {
-            for (after, ours) in statements.iter().enumerate() {
-                assert_eq!(
-                    check(theirs, ours).is_ok(),
-                    before < 2 || after >= before,
-                    "{before} to {after}"
+        let size = head.size.min(tree.size);
+        let stored = match writer.write(|tx| StoredTree::find(tx, origin))? {
+            Some(stored) if stored.tiles_size >= size => {
+                let ours = writer.write(|tx| stored.root_at(tx, size))?;
+                ensure!(
+                    ours == self.root_at(&mut tiles, size).await?,
+                    "the store follows another history"
                 );
+                return writer.write(|tx| stored.vouch_for(tx, size.max(stored.vouched_size)));
             }
-        }
+            Some(mut stored) => {
+                let is_shared = match stored.head.size {
+                    ours if ours == head.size => stored.head.root == head.root,
+                    ours => {
+                        ours <= size && self.root_at(&mut tiles, ours).await? == stored.head.root
+                    }
+                };
+                ensure!(
+                    is_shared && stored.start >= tree.from,
+                    "the store follows another history"
+                );
+                writer.write(|tx| stored.set_head(tx, &head, note))?;
+                stored
+            }
+            None => {
+                self.root_at(&mut tiles, tree.from).await?;
+                let frontier = stored::frontier_of(&tiles, tree.from)?;
+                writer.write(|tx| {
+                    StoredTree::create(tx, origin, Some(&tree.path), &head, &note, &frontier)
+                })?
+            }
+        };
+        self.copy_hashes(writer, stored, &mut tiles, size).await
     }
 
-    #[test]
-    fn a_lasting_warning_and_a_retirement_stay() {
-        let (clean, mut warned) = (holding([]), holding([(0, (Standing::Warning, false))]));
-        warned.findings[0].lasting = true;
-        let retired = Statement {
-            end: Some(End {
-                time: 0,
-                reason: "done".into(),
-            }),
-            ..clean.clone()
-        };
-        for theirs in [warned, retired] {
-            assert!(check(&theirs, &theirs).is_ok() && check(&theirs, &clean).is_err());
+    async fn copy_hashes(
+        &self,
+        writer: &Writer,
+        mut stored: StoredTree,
+        tiles: &mut ProvedTiles,
+        size: u64,
+    ) -> Result<()> {
+        let mut frontier = writer.write(|tx| stored.frontier(tx))?;
+        while stored.tiles_size < size {
+            let next = stored.tiles_size;
+            self.prove(tiles, next..next + 1).await?;
+            let hashes = tiles
+                .tile(0, next / WIDTH)
+                .context("a proved tile is missing")?;
+            let new = hashes
+                .iter()
+                .skip((next % WIDTH) as usize)
+                .take((size - next).min(WIDTH) as usize)
+                .copied();
+            writer.write(|tx| stored.keep_hashes(tx, &mut frontier, Leaves::new(new.collect())))?;
+            tiles.forget_before(stored.tiles_size);
         }
+        writer.write(|tx| stored.vouch_for(tx, size))
     }
 
-    #[test]
-    fn a_conflict_may_leave_only_a_list_that_is_full() {
-        let conflicts = |keys: std::ops::Range<u64>| Statement {
-            findings_omitted: 1,
-            ..holding(keys.map(|key| (key, (Standing::Conflict, false))))
-        };
-        assert!(check(&conflicts(0..1), &conflicts(1..MAX_LISTED + 1)).is_ok());
-        assert!(check(&conflicts(0..1), &conflicts(1..MAX_LISTED)).is_err());
+    async fn root_at(&self, tiles: &mut ProvedTiles, size: u64) -> Result<Hash> {
+        self.prove(tiles, 0..size).await
     }
+
+    async fn prove(&self, tiles: &mut ProvedTiles, node: std::ops::Range<u64>) -> Result<Hash> {
+        let mut read = Vec::new();
+        for tile in tiles.missing(std::slice::from_ref(&node)) {
+            let mut content = tile
+                .fetch(
+                    |stored: Tile| async move { self.read(&stored.path()).await },
+                    |_| true,
+                )
+                .await?;
+            content.truncate(tile.byte_len());
+            read.push((tile, content));
+        }
+        tiles.insert(read)?;
+        Ok(tiles.hash(node)?)
+    }
+
+    async fn read(&self, name: &str) -> Result<Bytes> {
+        let name = format!("{}{name}", self.tree.path);
+        self.place
+            .read(&name)
+            .await?
+            .0
+            .with_context(|| format!("{name} is missing"))
+    }
+}
+
+/// The statement at `place`, if there is one.
+pub async fn statement_at(place: &Target) -> Result<Option<Bytes>> {
+    Ok(place.read(statement::FILE_NAME).await?.0)
 }

@@ -1,10 +1,11 @@
-//! The public folder, its copies at `--publish`, and the guard that keeps a copy from going back.
+//! The public folder, its copies at `--publish`, and the guard that keeps a monitor from going back.
 
 mod bucket;
 mod copy;
 mod credentials;
 pub mod folder;
-mod guard;
+pub mod guard;
+mod mend;
 mod options;
 pub mod reports;
 mod target;
@@ -15,8 +16,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use onlooker_evidence::documents::statement::Statement;
 
-pub use self::copy::Copier;
-pub use self::options::{PublishConfig, PublishOptions};
+pub use self::bucket::NoConditionalWrites;
+pub use self::copy::{Copier, Visit};
+pub use self::mend::mend;
+pub use self::options::{BucketOptions, PublishConfig, PublishOptions};
+pub use self::target::Target;
 
 /// A statement with the two files that go with it, so that whoever serves or copies them gets a matching pair.
 pub struct Signed {

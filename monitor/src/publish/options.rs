@@ -13,6 +13,12 @@ pub struct PublishOptions {
     /// Keep a copy of DIR/public in this folder or bucket
     #[arg(long, value_name = "DIR|s3://BUCKET/PREFIX", help_heading = HEADING)]
     pub publish: Option<Destination>,
+    #[command(flatten)]
+    pub bucket: BucketOptions,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
+pub struct BucketOptions {
     /// The S3-compatible server [default: AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL, or AWS itself]
     #[arg(long, value_name = "URL", help_heading = HEADING)]
     pub s3_endpoint: Option<SecretUrl>,

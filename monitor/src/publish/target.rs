@@ -1,24 +1,31 @@
-//! The few things that a copy does to its destination, for a folder and for a bucket.
+//! The few things that are done to a copy of the public folder, wherever it is.
 
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
-use onlooker_host::files::{self, DirLock};
+use onlooker_evidence::documents::statement;
+use onlooker_host::client::Client;
+use onlooker_host::cross_host_lock::CrossHostLock;
 use tokio::task::spawn_blocking;
 
 use super::bucket::Bucket;
+use super::folder::Outgrown;
 use super::options::Destination;
-use super::{PublishConfig, folder};
+use super::{BucketOptions, PublishConfig, folder};
+use crate::fetch::Remote;
+use crate::store::files::PUBLIC;
 use crate::threads::blocking;
 
-pub(super) enum Target {
+pub enum Target {
     Folder(PathBuf),
     Bucket(Bucket),
+    /// It can only be read.
+    Served(Remote),
 }
 
 /// When a write may go ahead.
-pub(super) enum Condition {
+pub enum Condition {
     Always,
     IfAbsent,
     /// The object has this ETag still.
@@ -29,7 +36,7 @@ impl Target {
     pub fn new(destination: &Destination, config: &PublishConfig<'_>) -> Result<Self> {
         match destination {
             Destination::Bucket { name, prefix } => {
-                Bucket::new(name, prefix, config.options, config.client).map(Self::Bucket)
+                Bucket::new(name, prefix, &config.options.bucket, config.client).map(Self::Bucket)
             }
             Destination::Folder(folder) => {
                 let copy = resolved(folder)?;
@@ -45,28 +52,42 @@ impl Target {
         }
     }
 
+    /// A copy that is only read. A monitor's whole folder stands for the public one in it.
+    pub fn to_read(
+        destination: &Destination,
+        options: &BucketOptions,
+        client: &Client,
+    ) -> Result<Self> {
+        match destination {
+            Destination::Bucket { name, prefix } => {
+                Bucket::new(name, prefix, options, client).map(Self::Bucket)
+            }
+            Destination::Folder(folder) if folder.join(PUBLIC).is_dir() => {
+                Ok(Self::Folder(folder.join(PUBLIC)))
+            }
+            Destination::Folder(folder) => Ok(Self::Folder(folder.clone())),
+        }
+    }
+
     /// A folder has no conditional writes, so it is held for the whole of a copy.
-    pub fn lock(&self) -> Result<Option<DirLock>> {
+    pub fn lock(&self) -> Result<Option<CrossHostLock>> {
         let Self::Folder(folder) = self else {
             return Ok(None);
         };
-        blocking(|| DirLock::acquire(folder)).map(Some)
+        blocking(|| CrossHostLock::acquire(folder)).map(Some)
     }
 
     /// The file if it is there, and the condition that it has not changed since.
-    pub async fn read(&self, name: &'static str) -> Result<(Option<Bytes>, Condition)> {
-        match self {
-            Self::Bucket(bucket) => bucket.read(name).await,
-            Self::Folder(folder) => {
-                let folder = folder.clone();
-                Ok((
-                    spawn_blocking(move || folder::read(&folder, name))
-                        .await??
-                        .map(Bytes::from),
-                    Condition::Always,
-                ))
-            }
-        }
+    pub async fn read(&self, name: &str) -> Result<(Option<Bytes>, Condition)> {
+        let content = match self {
+            Self::Bucket(bucket) => return bucket.read(name).await,
+            Self::Folder(folder) => blocking(|| folder::read(folder, name))?.map(Bytes::from),
+            Self::Served(remote) => match remote.get(name, statement::MAX_BYTES).await {
+                Err(problem) if problem.is_gone() => None,
+                content => Some(content?),
+            },
+        };
+        Ok((content, Condition::Always))
     }
 
     pub async fn write(&self, name: &str, content: Bytes, condition: Condition) -> Result<()> {
@@ -74,26 +95,17 @@ impl Target {
             Self::Bucket(bucket) => bucket.write(name, content, condition).await,
             Self::Folder(folder) => {
                 let path = folder.join(name);
-                let write = move || {
-                    files::create_dir(files::parent(&path))
-                        .and_then(|()| files::write_atomic(&path, &content))
-                };
-                spawn_blocking(write).await?
+                spawn_blocking(move || folder::replace_durably(&path, &content)).await?
             }
+            Self::Served(_) => bail!("a URL cannot be written to"),
         }
     }
 
-    /// Removes the file `name` and all beside it.
-    pub async fn remove_folder_of(&self, name: String) -> Result<()> {
-        let Some((parent, _)) = name.rsplit_once('/') else {
-            return Ok(());
-        };
+    pub async fn remove(&self, outgrown: &Outgrown) -> Result<()> {
         match self {
-            Self::Bucket(bucket) => bucket.remove_all(parent).await,
-            Self::Folder(folder) => match tokio::fs::remove_dir_all(folder.join(parent)).await {
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
-                _ => Ok(()),
-            },
+            Self::Bucket(bucket) => bucket.remove(outgrown).await,
+            Self::Folder(folder) => Ok(blocking(|| outgrown.remove_from(folder))?),
+            Self::Served(_) => bail!("a URL cannot be written to"),
         }
     }
 }

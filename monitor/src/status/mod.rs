@@ -21,7 +21,9 @@ pub use self::live::Live;
 pub use self::next_step::{Action, NextStep};
 pub use self::verdict::Verdict;
 use crate::store::files::STATUS;
-pub use crate::tree::witnessing::{Cosigned, WitnessStatus};
+pub use crate::tree::reread::Rereading;
+pub use crate::tree::third_parties::{ThirdParty, Trouble, TroubleKind};
+pub use crate::tree::witnessing::{Cosigned, Quorum, WitnessStatus};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -36,6 +38,13 @@ pub struct Status {
     pub polls: Polls,
     pub witnesses: Vec<WitnessStatus>,
     pub publish_failure: Option<PublishFailure>,
+    /// The witnesses, peers and Rekor shards that are asked or fed.
+    #[serde(default)]
+    pub third_parties: Vec<ThirdParty>,
+    /// These three are `None` for a log with no tree, and `quorum` also if no witness is pinned.
+    pub log_key: Option<VerifierKey>,
+    pub quorum: Option<Quorum>,
+    pub rereading: Option<Rereading>,
 }
 
 /// The copy at `--publish` is not being kept up.

@@ -264,8 +264,7 @@ mod tests {
     use crate::status::verdict::tests::clean_status;
 
     fn action(standing: Standing, change: impl FnOnce(&mut Finding)) -> Action {
-        let mut finding =
-            Fault::new("rule", Topic("key").only(), "").into_finding(standing, false, 0, None);
+        let mut finding = Fault::new("rule", Topic("key").only(), "").finding(standing, 0, None);
         change(&mut finding);
         let step = clean_status().step_for(&finding, Path::new("m"));
         assert_eq!(step.command.is_empty(), step.action != Action::Acknowledge);

@@ -12,6 +12,11 @@ impl Status {
         if let Some(failure) = &mut self.publish_failure {
             failure.problem = WITHHELD.into();
         }
+        for party in &mut self.third_parties {
+            if let Some(trouble) = &mut party.trouble {
+                trouble.problem = WITHHELD.into();
+            }
+        }
         self
     }
 }

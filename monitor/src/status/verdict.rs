@@ -139,9 +139,8 @@ pub(crate) mod tests {
             change(&mut status);
             status.verdict(now)
         };
-        let finding = |standing| {
-            Fault::new("rule", Topic("key").only(), "").into_finding(standing, false, 0, None)
-        };
+        let finding =
+            |standing| Fault::new("rule", Topic("key").only(), "").finding(standing, 0, None);
         assert_eq!(
             [1240, 1241, 759].map(|now| after(&|_| {}, now)),
             [Verdict::Clean, Verdict::Stale, Verdict::Stale]

@@ -63,6 +63,33 @@ impl Store {
         Ok(())
     }
 
+    /// Empties the store of a folder that has read nothing, and drops its kind's tables. The facts in `kept` stay.
+    pub fn start_over(db: Db<'_>, kept: &[&str]) -> Result<()> {
+        const EMPTIED: [&str; 7] = [
+            "findings",
+            "clocks",
+            "trees",
+            "tiles",
+            "pending_notes",
+            "cosigned",
+            "late_notes",
+        ];
+        const UNTOUCHED: [&str; 3] = ["facts", "alerts", "progress"];
+        let tables =
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'";
+        for table in db.rows(tables, [], |row| row.get::<_, String>(0))? {
+            if EMPTIED.contains(&table.as_str()) {
+                db.execute_batch(&format!("DELETE FROM {table}"))?;
+            } else if !UNTOUCHED.contains(&table.as_str()) {
+                db.execute_batch(&format!("DROP TABLE {table}"))?;
+            }
+        }
+        db.change(
+            "DELETE FROM facts WHERE name NOT IN (SELECT value FROM json_each(?))",
+            [serde_json::to_string(kept)?],
+        )
+    }
+
     /// Runs `work` in one transaction. An error undoes it.
     pub fn write<T>(&self, work: impl FnOnce(Db<'_>) -> Result<T>) -> Result<T> {
         blocking(|| {

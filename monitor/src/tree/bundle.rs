@@ -53,8 +53,16 @@ pub(super) async fn fetch<F: Format>(
 ) -> Bundle<F::Item> {
     let remote = &remote;
     let format = &format;
-    let attempt =
-        |served: Tile| remote.with_retries(move || download(remote, format, served, wanted));
+    let attempt = |served: Tile| async move {
+        let path = if F::FRAMING == Framing::Hashes {
+            served.path()
+        } else {
+            served.entries_path()
+        };
+        remote
+            .with_retries(&path, || download(remote, format, &path, served, wanted))
+            .await
+    };
     wanted
         .tile
         .fetch(attempt, Unreadable::is_gone)
@@ -65,6 +73,7 @@ pub(super) async fn fetch<F: Format>(
 async fn download<F: Format>(
     remote: &Remote,
     format: &Arc<F>,
+    path: &str,
     served: Tile,
     Wanted {
         tile,
@@ -72,18 +81,13 @@ async fn download<F: Format>(
         is_ahead,
     }: Wanted,
 ) -> Result<Bundle<F::Item>, Unreadable> {
-    let path = if F::FRAMING == Framing::Hashes {
-        served.path()
-    } else {
-        served.entries_path()
-    };
     let mut connection = remote.connection().await;
     let limit = usize::from(served.width) * F::FRAMING.max_entry_bytes();
-    let mut body = Some(remote.open(&path, limit).await?);
+    let mut body = Some(remote.open(path, limit).await?);
     let mut decoder = Decoder::new(skip, tile.width.into(), is_ahead);
     let mut decode_at = BATCH_BYTES;
     while let Some(download) = &mut body {
-        match download.try_next().await.map_err(Unreadable::of(&path))? {
+        match download.try_next().await.map_err(Unreadable::of(path))? {
             Some(chunk) => decoder.buffer.extend_from_slice(&chunk),
             None => {
                 body = None;

@@ -37,6 +37,17 @@ pub trait Reader {
     ) -> Result<usize> {
         Ok(items.len())
     }
+
+    /// Takes entries that were applied before and have been fetched again, with the same leaf hashes. Gives the first
+    /// that is damaged in a part that its hash does not cover, and how.
+    fn check_again(
+        &mut self,
+        _tx: &Transaction<'_>,
+        _first: u64,
+        _items: Vec<<Self::Format as Format>::Item>,
+    ) -> Result<Option<(u64, String)>> {
+        Ok(None)
+    }
 }
 
 impl Reader for super::HashesOnly {
@@ -83,10 +94,13 @@ impl Tree {
                 Tile::in_tree(0, requested / WIDTH, size).filter(|_| requested < size)
             {
                 let permit = READ_AHEAD.try_acquire().ok();
-                if !under_way.is_empty()
-                    && (permit.is_none()
-                        || under_way.len() >= self.remote.width() * AHEAD_PER_CONNECTION)
-                {
+                // Under a rate limit, reading ahead would use up the requests that the proofs need.
+                let room = if self.remote.is_slow() {
+                    1
+                } else {
+                    self.remote.width() * AHEAD_PER_CONNECTION
+                };
+                if !under_way.is_empty() && (permit.is_none() || under_way.len() >= room) {
                     break;
                 }
                 under_way.push_back((tile, start(tile, requested, !under_way.is_empty()), permit));

@@ -3,23 +3,21 @@
 use std::str::FromStr;
 
 use anyhow::Result;
+use bytes::Bytes;
 use onlooker_tlog::merkle::Path;
-use onlooker_tlog::note::SignatureLine;
-use onlooker_tlog::tile::{self, ProvedTiles, TileError};
-use onlooker_tlog::{Fork, Frontier, Note, SignedCheckpoint, note};
+use onlooker_tlog::tile::ProvedTiles;
+use onlooker_tlog::{Fork, SignedCheckpoint, note};
 
 use super::compare::Relation;
-use super::stored::StoredTree;
-use super::{Stop, Tree, pending, witnessing};
+use super::notes::{Served, claim_the_same_tree};
+use super::stored::{self, StoredTree};
+use super::{Stop, Tree, witnessing};
 use crate::fetch::Unreadable;
-use crate::poll::Poll;
-use crate::poll::Transaction;
+use crate::poll::{Poll, Transaction};
 
 /// Reports are strict JSON, whose numbers end here.
 const MAX_SIZE: u64 = (1 << 53) - 1;
-/// Of a larger note, only the lines that we verified are kept.
-const MAX_KEPT_LINES: usize = 48;
-const MAX_KEPT_BYTES: usize = 256 << 10;
+const THE_LOG: &str = "the log";
 
 /// Where to begin reading a tree that is new to the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,13 +40,6 @@ impl FromStr for Start {
     }
 }
 
-/// A note as the log served it.
-pub struct Served {
-    pub checkpoint: SignedCheckpoint,
-    /// What we keep. Of the log's own tree that includes the lines of witnesses that only our readers pin.
-    note: String,
-}
-
 /// A tree whose head is the served note.
 pub struct View {
     pub stored: StoredTree,
@@ -58,39 +49,73 @@ pub struct View {
 }
 
 impl Tree {
+    pub async fn get_note(&self) -> Result<Bytes, Unreadable> {
+        self.remote.get("checkpoint", note::MAX_BYTES).await
+    }
+
     pub async fn fetch_note(&self) -> Result<Served, Unreadable> {
-        let bytes = self.remote.get("checkpoint", note::MAX_BYTES).await?;
-        let mut checkpoint = (self.open_served)(&bytes, self)
-            .map_err(|error| Unreadable::Wrong(format!("its checkpoint does not open: {error}")))?;
-        if !self.is_main() {
-            return Ok(Served {
-                note: checkpoint.note(),
-                checkpoint,
-            });
+        self.open_as_served(&self.get_note().await?)
+    }
+
+    /// Opens a note that the log serves. One that does not open is not followed, but if the log did sign it, it is
+    /// still held against the history that we follow.
+    pub async fn examine(&self, poll: &Poll<'_>, bytes: &[u8]) -> Result<Served, Stop> {
+        let problem = match self.open_as_served(bytes) {
+            Ok(served) => return Ok(served),
+            Err(problem) => problem,
+        };
+        if let Ok(checkpoint) = self.open(bytes) {
+            self.hold_against_history(poll, &checkpoint).await?;
         }
-        if self.witnesses.len() > self.policy.witnesses().len()
-            && let Ok(cosigned) = self.open(&bytes)
-        {
-            checkpoint.merge(&cosigned);
+        Err(problem.into())
+    }
+
+    /// Reports a fork if `checkpoint` is of another history. It does not become the head.
+    pub async fn hold_against_history(
+        &self,
+        poll: &Poll<'_>,
+        checkpoint: &SignedCheckpoint,
+    ) -> Result<(), Stop> {
+        if self.path.is_none() || checkpoint.size > MAX_SIZE {
+            return Ok(());
         }
-        // Other lines must not crowd out those that we add, nor pose as those of a witness that we know.
-        let is_false = |line: &SignatureLine<'_>| {
-            self.witnesses.iter().any(|key| key.matches(line))
-                && !checkpoint
-                    .cosignatures()
-                    .iter()
-                    .any(|cosignature| cosignature.line == line.line)
+        if let Some(stored) = poll.write(|tx| StoredTree::find(tx, &self.origin))? {
+            let mut tiles = ProvedTiles::new(checkpoint.size, checkpoint.root);
+            match self
+                .check_consistency(poll, &stored, checkpoint, &mut tiles)
+                .await
+            {
+                Ok(()) if checkpoint.size <= stored.head.size => return Ok(()),
+                Ok(()) | Err(Stop::Unreadable(_)) => {}
+                Err(stop) => return Err(stop),
+            }
+        }
+        Ok(poll.write(|tx| self.keep_pending(tx, checkpoint, THE_LOG))?)
+    }
+
+    /// [`examine`](Self::examine) and [`advance`](Self::advance), for one of many trees that seldom change.
+    pub async fn refresh(
+        &self,
+        poll: &Poll<'_>,
+        bytes: &[u8],
+        stored: Option<StoredTree>,
+    ) -> Result<View, Stop> {
+        // The note of an idle tree is not signed anew when the log changes its key.
+        let is_unchanged = |stored: &StoredTree| {
+            let note = stored.note.as_bytes();
+            note == bytes || claim_the_same_tree(note, bytes) && self.open(bytes).is_err()
         };
-        let is_fit = |note: Note<'_>| {
-            note.signatures.len() <= MAX_KEPT_LINES && !note.signatures.iter().any(is_false)
+        let Some(stored) = stored.filter(is_unchanged) else {
+            return self
+                .advance(poll, self.examine(poll, bytes).await?, Start::Entry(0))
+                .await;
         };
-        let keeps_all = bytes.len() <= MAX_KEPT_BYTES && Note::parse(&bytes).is_ok_and(is_fit);
-        let note = if keeps_all {
-            String::from_utf8_lossy(&bytes).into()
-        } else {
-            checkpoint.note()
-        };
-        Ok(Served { checkpoint, note })
+        poll.advanced();
+        Ok(View {
+            tiles: ProvedTiles::new(stored.head.size, stored.head.root),
+            stored,
+            has_grown: false,
+        })
     }
 
     /// Makes `served` the head, if it is proved to extend the one before.
@@ -100,24 +125,11 @@ impl Tree {
         served: Served,
         start: Start,
     ) -> Result<View, Stop> {
+        let mut tiles = ProvedTiles::new(served.checkpoint.size, served.checkpoint.root);
+        let proved = self.prove_head(poll, &served, &mut tiles, start).await;
         let Served { checkpoint, note } = served;
-        let mut tiles = ProvedTiles::new(checkpoint.size, checkpoint.root);
-        let stored = poll.write(|tx| StoredTree::find(tx, &self.origin))?;
-        let proved = match stored {
-            _ if checkpoint.size > MAX_SIZE => {
-                Err(Unreadable::Wrong("it claims 2^53 entries or more".into()).into())
-            }
-            Some(stored) if checkpoint.size > stored.head.size => {
-                self.extend(poll, stored, &checkpoint, &mut tiles).await
-            }
-            Some(stored) => self.repeat(poll, stored, &checkpoint).await,
-            None => {
-                self.begin(poll, &checkpoint, &note, &mut tiles, start)
-                    .await
-            }
-        };
         if matches!(proved, Err(Stop::Unreadable(_))) && self.path.is_some() {
-            poll.write(|tx| pending::add(tx, &checkpoint, "the log"))?;
+            poll.write(|tx| self.keep_pending(tx, &checkpoint, THE_LOG))?;
         }
         let mut stored = proved?;
         poll.advanced();
@@ -130,11 +142,14 @@ impl Tree {
             });
         }
         poll.write(|tx| {
-            let earlier = self
-                .open(stored.note.as_bytes())
-                .ok()
-                .filter(|_| self.is_main());
-            let kept = earlier.map_or(note.clone(), |earlier| with_cosignatures(note, &earlier));
+            let may_have_more_lines = self.is_main() && !has_grown && note != stored.note;
+            let earlier = may_have_more_lines
+                .then(|| self.open(stored.note.as_bytes()).ok())
+                .flatten();
+            let kept = match earlier {
+                Some(earlier) => self.with_cosignatures(note, &earlier),
+                None => note,
+            };
             stored.set_head(tx, &checkpoint, kept)?;
             self.credit_witnesses(tx, &checkpoint, true)
         })?;
@@ -145,85 +160,119 @@ impl Tree {
         })
     }
 
-    async fn begin(
+    async fn prove_head(
         &self,
         poll: &Poll<'_>,
-        checkpoint: &SignedCheckpoint,
-        note: &str,
+        served: &Served,
         tiles: &mut ProvedTiles,
         start: Start,
     ) -> Result<StoredTree, Stop> {
+        let size = served.checkpoint.size;
+        if size > MAX_SIZE {
+            return Err(Unreadable::Wrong("it claims 2^53 entries or more".into()).into());
+        }
+        let Some(stored) = poll.write(|tx| StoredTree::find(tx, &self.origin))? else {
+            return self.begin(poll, served, tiles, start).await;
+        };
+        self.check_consistency(poll, &stored, &served.checkpoint, tiles)
+            .await?;
+        let ours = stored.head.size;
+        if size < ours {
+            return Err(Unreadable::Wrong(format!(
+                "it serves a checkpoint of size {size} after one of size {ours}"
+            ))
+            .into());
+        }
+        Ok(stored)
+    }
+
+    async fn begin(
+        &self,
+        poll: &Poll<'_>,
+        Served { checkpoint, note }: &Served,
+        tiles: &mut ProvedTiles,
+        start: Start,
+    ) -> Result<StoredTree, Stop> {
+        let size = checkpoint.size;
         let start = match start {
-            Start::Entry(entry) if entry > checkpoint.size => {
+            Start::Entry(entry) if entry > size => {
                 return Err(Stop::Reported(format!(
-                    "it has {} entries, so it cannot be read from {entry}",
-                    checkpoint.size
+                    "it has {size} entries, so it cannot be read from {entry}"
                 )));
             }
             Start::Entry(entry) => entry,
-            Start::Latest => checkpoint.size,
+            Start::Latest => size,
         };
-        if start > 0 || !self.is_bound_by_entries(checkpoint.size) {
+        if start > 0 || !self.is_bound_by_entries(size) {
             self.remote
                 .prove(tiles, std::slice::from_ref(&(0..start)))
                 .await?;
         }
-        let edge_tile = |edge: tile::Tile| {
-            tiles
-                .tile(edge.level, edge.index)
-                .map(tile::to_bytes)
-                .ok_or(TileError::Length(edge))
-        };
-        let frontier = Frontier::load(start, edge_tile).map_err(Unreadable::from)?;
+        let frontier = stored::frontier_of(tiles, start).map_err(Unreadable::from)?;
         Ok(poll.write(|tx| {
-            StoredTree::create(tx, self.path.as_deref(), checkpoint, note, &frontier)
+            StoredTree::create(
+                tx,
+                &self.origin,
+                self.path.as_deref(),
+                checkpoint,
+                note,
+                &frontier,
+            )
         })?)
     }
 
-    async fn extend(
+    /// Stops with a fork, reported, unless the head and the served `checkpoint` are of one history.
+    async fn check_consistency(
         &self,
         poll: &Poll<'_>,
-        stored: StoredTree,
+        stored: &StoredTree,
         checkpoint: &SignedCheckpoint,
         tiles: &mut ProvedTiles,
-    ) -> Result<StoredTree, Stop> {
-        let mut nodes = Path::consistency(stored.head.size, checkpoint.size)
-            .unwrap_or_default()
-            .nodes();
-        nodes.push(0..stored.head.size);
-        let mut proof = self.remote.prove(tiles, &nodes).await?;
-        match proof.pop().filter(|&root| root != stored.head.root) {
-            None => Ok(stored),
-            Some(prefix_root) => {
-                let fork = Fork {
-                    notes: [self.trimmed(&stored.note), checkpoint.note()],
-                    prefix_root,
-                    proof,
-                };
-                poll.write(|tx| self.report_fork(tx, fork))?;
-                Err(forked())
-            }
+    ) -> Result<(), Stop> {
+        if checkpoint.size > stored.head.size {
+            let mut nodes = Path::consistency(stored.head.size, checkpoint.size)
+                .unwrap_or_default()
+                .nodes();
+            nodes.push(0..stored.head.size);
+            let mut proof = self.remote.prove(tiles, &nodes).await?;
+            let Some(prefix_root) = proof.pop().filter(|&root| root != stored.head.root) else {
+                return Ok(());
+            };
+            let fork = Fork {
+                notes: [self.trimmed(&stored.note), checkpoint.note()],
+                prefix_root,
+                proof,
+            };
+            poll.write(|tx| self.report_fork(tx, fork))?;
+        } else if let Relation::Prefix = self.compare(poll, stored, checkpoint).await? {
+            return Ok(());
         }
+        self.report_parting(poll, stored, tiles).await?;
+        Err(Stop::Forked)
     }
 
-    /// A note no larger than the head.
-    async fn repeat(
-        &self,
-        poll: &Poll<'_>,
-        stored: StoredTree,
-        checkpoint: &SignedCheckpoint,
-    ) -> Result<StoredTree, Stop> {
-        match self.compare(poll, &stored, checkpoint).await? {
-            Relation::Fork { .. } => Err(forked()),
-            Relation::Prefix if checkpoint.size == stored.head.size => Ok(stored),
-            Relation::Prefix => {
-                let size = checkpoint.size;
-                let ours = stored.head.size;
-                Err(Unreadable::Wrong(format!(
-                    "it serves a checkpoint of size {size} after one of size {ours}"
-                ))
-                .into())
+    /// The served note, if it is of the history in `stored` and no smaller. Nothing is stored or reported.
+    pub async fn fetch_continuation(&self, stored: &StoredTree) -> Result<Served, Unreadable> {
+        let served = self.fetch_note().await?;
+        let ours = &stored.head;
+        let is_continuation = match served.checkpoint.size {
+            size if size < ours.size || size > MAX_SIZE => false,
+            size if size == ours.size => served.checkpoint.root == ours.root,
+            size => {
+                let mut tiles = ProvedTiles::new(size, served.checkpoint.root);
+                self.remote
+                    .prove(&mut tiles, std::slice::from_ref(&(0..ours.size)))
+                    .await?
+                    == [ours.root]
             }
+        };
+        if is_continuation {
+            Ok(served)
+        } else {
+            Err(Unreadable::Wrong(format!(
+                "its note does not extend the {} entries that were seen",
+                ours.size
+            )))
         }
     }
 
@@ -239,39 +288,5 @@ impl Tree {
         } else {
             Ok(())
         }
-    }
-
-    /// A stored note without the lines that nobody verified.
-    pub(super) fn trimmed(&self, note: &str) -> String {
-        self.open(note.as_bytes())
-            .map_or_else(|_| note.into(), |opened| opened.note())
-    }
-}
-
-fn forked() -> Stop {
-    Stop::Reported("it serves another history than the one that we follow".into())
-}
-
-/// `note`, plus the cosignatures of `other` by witnesses that are not on it yet, if the two have one text.
-pub(super) fn with_cosignatures(note: String, other: &SignedCheckpoint) -> String {
-    let Some(parsed) = Note::parse(note.as_bytes())
-        .ok()
-        .filter(|parsed| parsed.text == other.text())
-    else {
-        return note;
-    };
-    let absent = other
-        .cosignatures()
-        .iter()
-        .filter(|new| !parsed.signatures.iter().any(|line| new.key.matches(line)));
-    let added: String = absent
-        .map(|cosignature| cosignature.line.as_str())
-        .collect();
-    let longer = format!("{note}{added}");
-    // Past the limits of a note, it would be no evidence any more.
-    if Note::parse(longer.as_bytes()).is_ok() {
-        longer
-    } else {
-        note
     }
 }

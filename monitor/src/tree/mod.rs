@@ -8,34 +8,35 @@ mod decode;
 mod entries;
 mod feed;
 mod gossip;
+mod handed_in;
 mod head;
+mod notes;
 pub mod pending;
+pub mod reread;
 mod sql;
 pub mod stored;
+pub mod third_parties;
 pub mod witnessing;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use onlooker_tlog::{NoteError, Policy, SignedCheckpoint, VerifierKey};
+use onlooker_tlog::{Policy, SignedCheckpoint, VerifierKey};
 
-pub use decode::{Entry, Format, Framing, HashesOnly};
-pub use entries::Reader;
-pub use feed::Fed;
-pub use gossip::{Contact, Contacts};
-pub use head::Start;
-pub use head::View;
-
+pub use self::decode::{Entry, Format, Framing, HashesOnly};
+pub use self::entries::Reader;
+pub use self::gossip::{Contact, Contacts, Role};
+pub use self::handed_in::Entries;
+pub use self::head::{Start, View};
 use crate::fetch::{Remote, Unreadable};
 use crate::findings::{AVAILABILITY, Fault, Key, Topic};
-use crate::poll::Poll;
-use crate::poll::Transaction;
+use crate::poll::{Poll, Transaction};
 
 /// The topic of every lapse about a tree that does not get past an entry.
 pub const STUCK: Topic = Topic("stuck");
 
-/// Opens a note that the log serves, given its origin, the log's keys and the pinned witnesses.
+/// Opens a note that the log serves, by the rules of its kind.
 pub type OpenNote = fn(&[u8], &Tree) -> Result<SignedCheckpoint>;
 
 #[derive(Clone)]
@@ -55,7 +56,9 @@ pub struct Tree {
 /// Why a poll did not get to the end of a tree.
 pub enum Stop {
     Unreadable(Unreadable),
-    /// A rule has already said why.
+    /// The log serves another history than the one that we follow. That has been reported.
+    Forked,
+    /// Something that the operator must put right.
     Reported(String),
     /// Our own store failed.
     Failed(anyhow::Error),
@@ -73,32 +76,19 @@ impl From<anyhow::Error> for Stop {
     }
 }
 
+impl Stop {
+    /// For the operator. A failure of our own store is passed on.
+    pub fn describe(self) -> Result<String> {
+        match self {
+            Self::Unreadable(problem) => Ok(problem.to_string()),
+            Self::Forked => Ok("it serves another history than the one that we follow".into()),
+            Self::Reported(problem) => Ok(problem),
+            Self::Failed(error) => Err(error),
+        }
+    }
+}
+
 impl Tree {
-    /// Opens a note under the C2SP rules alone. One that came by way of a witness has only one of the log's lines.
-    pub fn open(&self, note: &[u8]) -> Result<SignedCheckpoint, NoteError> {
-        let open = |witnesses: &[VerifierKey]| {
-            SignedCheckpoint::open(note, &self.origin, &self.keys, witnesses)
-        };
-        open(&self.witnesses).or_else(|_| {
-            // A witness's bad line undoes neither the log's signature nor another witness's.
-            let mut checkpoint = open(&[])?;
-            self.witnesses
-                .chunks(1)
-                .flat_map(open)
-                .for_each(|cosigned| checkpoint.merge(&cosigned));
-            Ok(checkpoint)
-        })
-    }
-
-    pub fn open_plain(note: &[u8], tree: &Self) -> Result<SignedCheckpoint> {
-        Ok(SignedCheckpoint::open(
-            note,
-            &tree.origin,
-            &tree.keys,
-            tree.policy.witness_keys(),
-        )?)
-    }
-
     /// The log's own tree, as opposed to a registry or another log that it anchors in.
     pub fn is_main(&self) -> bool {
         self.path.as_deref() == Some("")
@@ -111,30 +101,29 @@ impl Tree {
 
     /// Leaves the poll unfinished for `stop`. If `withheld`, unreadable data also runs the availability window.
     pub fn give_up(&self, poll: &Poll<'_>, stop: Stop, withheld: bool) -> Result<()> {
-        match stop {
-            Stop::Failed(error) => return Err(error),
-            Stop::Reported(problem) => poll.unfinished(format!("{}: {problem}", self.origin)),
-            Stop::Unreadable(problem) => {
-                poll.heed(&problem);
-                poll.unfinished(format!("{}: {problem}", self.origin));
-                if withheld {
-                    poll.write(|tx| self.withheld(tx, &problem))?;
-                }
-            }
+        if withheld && let Stop::Unreadable(problem) = &stop {
+            poll.write(|tx| {
+                let (position, detail) = self.stuck_at(tx, problem)?;
+                tx.findings.lapse(
+                    Fault::new(AVAILABILITY, self.stuck_key(position), detail),
+                    self.availability_window,
+                )
+            })?;
         }
+        poll.unfinished(format!("{}: {}", self.origin, stop.describe()?));
         Ok(())
     }
 
-    fn withheld(&self, tx: &Transaction<'_>, problem: &Unreadable) -> Result<()> {
+    /// The entry that `problem` keeps us from, and that in words that may be published.
+    pub fn stuck_at(&self, tx: &Transaction<'_>, problem: &Unreadable) -> Result<(u64, String)> {
         let position = stored::StoredTree::find(tx, &self.origin)?.map_or(0, |stored| stored.read);
-        let detail = format!(
-            "{} cannot be read past entry {position}: {}",
-            self.origin,
-            problem.public()
-        );
-        tx.findings.lapse(
-            Fault::new(AVAILABILITY, self.stuck_key(position), detail),
-            self.availability_window,
-        )
+        Ok((
+            position,
+            format!(
+                "{} cannot be read past entry {position}: {}",
+                self.origin,
+                problem.public()
+            ),
+        ))
     }
 }

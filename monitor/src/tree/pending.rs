@@ -4,11 +4,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use onlooker_tlog::{Fork, SignedCheckpoint};
+use onlooker_tlog::{Fork, Note, SignedCheckpoint};
 use serde_json::json;
 
 use super::compare::Relation;
-use super::head::with_cosignatures;
 use super::sql::{self, PendingRow};
 use super::stored::StoredTree;
 use super::{Stop, Tree};
@@ -38,17 +37,18 @@ pub struct Waiting {
     bytes: usize,
 }
 
-pub fn add(tx: &Transaction<'_>, checkpoint: &SignedCheckpoint, source: &str) -> Result<()> {
-    let note = match sql::pending_note(tx.db, &checkpoint.origin, checkpoint.text())? {
-        Some(earlier) => with_cosignatures(earlier, checkpoint),
-        None => checkpoint.note(),
-    };
+/// Keeps a note that is verified only when its turn comes.
+pub fn keep_unverified(tx: &Transaction<'_>, origin: &str, note: &str, source: &str) -> Result<()> {
+    let text = Note::parse(note.as_bytes())?.text;
+    if sql::pending_note(tx.db, origin, text)?.is_some() {
+        return Ok(());
+    }
     sql::put_pending(
         tx.db,
-        &checkpoint.origin,
-        checkpoint.text(),
+        origin,
+        text,
         &PendingRow {
-            note,
+            note: note.into(),
             source: source.into(),
         },
     )
@@ -57,8 +57,45 @@ pub fn add(tx: &Transaction<'_>, checkpoint: &SignedCheckpoint, source: &str) ->
 pub use sql::origins_with_pending_notes as origins;
 
 impl Tree {
+    /// `source` says who brought it.
+    pub fn keep_pending(
+        &self,
+        tx: &Transaction<'_>,
+        checkpoint: &SignedCheckpoint,
+        source: &str,
+    ) -> Result<()> {
+        let note = match sql::pending_note(tx.db, &self.origin, checkpoint.text())? {
+            Some(earlier) => self.with_cosignatures(earlier, checkpoint),
+            None => checkpoint.note(),
+        };
+        sql::put_pending(
+            tx.db,
+            &self.origin,
+            checkpoint.text(),
+            &PendingRow {
+                note,
+                source: source.into(),
+            },
+        )
+    }
+
     pub fn submit(&self, tx: &Transaction<'_>, note: &str) -> Result<()> {
-        add(tx, &self.open(note.as_bytes())?, "the operator")
+        self.keep_pending(tx, &self.open(note.as_bytes())?, "the operator")
+    }
+
+    /// Takes the cosignatures on a note of our history that the log did not serve.
+    pub(super) fn add_cosignatures(
+        &self,
+        tx: &Transaction<'_>,
+        stored: &mut StoredTree,
+        checkpoint: &SignedCheckpoint,
+    ) -> Result<()> {
+        // A registry's note is kept as it is served, so that it is known at a glance not to have changed.
+        if self.is_main() {
+            let note = self.with_cosignatures(stored.note.clone(), checkpoint);
+            stored.set_head(tx, &stored.head.clone(), note)?;
+        }
+        self.credit_witnesses(tx, checkpoint, false)
     }
 
     /// Compares every pending note that the head has reached.
@@ -70,6 +107,8 @@ impl Tree {
                 continue;
             };
             let Ok(checkpoint) = self.open(note.as_bytes()) else {
+                // It is under a key that the log no longer has.
+                poll.write(|tx| sql::forget_pending(tx.db, id))?;
                 continue;
             };
             let stored = poll.write(|tx| StoredTree::find(tx, &self.origin))?;
@@ -110,28 +149,24 @@ impl Tree {
     ) -> Result<bool> {
         match self.compare(poll, &stored, checkpoint).await {
             Ok(Relation::Fork { is_proved }) => return Ok(is_proved),
-            Ok(Relation::Prefix) => poll.write(|tx| {
-                stored.set_head(
-                    tx,
-                    &stored.head.clone(),
-                    with_cosignatures(stored.note.clone(), checkpoint),
-                )?;
-                self.credit_witnesses(tx, checkpoint, false)
-            })?,
+            Ok(Relation::Prefix) => {
+                poll.write(|tx| self.add_cosignatures(tx, &mut stored, checkpoint))?
+            }
             Err(Stop::Failed(error)) => return Err(error),
             Err(_) => return Ok(false),
         }
         Ok(true)
     }
 
-    /// For a poll in which the log served the head; the caller then sweeps the topic. It runs the availability window
-    /// of each note that is ahead, and reports the oldest. A log that `has_grown` in this poll gets until the next,
+    /// For a poll in which the log served the head; the caller then ends what is unseen. It runs the availability window
+    /// of each note that is ahead, and reports the oldest, unless one `is_reported` for another tree. A log that `has_grown` in this poll gets until the next,
     /// since a busy one shows each checkpoint to its witnesses before it serves it.
     pub async fn report_waiting(
         &self,
         poll: &Poll<'_>,
         waiting: Waiting,
         has_grown: bool,
+        is_reported: &mut bool,
     ) -> Result<()> {
         let Waiting {
             head_size,
@@ -160,17 +195,17 @@ impl Tree {
                 .with_evidence(json!({ "note": checkpoint.note() }))
         };
         poll.write(|tx| {
-            let mut reported = false;
             for note in &ahead {
                 let fault = fault(note, &format!("serves us size {head_size}"));
                 let since = tx.findings.since(&fault.key)?;
                 let is_stale = note.checkpoint.size > served_now
                     && (!has_grown || tx.clock.has_outlasted(since, Duration::ZERO));
                 let is_due = is_stale || tx.clock.has_outlasted(since, self.availability_window);
-                if is_due && !reported && !tx.findings.is_acknowledged(&fault)? {
+                let is_acknowledged = tx.findings.is_acknowledged(&fault)?;
+                if is_acknowledged || is_due && !*is_reported {
+                    *is_reported |= !is_acknowledged;
                     tx.findings
                         .lapse_since(fault, since, self.availability_window)?;
-                    reported = true;
                 }
             }
             // Never a conflict: a log may prune its oldest tiles, and anyone can bring an old note.

@@ -1,4 +1,4 @@
-//! The tables of pending notes and of cosignatures. Those of trees and tiles are in `stored`.
+//! The tables of pending notes, cosignatures and late notes. Those of trees and tiles are in `stored`.
 
 use anyhow::Result;
 use onlooker_tlog::VerifierKey;
@@ -15,28 +15,29 @@ pub struct PendingRow {
 /// The pending note of this tree that has this signed text.
 pub fn pending_note(db: Db<'_>, origin: &str, text: &str) -> Result<Option<String>> {
     db.row(
-        "SELECT note FROM sightings WHERE origin = ? AND text = ?",
+        "SELECT note FROM pending_notes WHERE origin = ? AND text = ?",
         [origin, text],
         |row| row.get(0),
     )
 }
 
 pub fn put_pending(db: Db<'_>, origin: &str, text: &str, row: &PendingRow) -> Result<()> {
-    let sql = "INSERT INTO sightings VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET note = ?2";
+    let sql =
+        "INSERT INTO pending_notes VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET note = ?2";
     db.change(sql, [origin, &row.note, text, &row.source])
 }
 
 /// Oldest first.
 pub fn pending_ids(db: Db<'_>, origin: &str) -> Result<Vec<i64>> {
     db.rows(
-        "SELECT rowid FROM sightings WHERE origin = ? ORDER BY rowid",
+        "SELECT rowid FROM pending_notes WHERE origin = ? ORDER BY rowid",
         [origin],
         |row| row.get(0),
     )
 }
 
 pub fn pending(db: Db<'_>, id: i64) -> Result<Option<PendingRow>> {
-    let sql = "SELECT note, source FROM sightings WHERE rowid = ?";
+    let sql = "SELECT note, source FROM pending_notes WHERE rowid = ?";
     db.row(sql, [id], |row| {
         Ok(PendingRow {
             note: row.get(0)?,
@@ -46,11 +47,11 @@ pub fn pending(db: Db<'_>, id: i64) -> Result<Option<PendingRow>> {
 }
 
 pub fn forget_pending(db: Db<'_>, id: i64) -> Result<()> {
-    db.change("DELETE FROM sightings WHERE rowid = ?", [id])
+    db.change("DELETE FROM pending_notes WHERE rowid = ?", [id])
 }
 
 pub fn origins_with_pending_notes(db: Db<'_>) -> Result<Vec<String>> {
-    db.rows("SELECT DISTINCT origin FROM sightings", [], |row| {
+    db.rows("SELECT DISTINCT origin FROM pending_notes", [], |row| {
         row.get(0)
     })
 }
@@ -100,4 +101,42 @@ pub fn last_lacking(db: Db<'_>, witness: &VerifierKey, index: u64) -> Result<Opt
     Ok(db
         .row(sql, params![witness.to_string(), index], |row| row.get(0))?
         .flatten())
+}
+
+/// The first note of a spell of lateness that was a conflict.
+pub struct LateNote {
+    /// The first size of the spell.
+    pub late_from: u64,
+    pub size: u64,
+    pub written: u64,
+    pub note: String,
+}
+
+/// False if the spell has its note already.
+pub fn add_late_note(db: Db<'_>, late: &LateNote) -> Result<bool> {
+    let sql = "INSERT OR IGNORE INTO late_notes VALUES (?, ?, ?, ?)";
+    Ok(db.execute(
+        sql,
+        params![late.late_from, late.size, late.written, late.note],
+    )? > 0)
+}
+
+pub fn late_notes(db: Db<'_>) -> Result<Vec<LateNote>> {
+    db.rows(
+        "SELECT late_from, size, written, note FROM late_notes",
+        [],
+        |row| {
+            let (late_from, size, written, note) = row.try_into()?;
+            Ok(LateNote {
+                late_from,
+                size,
+                written,
+                note,
+            })
+        },
+    )
+}
+
+pub fn forget_late_note(db: Db<'_>, late_from: u64) -> Result<()> {
+    db.change("DELETE FROM late_notes WHERE late_from = ?", [late_from])
 }

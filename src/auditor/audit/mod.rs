@@ -4,7 +4,7 @@
 
 mod coverage;
 mod folder;
-mod gather;
+pub mod gather;
 mod page;
 mod progress;
 mod result;

@@ -119,7 +119,7 @@ pub struct Extras {
 
 /// Checks everything but the monitors. The result says what to ask them, even if the records could not be read.
 pub fn verify(source: impl Source, trust: &Trust, extras: &Extras) -> Examined {
-    let mut archive = match Archive::open(source, LIMITS) {
+    let mut archive = match archive(source) {
         Ok(archive) => archive,
         Err(error) => return unusable(&error).into(),
     };
@@ -197,9 +197,14 @@ fn examine<R: Source>(
     Ok(examined)
 }
 
+/// A bundle's files, within the limits of the format and with nothing verified.
+pub fn archive<S: Source>(source: S) -> Result<Archive<S>, ZipError> {
+    Archive::open(source, LIMITS)
+}
+
 /// Every checkpoint note in a bundle, with nothing verified.
 pub fn notes(source: impl Source) -> Result<Vec<Vec<u8>>, ZipError> {
-    let mut archive = Archive::open(source, LIMITS)?;
+    let mut archive = archive(source)?;
     let names: Vec<_> = archive
         .names()
         .filter(|name| checkpoint::is_note(name))

@@ -1,36 +1,47 @@
 //! A Tracekit signer: its record log, a registry for each tenant, and its Rekor anchors.
 
+mod closing;
 mod options;
 mod records;
 mod registries;
 mod rekor;
 mod rules;
 mod sql;
+mod tail;
 mod takeover;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use onlooker_evidence::documents::statement::Statement;
-use onlooker_evidence::tracekit::{is_registry_origin, open_note};
+use onlooker_evidence::tracekit::open_note;
 use onlooker_tlog::{Checkpoint, KeyType, NoteError, SignedCheckpoint};
 
 pub use self::options::TracekitOptions;
 use self::records::{Decoder, Records};
+use self::registries::registry;
 use self::rekor::Rekor;
-use self::rules::leaves::{self, LEAVES};
+use self::rules::keys::ANNOUNCEMENTS;
+use self::rules::leaves::LEAVES;
 use self::rules::log_chain::LogChain;
+use self::rules::lost_registries;
+pub use self::tail::is_signers_store;
 use super::interface::{Kind, Source, TreeKind};
 use super::pins::{PinChange, Pins};
 use super::setup::Setup;
 use super::tiled::{self, TiledLog};
 use crate::poll::{Poll, Transaction};
-use crate::tree::{HashesOnly, Tree};
+use crate::tree::{HashesOnly, STUCK, Tree, stored};
 
 pub const FLAGS: &[&[&str]] = &[tiled::FLAGS, &["allow", "leaf-window", "rekor"]];
+/// The names of pins.
+const ALLOWED: &str = "allowed";
+const ISSUER: &str = "issuer";
+const REKOR: &str = "rekor";
+const RECORD_RULE: &str = "record rule";
 
 struct Tracekit {
     log: TiledLog,
@@ -52,7 +63,9 @@ fn open_served(note: &[u8], tree: &Tree) -> Result<SignedCheckpoint> {
 
 pub fn open(setup: &Setup<'_>, options: &TracekitOptions) -> Result<Source> {
     let trust = setup.options.read_trust()?;
-    let log = TiledLog::new(setup, &trust, open_served)?;
+    let mut log = TiledLog::new(setup, &trust, open_served)?;
+    log.contacts.side_tree = registry;
+    log.reread.may_prune = false;
     ensure!(
         log.tree.keys[0].kind() == KeyType::Ed25519,
         "a Tracekit log's --log-key is its Ed25519 key, of type 0x01"
@@ -73,20 +86,44 @@ pub fn open(setup: &Setup<'_>, options: &TracekitOptions) -> Result<Source> {
 }
 
 impl Tracekit {
+    /// Reading a large log again takes long, so it is not done for a pin that cannot matter, such as the `--allow` that
+    /// announces a key before its first use.
+    fn changes_verdict_on_records(&self, tx: &Transaction<'_>, change: &PinChange) -> Result<bool> {
+        // Witnesses count toward a certificate.
+        let touches_certificates = change.touches(ISSUER)
+            || change.touches(tiled::WITNESSES) && !self.config.trust.issuers.is_empty();
+        let touches_announcements = change.removes(ALLOWED)
+            || change.touches(ALLOWED) && tx.findings.has_any_conflict(ANNOUNCEMENTS)?;
+        let touches_rules =
+            touches_certificates || touches_announcements || change.touches(RECORD_RULE);
+        Ok(change.touches(tiled::ORIGIN) || self.log.reads_records && touches_rules)
+    }
+
     async fn read_all(&self, poll: &Poll<'_>) -> Result<()> {
-        let reading = if self.log.reads_records {
-            self.log
-                .follow(
-                    poll,
-                    &mut Records::new(&self.log.tree, &self.decoder, &self.config, poll),
-                )
-                .await?
-        } else {
-            self.log.follow(poll, &mut HashesOnly).await?
+        let problems = self.read_handed_in(poll).await?;
+        if self.is_read_to_its_end(poll).await? {
+            self.log.forget_served();
+            return Ok(());
+        }
+        let mut records = Records::new(&self.log.tree, &self.decoder, &self.config, poll);
+        let reading = match self.log.reads_records {
+            true => self.log.follow(poll, &mut records).await?,
+            false => self.log.follow(poll, &mut HashesOnly).await?,
         };
         let Some(reading) = reading else {
+            // What the operator's files lack matters only when the log does not serve it either.
+            problems
+                .into_iter()
+                .for_each(|problem| poll.unfinished(problem));
             return Ok(());
         };
+        if reading.is_forked {
+            // Its registries and anchors are of the other history too, and would only show the same fork again.
+            return poll.write(|tx| tx.findings.end_unseen(STUCK));
+        }
+        if self.log.reads_records {
+            records.retry_bad_signatures().await?;
+        }
         if reading.entries_not_found && self.log.reads_records {
             poll.unfinished(
                 "a signer serves records only with `metrics.serve_records: true` in signer.yaml; \
@@ -122,15 +159,30 @@ impl Kind for Tracekit {
     }
 
     fn pins(&self) -> Pins {
-        self.log.pins()
+        let issuers = self.config.trust.issuers.iter();
+        self.log
+            .pins()
+            .with(ALLOWED, &self.config.allowed)
+            .with(
+                ISSUER,
+                issuers.map(|issuer| format!("{} {}", issuer.vkey, issuer.issuance_log_vkey)),
+            )
+            .with(REKOR, self.rekor.as_ref().map(|rekor| rekor.fingerprint))
+            .with(RECORD_RULE, rules::names())
     }
 
-    fn judge_again(&self, tx: &Transaction<'_>, _change: &PinChange) -> Result<()> {
-        if self.log.judge_again(tx)? {
-            sql::forget_records(tx.db)
-        } else {
-            Ok(())
+    fn judge_again(&self, tx: &Transaction<'_>, change: &PinChange) -> Result<()> {
+        if change.touches(REKOR) {
+            sql::forget_anchors(tx.db)?;
+            tx.findings.reconsider(rekor::ANCHORS)?;
         }
+        let is_switched = self.log.judge_again(tx)?;
+        if is_switched || self.changes_verdict_on_records(tx, change)? {
+            stored::rewind(tx)?;
+            sql::forget_records(tx.db)?;
+            tx.findings.reconsider(ANNOUNCEMENTS)?;
+        }
+        Ok(())
     }
 
     fn inherits_folder(&self) -> bool {
@@ -182,18 +234,31 @@ impl TreeKind for Tracekit {
 
     fn submit(&self, tx: &Transaction<'_>, note: &str) -> Result<()> {
         let origin = Checkpoint::unverified(note.as_bytes())?.origin;
-        let registry = is_registry_origin(&origin, self.origin())
-            .then(|| self.registry(&origin))
-            .transpose()?;
-        registry.as_ref().unwrap_or(&self.log.tree).submit(tx, note)
+        registry(&self.log.tree, &origin)
+            .as_ref()
+            .unwrap_or(&self.log.tree)
+            .submit(tx, note)
+    }
+
+    fn submit_entries(&self, tx: &Transaction<'_>, path: &Path) -> Result<()> {
+        if path.is_dir() {
+            self.submit(tx, &tail::note_of_store(path)?)?;
+        }
+        if self.log.reads_records {
+            sql::add_handed_in(tx.db, path)
+        } else {
+            Ok(())
+        }
     }
 
     fn describe(&self, tx: &Transaction<'_>, statement: &mut Statement) -> Result<()> {
-        // A final statement never goes stale, so it must not be made while a leaf may yet turn out to be missing.
-        let closed_at = LogChain::load(tx)?.closed_at;
-        if closed_at.is_some() && !leaves::is_any_owed(tx)? {
-            statement.closed_at_seq = closed_at;
-        }
+        statement.closed_at_seq = self.closed_at(tx)?;
+        let standing = lost_registries::Standing::load(tx)?;
+        statement
+            .trees
+            .iter_mut()
+            .skip(1)
+            .for_each(|registry| registry.lost = standing.is_lost(&registry.origin));
         Ok(())
     }
 }

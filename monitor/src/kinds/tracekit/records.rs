@@ -7,6 +7,7 @@ use anyhow::Result;
 use onlooker_evidence::tracekit::keys::{RecordKey, Signature, check_claims};
 use onlooker_evidence::tracekit::{Claim, Kind, Record};
 use onlooker_tlog::Hash;
+use onlooker_tlog::tile::WIDTH;
 use parking_lot::RwLock;
 
 use super::rules::keys::{self, SIGNATURES};
@@ -15,8 +16,13 @@ use super::rules::{self, Config, Rules, record_fault};
 use super::sql;
 use crate::findings::Fault;
 use crate::poll::{Poll, Transaction};
+use crate::tree::stored::StoredTree;
 use crate::tree::{Entry, Format, Framing, Reader, STUCK, Tree};
 
+const UNDECLARED: &str = "it is signed by a key that no signer.epoch declared";
+const HASH_MISMATCH: &str = "its hash is not its event's";
+/// Each poll fetches this many bundles again for the bad signatures in them.
+const RETRIED_BUNDLES: usize = 16;
 const MAX_CACHED_KEYS: usize = 256;
 
 pub(super) struct Decoded {
@@ -115,8 +121,6 @@ pub(super) struct Records<'a> {
     decoder: &'a Arc<Decoder>,
     config: &'a Config,
     poll: &'a Poll<'a>,
-    /// Once a bad signature has outlasted its window, those after it in the same poll need no wait of their own.
-    passing_bad_signatures: bool,
 }
 
 impl<'a> Records<'a> {
@@ -131,7 +135,6 @@ impl<'a> Records<'a> {
             decoder,
             config,
             poll,
-            passing_bad_signatures: false,
         }
     }
 
@@ -155,7 +158,7 @@ impl<'a> Records<'a> {
         Ok(match signed {
             Signed::By(kid) => Ok(kid),
             Signed::Badly => Err("its signature is not a valid Ed25519 signature by its key"),
-            Signed::Unchecked(_) => Err("it is signed by a key that no signer.epoch declared"),
+            Signed::Unchecked(_) => Err(UNDECLARED),
         })
     }
 
@@ -176,25 +179,68 @@ impl<'a> Records<'a> {
 
     /// Whether to go on past a record with a bad signature. Its event is in the tree, so the other rules can.
     fn passes_bad_signature(
-        &mut self,
+        &self,
         tx: &Transaction<'_>,
         seq: u64,
         record: &Record,
         problem: &str,
     ) -> Result<bool> {
-        let fault = self.unreadable(SIGNATURES, seq, record, problem);
-        let window = self.tree.availability_window;
-        self.passing_bad_signatures = self.passing_bad_signatures
-            || tx
-                .clock
-                .has_outlasted(tx.findings.since(&fault.key)?, window);
-        // Acknowledging it would leave a clean report on a record that nobody verified.
-        if self.passing_bad_signatures {
-            tx.findings.proof(fault)?
-        } else {
-            self.stop_at(tx, seq, fault)?
+        // While one conflict stands for bad signatures, later ones need no wait of their own.
+        if sql::next_bad_signature(tx.db, 0)?.is_none() {
+            let fault = self.unreadable(SIGNATURES, seq, record, problem);
+            if !tx.clock.has_outlasted(
+                tx.findings.since(&fault.key)?,
+                self.tree.availability_window,
+            ) {
+                return self.stop_at(tx, seq, fault).map(|()| false);
+            }
+            tx.findings.unverified(fault)?;
         }
-        Ok(self.passing_bad_signatures)
+        sql::add_bad_signature(tx.db, seq).map(|()| true)
+    }
+
+    /// Fetches again the first records that were passed with a bad signature, in case the log now serves them intact.
+    pub async fn retry_bad_signatures(&mut self) -> Result<()> {
+        let poll = self.poll;
+        let tree = self.tree;
+        for _ in 0..RETRIED_BUNDLES {
+            let Some(seq) = poll.write(|tx| sql::next_bad_signature(tx.db, 0))? else {
+                break;
+            };
+            let Some(stored) = poll.write(|tx| StoredTree::find(tx, &tree.origin))? else {
+                break;
+            };
+            tree.read_again(poll, &stored, seq / WIDTH, self).await?;
+            if poll.write(|tx| sql::next_bad_signature(tx.db, 0))? == Some(seq) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a record that was passed with a bad signature, and now has a good one by `kid`.
+    fn repair(&self, tx: &Transaction<'_>, seq: u64, record: &Record, kid: Hash) -> Result<()> {
+        let Some(key) = sql::key(tx.db, &kid)?.filter(|key| key.facts.declared_at <= seq) else {
+            return Ok(());
+        };
+        keys::check_use(
+            tx,
+            &rules::Entry {
+                seq,
+                record,
+                signer: Some(kid),
+                log_id: None,
+                written: 0,
+            },
+            &kid,
+            &key,
+        )?;
+        sql::forget_bad_signature(tx.db, seq)?;
+        if sql::next_bad_signature(tx.db, 0)?.is_none() {
+            tx.findings.repaired(SIGNATURES)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -215,11 +261,11 @@ impl Reader for Records<'_> {
                 self.stop_at(
                     tx,
                     seq,
-                    self.unreadable(LOG_CHAIN, seq, &record, "its hash is not its event's"),
+                    self.unreadable(LOG_CHAIN, seq, &record, HASH_MISMATCH),
                 )?;
                 break;
             }
-            keys::remember_declared(tx, &record)?;
+            keys::remember_declared(tx, seq, &record)?;
             let signer = self.signer(tx, signed)?;
             if let Err(problem) = signer
                 && record.event_is_object
@@ -243,5 +289,33 @@ impl Reader for Records<'_> {
         }
         rules.save(tx)?;
         Ok(applied)
+    }
+
+    fn check_again(
+        &mut self,
+        tx: &Transaction<'_>,
+        first: u64,
+        items: Vec<Decoded>,
+    ) -> Result<Option<(u64, String)>> {
+        let mut damage = None;
+        let mut next_bad = sql::next_bad_signature(tx.db, first)?;
+        for (seq, Decoded { record, signed }) in (first..).zip(items) {
+            let signer = if record.hash_matches {
+                self.signer(tx, signed)?
+            } else {
+                Err(HASH_MISMATCH)
+            };
+            if next_bad == Some(seq) {
+                signer
+                    .iter()
+                    .try_for_each(|&kid| self.repair(tx, seq, &record, kid))?;
+                next_bad = sql::next_bad_signature(tx.db, seq + 1)?;
+            } else if let Err(problem) = signer
+                && (record.event_is_object || !record.hash_matches)
+            {
+                damage.get_or_insert((seq, problem.to_owned()));
+            }
+        }
+        Ok(damage)
     }
 }

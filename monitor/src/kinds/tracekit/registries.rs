@@ -4,171 +4,236 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use onlooker_evidence::tracekit::{Leaf, is_registry_origin, registry_keys};
-use onlooker_tlog::log_list;
+use onlooker_evidence::tracekit::{Leaf, is_registry_origin, parse_registry_origin, registry_keys};
+use onlooker_tlog::{Checkpoint, log_list};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Tracekit;
-use super::rules::leaves::{self, OVERDUE, leaf_fault};
-use super::rules::leaves_by_hash;
+use super::rules::leaves::{self, leaf_fault};
 use super::rules::log_chain::LogChain;
+use super::rules::{leaves_by_hash, lost_registries};
+use super::{Tracekit, sql};
 use crate::fetch::Unreadable;
 use crate::findings::{AVAILABILITY, Fault};
 use crate::kinds::tiled::Reading;
 use crate::poll::{Poll, Transaction};
 use crate::tree::stored::{self, StoredTree};
-use crate::tree::{Entry, Format, Framing, Reader, STUCK, Start, Stop, Tree, pending};
+use crate::tree::{Entry, Format, Framing, Reader, STUCK, Stop, Tree, pending};
 
 const MAX_REGISTRIES: usize = 50_000;
 const MAX_LIST_BYTES: usize = 24 << 20;
-/// The time that one poll gives to registries that fail, or is asked to wait, all added up. Without a limit, a list of
-/// registries that hang would keep the monitor from the record log for days.
+/// The time that one poll gives to registries that fail, all added up. Without a limit, a list of registries that hang
+/// would keep the monitor from the record log for days.
 const MAX_WASTED: Duration = Duration::from_secs(120);
 const LIST: &str = "logs/v0";
 
-impl Tracekit {
-    pub(super) fn registry(&self, origin: &str) -> Result<Tree> {
-        let main = &self.log.tree;
-        let folder = origin
-            .strip_prefix(&main.origin)
-            .context("not a registry of this log")?
-            .trim_start_matches('/');
-        Ok(Tree {
-            origin: origin.into(),
-            // An idle registry keeps a note from before the signer had its SLH-DSA key.
-            keys: registry_keys(&main.keys[..1], &main.origin, origin)?,
-            remote: main.remote.under(folder),
-            path: Some(format!("{folder}/")),
-            ..main.clone()
-        })
-    }
+/// The registry that `origin` names, under the origin that `log` has today. `None` if it names no registry.
+pub fn registry(log: &Tree, origin: &str) -> Option<Tree> {
+    let (_, id) = parse_registry_origin(origin)?;
+    let folder = format!("registry/{id}");
+    let origin = format!("{}/{folder}", log.origin);
+    Some(Tree {
+        // An idle registry keeps a note from before the signer had its SLH-DSA key.
+        keys: registry_keys(&log.keys[..1], &log.origin, &origin).ok()?,
+        origin,
+        remote: log.remote.under(&folder),
+        path: Some(format!("{folder}/")),
+        ..log.clone()
+    })
+}
 
+/// What a poll found that concerns more than one registry.
+#[derive(Default)]
+struct Tally {
+    /// Leaves that have to wait for their records, each as its registry and its index.
+    ahead: Vec<(String, u64)>,
+    failing: Vec<lost_registries::Failing>,
+    /// Those that had a conflict standing for them, and can be read again.
+    back: Vec<String>,
+    wasted: Duration,
+}
+
+impl Tracekit {
     /// The list is unsigned, so a registry whose note ever opened is followed whether or not it is still listed.
     pub(super) async fn read_registries(&self, poll: &Poll<'_>, reading: &Reading) -> Result<()> {
         let known: BTreeSet<String> = poll.write(stored::side_origins)?.into_iter().collect();
-        let mut new = BTreeSet::new();
-        match self.listed(&known).await {
-            Ok(listed) => new = listed,
-            Err(problem) => {
-                let fault = Fault::new(
-                    AVAILABILITY,
-                    STUCK.key(LIST),
-                    format!("the list of registries: {}", problem.public()),
-                );
-                self.log.tree.give_up(poll, problem.into(), false)?;
-                if reading.serves_entries {
-                    poll.write(|tx| tx.findings.lapse(fault, self.log.tree.availability_window))?;
-                }
-            }
-        }
-        let mut origins = known.into_iter().chain(new);
-        let wasted = Mutex::new(Duration::ZERO);
-        let next = std::iter::from_fn(|| (*wasted.lock() < MAX_WASTED).then(|| origins.next())?);
-        let reads =
-            stream::iter(next).map(|origin| self.read_registry(poll, origin, reading, &wasted));
-        let ahead: Vec<_> = reads
+        let new = self.listed(poll, &known, reading).await?;
+        poll.write(|tx| tx.findings.end_unseen(STUCK))?;
+        // Otherwise the failure of a registry most likely has the cause that has been reported already.
+        let is_rest_served = poll.has_read_everything() && reading.serves_entries;
+
+        let standing = poll.write(lost_registries::Standing::load)?;
+        let (lost, others): (Vec<_>, Vec<_>) = known
+            .into_iter()
+            .chain(new)
+            .partition(|origin| standing.is_lost(origin));
+        let mut origins = others.into_iter().chain(lost);
+        let tally = Mutex::new(Tally::default());
+        let next =
+            std::iter::from_fn(|| (tally.lock().wasted < MAX_WASTED).then(|| origins.next())?);
+        let reads = stream::iter(next)
+            .map(|origin| self.read_registry(poll, origin, reading, &standing, &tally));
+        reads
             .buffer_unordered(2 * self.log.tree.remote.width())
-            .try_filter_map(async |ahead| Ok(ahead))
-            .try_collect()
+            .try_collect::<()>()
             .await?;
-        match origins.count() {
-            0 => poll.write(|tx| tx.findings.end_unseen(STUCK))?,
-            left => poll.unfinished(format!(
-                "so many registries fail that {left} more are left to the next poll"
-            )),
+        let unread = origins.filter(|origin| !standing.is_lost(origin)).count();
+        if unread > 0 {
+            poll.unfinished(format!(
+                "so many registries fail that {unread} more are left to the next poll"
+            ));
         }
-        if !poll.has_read_everything() {
-            return Ok(());
-        }
+
+        let Tally {
+            ahead,
+            failing,
+            back,
+            ..
+        } = tally.into_inner();
         poll.write(|tx| {
-            ahead.iter().try_for_each(|(origin, index)| {
-                leaves::past_the_log(tx, origin, *index, self.leaf_window)
-            })?;
-            let report_missing = if self.log.reads_records {
-                leaves::report_missing
-            } else {
-                leaves_by_hash::report_missing
-            };
-            report_missing(tx, self.leaf_window)?;
-            tx.findings.end_unseen(OVERDUE)
+            back.iter()
+                .try_for_each(|origin| sql::forget_lost(tx.db, origin))?;
+            if is_rest_served {
+                lost_registries::report(tx, &failing, self.log.tree.availability_window)?;
+            }
+            if !poll.has_read_everything() {
+                return Ok(());
+            }
+            leaves::report_ahead(tx, &ahead, self.leaf_window)?;
+            match self.log.reads_records {
+                true => leaves::report_missing(tx, self.leaf_window),
+                false => leaves_by_hash::report_missing(tx, self.leaf_window),
+            }
         })
     }
 
     /// The registries that the log lists, but for the `known` ones.
-    async fn listed(&self, known: &BTreeSet<String>) -> Result<BTreeSet<String>, Unreadable> {
-        let list = self.log.tree.remote.get(LIST, MAX_LIST_BYTES).await?;
-        let malformed =
-            |line: usize| Unreadable::Wrong(format!("{LIST} is not a list of logs at line {line}"));
-        let mut new = BTreeSet::new();
-        for log in log_list::entries(str::from_utf8(&list).map_err(|_| malformed(1))?)
-            .map_err(|error| malformed(error.line))?
+    async fn listed(
+        &self,
+        poll: &Poll<'_>,
+        known: &BTreeSet<String>,
+        reading: &Reading,
+    ) -> Result<BTreeSet<String>> {
+        let log = &self.log.tree;
+        let problem = match log
+            .remote
+            .get(LIST, MAX_LIST_BYTES)
+            .await
+            .and_then(|list| new_in(&list, &log.origin, known))
         {
-            let origin = log.map_err(|error| malformed(error.line))?.origin;
-            if is_registry_origin(&origin, &self.log.tree.origin) && !known.contains(&origin) {
-                new.insert(origin);
-            }
-            if known.len() + new.len() > MAX_REGISTRIES {
-                return Err(Unreadable::Wrong(format!(
-                    "{LIST} names more than {MAX_REGISTRIES} registries"
-                )));
-            }
+            Ok(new) => return Ok(new),
+            Err(problem) => problem,
+        };
+        if reading.serves_entries {
+            let fault = Fault::new(
+                AVAILABILITY,
+                STUCK.key(LIST),
+                format!("the list of registries: {}", problem.public()),
+            );
+            poll.write(|tx| tx.findings.lapse(fault, log.availability_window))?;
         }
-        Ok(new)
+        log.give_up(poll, problem.into(), false)
+            .map(|()| BTreeSet::new())
     }
 
-    /// Gives the origin and index of a leaf that has to wait for its record.
     async fn read_registry(
         &self,
         poll: &Poll<'_>,
         origin: String,
         reading: &Reading,
-        wasted: &Mutex<Duration>,
-    ) -> Result<Option<(String, u64)>> {
-        let tree = self.registry(&origin)?;
+        standing: &lost_registries::Standing,
+        tally: &Mutex<Tally>,
+    ) -> Result<()> {
+        let Some(tree) = registry(&self.log.tree, &origin) else {
+            return Ok(());
+        };
         let started = Instant::now();
-        let outcome: Result<_, Stop> = async {
-            let served = match tree.fetch_note().await {
-                // A new registry is listed before its first note.
-                Err(problem)
-                    if problem.is_not_found()
-                        && poll.write(|tx| StoredTree::find(tx, &origin))?.is_none() =>
-                {
-                    return Ok(None);
-                }
-                served => served?,
-            };
-            let mut view = tree.advance(poll, served, Start::Entry(0)).await?;
-            let mut reader = Leaves {
-                source: self,
-                origin: &origin,
-                tree: view.stored.id,
-                records_read: reading.read,
-            };
-            tree.read(poll, &mut view, &mut reader).await?;
-            Ok((view.stored.read < view.stored.head.size).then_some(view.stored.read))
-        }
-        .await;
-        match outcome {
-            Ok(waiting) => Ok(waiting.map(|index| (origin, index))),
-            Err(stop) => {
-                tree.give_up(poll, stop, reading.serves_entries)?;
-                *wasted.lock() += started.elapsed().max(poll.retry_after());
-                Ok(None)
+        let stop = match self.follow_registry(poll, &tree, reading).await {
+            Ok(waiting) => {
+                let mut tally = tally.lock();
+                tally
+                    .back
+                    .extend(standing.is_reported(&origin).then(|| origin.clone()));
+                tally.ahead.extend(waiting.map(|index| (origin, index)));
+                return Ok(());
             }
+            Err(stop) => stop,
+        };
+        tally.lock().wasted += started.elapsed();
+        if let Stop::Unreadable(problem) = &stop {
+            if standing.is_lost(&origin) {
+                return Ok(());
+            }
+            let (position, detail) = poll.write(|tx| tree.stuck_at(tx, problem))?;
+            tally.lock().failing.push(lost_registries::Failing {
+                origin,
+                position,
+                detail,
+            });
+        }
+        tree.give_up(poll, stop, false)
+    }
+
+    /// Gives the index of a leaf that has to wait for its record.
+    async fn follow_registry(
+        &self,
+        poll: &Poll<'_>,
+        tree: &Tree,
+        reading: &Reading,
+    ) -> Result<Option<u64>, Stop> {
+        let note = tree.get_note().await;
+        let stored = poll.write(|tx| StoredTree::find(tx, &tree.origin))?;
+        let note = match note {
+            // A new registry is listed before its first note.
+            Err(problem) if problem.is_not_found() && stored.is_none() => return Ok(None),
+            note => note?,
+        };
+        let is_new = stored.is_none();
+        let mut view = tree.refresh(poll, &note, stored).await?;
+        if is_new {
+            poll.write(|tx| self.learn_former_origin(tx, &view.stored.note))?;
+        }
+        let mut leaves = self.leaves_of(&tree.origin, view.stored.id, reading.read);
+        tree.read(poll, &mut view, &mut leaves).await?;
+        Ok((view.stored.read < view.stored.head.size).then_some(view.stored.read))
+    }
+
+    /// An idle registry's note, which has opened, may show what the log was called before this watch began.
+    fn learn_former_origin(&self, tx: &Transaction<'_>, note: &str) -> Result<()> {
+        let origin = Checkpoint::unverified(note.as_bytes())?.origin;
+        match parse_registry_origin(&origin) {
+            Some((log, _)) if log != self.log.tree.origin => stored::add_former_origin(tx, log),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn leaves_of<'a>(
+        &'a self,
+        origin: &'a str,
+        tree: i64,
+        records_read: u64,
+    ) -> Leaves<'a> {
+        Leaves {
+            source: self,
+            origin,
+            tree,
+            records_read,
         }
     }
 
     pub(super) async fn compare_registry_notes(&self, poll: &Poll<'_>) -> Result<()> {
-        let heads_are_current = poll.has_read_everything();
+        let heads_are_current = poll.has_read_everything() && self.log.is_served();
+        let standing = poll.write(lost_registries::Standing::load)?;
+        let mut is_reported = false;
         for origin in poll.write(|tx| pending::origins(tx.db))? {
-            if is_registry_origin(&origin, &self.log.tree.origin) {
-                let registry = self.registry(&origin)?;
+            if let Some(registry) = registry(&self.log.tree, &origin) {
                 let waiting = registry.compare_pending(poll).await?;
-                if heads_are_current {
-                    registry.report_waiting(poll, waiting, false).await?;
+                if heads_are_current && !standing.is_lost(&origin) {
+                    registry
+                        .report_waiting(poll, waiting, false, &mut is_reported)
+                        .await?;
                 }
             }
         }
@@ -180,7 +245,31 @@ impl Tracekit {
     }
 }
 
-struct LeafFormat;
+/// The registries of the log `log` that are in `list`, but for the `known` ones.
+fn new_in(
+    list: &[u8],
+    log: &str,
+    known: &BTreeSet<String>,
+) -> Result<BTreeSet<String>, Unreadable> {
+    let malformed =
+        |line: usize| Unreadable::Wrong(format!("{LIST} is not a list of logs at line {line}"));
+    let text = str::from_utf8(list).map_err(|_| malformed(1))?;
+    let mut new = BTreeSet::new();
+    for listed in log_list::entries(text).map_err(|error| malformed(error.line))? {
+        let origin = listed.map_err(|error| malformed(error.line))?.origin;
+        if is_registry_origin(&origin, log) && !known.contains(&origin) {
+            new.insert(origin);
+        }
+        if known.len() + new.len() > MAX_REGISTRIES {
+            return Err(Unreadable::Wrong(format!(
+                "{LIST} names more than {MAX_REGISTRIES} registries"
+            )));
+        }
+    }
+    Ok(new)
+}
+
+pub(super) struct LeafFormat;
 
 impl Format for LeafFormat {
     type Item = Option<Leaf>;
@@ -191,7 +280,7 @@ impl Format for LeafFormat {
     }
 }
 
-struct Leaves<'a> {
+pub(super) struct Leaves<'a> {
     source: &'a Tracekit,
     origin: &'a str,
     tree: i64,
@@ -235,18 +324,14 @@ impl Reader for Leaves<'_> {
                 .try_for_each(|(index, leaf)| registry.step(tx, index, leaf))?;
             registry.save(tx)?;
         } else if let Some(records) = StoredTree::find(tx, &self.source.log.tree.origin)? {
-            let in_tree = records.hashes(
-                tx,
-                &leaves
-                    .iter()
-                    .map(|(_, leaf)| leaf.seq..leaf.seq + 1)
-                    .collect::<Vec<_>>(),
-            )?;
+            let nodes: Vec<_> = leaves
+                .iter()
+                .map(|(_, leaf)| leaf.seq..leaf.seq + 1)
+                .collect();
             let mut registry = leaves_by_hash::Registry::load(tx, self.origin, self.tree)?;
-            leaves
-                .into_iter()
-                .zip(in_tree)
-                .try_for_each(|((index, leaf), hash)| registry.step(tx, index, leaf, hash))?;
+            for ((index, leaf), in_tree) in leaves.into_iter().zip(records.hashes(tx, &nodes)?) {
+                registry.step(tx, index, leaf, in_tree)?;
+            }
             registry.save(tx)?;
         }
         Ok(items.len())

@@ -18,7 +18,8 @@ use crate::fetch::{Network, Remote, Unreadable};
 use crate::findings::{Fault, Topic};
 use crate::poll::{Poll, Transaction};
 use crate::tree::stored::StoredTree;
-use crate::tree::{Entry, Format, Framing, Reader, Start, Stop, Tree, pending};
+use crate::tree::third_parties::{self, Outcome, TroubleKind};
+use crate::tree::{Entry, Format, Framing, Reader, Start, Stop, Tree};
 
 pub(super) const ANCHORS: &str = "rekor anchors";
 const PATH: &str = "anchors";
@@ -35,6 +36,8 @@ const ANCHORED_FORK: Topic = Topic("anchored fork");
 
 pub(super) struct Rekor {
     pins: Arc<Published>,
+    /// Changes with the trusted root and the publishing key.
+    pub fingerprint: Hash,
     start: Option<Start>,
     /// What the shards' trees take over from the log's.
     template: Tree,
@@ -65,8 +68,10 @@ impl Rekor {
             open_served: Tree::open_plain,
             ..log.clone()
         };
+        let fingerprint = Hash::of_parts(&[root.to_string().as_bytes(), &key]);
         Ok(Some(Self {
             pins,
+            fingerprint,
             start: options.rekor_start_at,
             template,
             network,
@@ -151,7 +156,7 @@ impl Rekor {
             .transpose()?;
         if ours != Some(checkpoint.root) {
             // That is where the fork's evidence is made, and where a note ahead of ours waits.
-            pending::add(tx, &checkpoint, "its anchors")?;
+            log.keep_pending(tx, &checkpoint, "its anchors")?;
         }
         if ours.is_some_and(|root| root != checkpoint.root) {
             let detail = format!(
@@ -182,7 +187,7 @@ impl Rekor {
     }
 
     /// All that this finds is a warning. Rekor sees only a digest, and anyone can make an ECDSA signature that verifies
-    /// for some digest; nor is Rekor's outage the log's fault.
+    /// for some digest. Rekor's outage is no finding at all.
     pub async fn scan(&self, poll: &Poll<'_>) -> Result<()> {
         for sql::Shard {
             origin,
@@ -212,19 +217,19 @@ impl Rekor {
                     )
                     .await
             };
-            let problem = match tokio::time::timeout(SCAN_TIME, read).await {
-                Ok(Ok(())) => continue,
-                Ok(Err(Stop::Failed(error))) => return Err(error),
-                Ok(Err(Stop::Unreadable(problem))) => Unreadable::public(&problem),
-                Ok(Err(Stop::Reported(problem))) => problem,
-                Err(_) => "reading it takes more than one poll".into(),
+            let outcome = match tokio::time::timeout(SCAN_TIME, read).await {
+                Ok(Ok(())) => Outcome::Answered(None),
+                Ok(Err(stop)) => Outcome::Failed(TroubleKind::GivesNothing, stop.describe()?),
+                Err(_) => Outcome::Failed(
+                    TroubleKind::FallsBehind,
+                    "reading it takes more than one poll".into(),
+                ),
             };
-            let fault = Fault::new(
-                ANCHORS,
-                IN_REKOR.key(format!("shard/{origin}")),
-                format!("{origin} is not read to its end: {problem}"),
-            );
-            poll.write(|tx| tx.findings.warning(fault, None))?;
+            poll.write(|tx| {
+                third_parties::standing(tx, &origin)?
+                    .named("Rekor shard", &origin)
+                    .record(tx, &origin, outcome, 0)
+            })?;
         }
         poll.write(|tx| {
             // An entry gets one poll for its anchor to be served.

@@ -1,5 +1,9 @@
 //! This kind's tables, and every statement on them.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use onlooker_evidence::tracekit::LeafType;
 use onlooker_evidence::tracekit::chain::Run;
@@ -68,13 +72,33 @@ const VERSION_2: &str = "
 CREATE TABLE rule_states (rule TEXT PRIMARY KEY, state TEXT NOT NULL) STRICT, WITHOUT ROWID;
 INSERT INTO rule_states SELECT * FROM facts WHERE name IN ('log chain', 'log id of leaves');
 DELETE FROM facts WHERE name IN (SELECT rule FROM rule_states);
+
+ALTER TABLE keys ADD COLUMN declared_at INTEGER NOT NULL DEFAULT 0;
+
+-- Records that were passed with a bad signature. Version 1 called each of them proof.
+CREATE TABLE bad_signatures (seq INTEGER PRIMARY KEY) STRICT;
+INSERT OR IGNORE INTO bad_signatures SELECT body ->> '$.evidence.seq' FROM findings
+WHERE rule = 'record signatures' AND topic = 'stuck' AND proof;
+UPDATE findings SET proof = 0, body = json_set(body, '$.proof', json('false'), '$.needs_repair', json('true'))
+WHERE rule = 'record signatures' AND topic = 'stuck' AND proof;
+
+-- The conflict about a missing leaf goes on until the leaf comes.
+UPDATE findings SET renewed = 0, body = json_remove(body, '$.ended_at')
+WHERE key LIKE 'leaf/missing/%' AND standing <> 'warning';
+
+-- The registries, by id, that a conflict stands for since they cannot be read.
+CREATE TABLE lost_registries (id TEXT PRIMARY KEY, acknowledged INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+
+-- Bundles and signers' stores that may have entries which the log no longer serves.
+CREATE TABLE handed_in (path BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 ";
 
-/// Forgets all that the rules have made of the records, before they are read again.
+/// Forgets all that the rules have made of the records, before they are read again. A tenant keeps its id, and with
+/// it the mark of which missing leaves have been reported.
 pub fn forget_records(db: Db<'_>) -> Result<()> {
     db.execute_batch(
         "DELETE FROM rule_states; DELETE FROM runs; DELETE FROM keys;
-         DELETE FROM tenants; DELETE FROM owed; DELETE FROM run_hashes;
+         UPDATE tenants SET registry = NULL, cursor = id; DELETE FROM owed; DELETE FROM run_hashes;
          DELETE FROM spans; DELETE FROM run_leaves; DELETE FROM shared_leaves; DELETE FROM lacking_leaves",
     )
 }
@@ -137,11 +161,28 @@ pub struct Key {
 }
 
 /// The first key that is declared under a kid stays.
-pub fn add_key(db: Db<'_>, kid: &Hash, spki: &[u8]) -> Result<()> {
+pub fn add_key(db: Db<'_>, kid: &Hash, spki: &[u8], seq: u64) -> Result<()> {
     db.change(
-        "INSERT OR IGNORE INTO keys VALUES (?, ?, 'null', NULL, NULL)",
-        params![kid.0, spki],
+        "INSERT OR IGNORE INTO keys VALUES (?, ?, 'null', NULL, NULL, ?)",
+        params![kid.0, spki, seq],
     )
+}
+
+pub fn add_bad_signature(db: Db<'_>, seq: u64) -> Result<()> {
+    db.change("INSERT OR IGNORE INTO bad_signatures VALUES (?)", [seq])
+}
+
+/// The first from `seq` on.
+pub fn next_bad_signature(db: Db<'_>, seq: u64) -> Result<Option<u64>> {
+    db.row(
+        "SELECT seq FROM bad_signatures WHERE seq >= ? ORDER BY seq LIMIT 1",
+        [seq],
+        |row| row.get(0),
+    )
+}
+
+pub fn forget_bad_signature(db: Db<'_>, seq: u64) -> Result<()> {
+    db.change("DELETE FROM bad_signatures WHERE seq = ?", [seq])
 }
 
 pub fn spki(db: Db<'_>, kid: &Hash) -> Result<Option<Vec<u8>>> {
@@ -151,16 +192,17 @@ pub fn spki(db: Db<'_>, kid: &Hash) -> Result<Option<Vec<u8>>> {
 }
 
 pub fn key(db: Db<'_>, kid: &Hash) -> Result<Option<Key>> {
-    let sql = "SELECT certificate, retired_after, last_signed FROM keys WHERE kid = ?";
-    let Some((certificate, retired_after, last_signed)) =
-        db.row(sql, [kid.0], |row| <(String, _, _)>::try_from(row))?
+    let sql = "SELECT certificate, retired_after, last_signed, declared_at FROM keys WHERE kid = ?";
+    let Some((certificate, retired_after, last_signed, declared_at)) =
+        db.row(sql, [kid.0], |row| <(String, _, _, _)>::try_from(row))?
     else {
         return Ok(None);
     };
     let facts = KeyFacts {
         certificate: serde_json::from_str(&certificate)?,
         retired_after,
-        ..KeyFacts::default()
+        declared_at,
+        revoked_after: None,
     };
     Ok(Some(Key { facts, last_signed }))
 }
@@ -295,6 +337,10 @@ pub fn take_run_hash(db: Db<'_>, run: &Hash) -> Result<Option<Hash>> {
     )
 }
 
+/// Of a row with the column `registry`.
+const NOT_LOST: &str =
+    "ifnull(substr(registry, -32), '') NOT IN (SELECT id FROM lost_registries WHERE acknowledged)";
+
 pub struct MissingLeaf {
     pub tenant: i64,
     pub registry: Option<String>,
@@ -304,13 +350,13 @@ pub struct MissingLeaf {
     pub since: Option<WatchTime>,
 }
 
-/// For each tenant, the first leaf that it is owed and that no conflict stands for.
+/// For each tenant, the first leaf that it is owed and that no conflict stands for. Lost registries are left out.
 pub fn oldest_missing(db: Db<'_>) -> Result<Vec<MissingLeaf>> {
     let sql = "SELECT id, registry, seq, hash, missing_since FROM tenants JOIN owed ON seq = (
         SELECT min(seq) FROM (
             SELECT min(seq) AS seq FROM owed WHERE tenant = id AND seq > reported
             UNION ALL SELECT min(seq) FROM owed WHERE tenant = ? AND seq > max(cursor, reported)))";
-    db.rows(sql, [EVERY_TENANT], |row| {
+    db.rows(&format!("{sql} WHERE {NOT_LOST}"), [EVERY_TENANT], |row| {
         let (tenant, registry, seq, hash, since) = row.try_into()?;
         Ok(MissingLeaf {
             tenant,
@@ -322,9 +368,18 @@ pub fn oldest_missing(db: Db<'_>) -> Result<Vec<MissingLeaf>> {
     })
 }
 
+/// Whether a leaf that a conflict stands for is still missing.
+pub fn is_any_reported_missing(db: Db<'_>) -> Result<bool> {
+    let sql = "SELECT 1 FROM tenants WHERE reported >= 0 AND (
+        EXISTS (SELECT 1 FROM owed WHERE tenant = id AND seq <= reported)
+        OR EXISTS (SELECT 1 FROM owed WHERE tenant = ? AND seq > cursor AND seq <= reported))";
+    db.exists(&format!("{sql} AND {NOT_LOST}"), [EVERY_TENANT])
+}
+
+/// No clock can have started in the future.
 pub fn start_clocks_of_owed(db: Db<'_>, now: WatchTime) -> Result<()> {
     db.change(
-        "UPDATE owed SET missing_since = ? WHERE missing_since IS NULL",
+        "UPDATE owed SET missing_since = ?1 WHERE missing_since IS NULL OR missing_since > ?1",
         [now],
     )
 }
@@ -391,9 +446,67 @@ pub fn add_shared_leaf(db: Db<'_>, tree: i64, seq: u64) -> Result<()> {
 
 /// Each as its seq and the origin of the registry that lacks it.
 pub fn lacking_leaves(db: Db<'_>, limit: u64) -> Result<Vec<(u64, String)>> {
-    let sql =
-        "SELECT seq, origin FROM lacking_leaves JOIN trees ON id = tree ORDER BY seq, tree LIMIT ?";
-    db.rows(sql, [limit], |row| row.try_into())
+    let sql = format!(
+        "SELECT seq, origin AS registry FROM lacking_leaves JOIN trees ON id = tree WHERE {NOT_LOST} ORDER BY seq, tree LIMIT ?"
+    );
+    db.rows(&sql, [limit], |row| row.try_into())
+}
+
+// Registries that cannot be read.
+
+/// The end of a registry's origin, which stays when the log changes its own.
+pub fn registry_id(origin: &str) -> &str {
+    origin.rsplit('/').next().unwrap_or_default()
+}
+
+/// Each as its id, and whether its loss is acknowledged.
+pub fn lost(db: Db<'_>) -> Result<Vec<(String, bool)>> {
+    db.rows("SELECT id, acknowledged FROM lost_registries", [], |row| {
+        row.try_into()
+    })
+}
+
+pub fn add_lost(db: Db<'_>, origin: &str) -> Result<()> {
+    db.change(
+        "INSERT OR IGNORE INTO lost_registries VALUES (?, 0)",
+        [registry_id(origin)],
+    )
+}
+
+pub fn acknowledge_lost(db: Db<'_>) -> Result<()> {
+    db.change(
+        "UPDATE lost_registries SET acknowledged = 1 WHERE NOT acknowledged",
+        [],
+    )
+}
+
+pub fn forget_lost(db: Db<'_>, origin: &str) -> Result<()> {
+    db.change(
+        "DELETE FROM lost_registries WHERE id = ?",
+        [registry_id(origin)],
+    )
+}
+
+// The operator's files.
+
+pub fn handed_in(db: Db<'_>) -> Result<Vec<PathBuf>> {
+    db.rows("SELECT path FROM handed_in", [], |row| {
+        row.get(0).map(|path| OsString::from_vec(path).into())
+    })
+}
+
+pub fn add_handed_in(db: Db<'_>, path: &Path) -> Result<()> {
+    db.change(
+        "INSERT OR IGNORE INTO handed_in VALUES (?)",
+        [path.as_os_str().as_bytes()],
+    )
+}
+
+pub fn forget_handed_in(db: Db<'_>, path: &Path) -> Result<()> {
+    db.change(
+        "DELETE FROM handed_in WHERE path = ?",
+        [path.as_os_str().as_bytes()],
+    )
 }
 
 // Rekor.
@@ -402,6 +515,11 @@ pub struct Shard {
     pub origin: String,
     pub id: Hash,
     pub first_anchor: u64,
+}
+
+/// Has every anchor verified again.
+pub fn forget_anchors(db: Db<'_>) -> Result<()> {
+    db.change("DELETE FROM anchors", [])
 }
 
 /// The digest that this line of the list anchors, if it has been verified before.

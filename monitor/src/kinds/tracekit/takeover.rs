@@ -14,11 +14,12 @@ use onlooker_tlog::{Frontier, Hash, Leaves};
 use serde::Deserialize;
 
 use super::Tracekit;
+use super::registries::registry;
 use crate::findings::{Fault, Topic};
 use crate::kinds::interface::{Kind, TreeKind};
 use crate::poll::Transaction;
+use crate::tree::Tree;
 use crate::tree::stored::StoredTree;
-use crate::tree::{Tree, pending};
 
 const STATE_FILE: &str = "state.json";
 /// A name that no later start takes for state, should our own store go missing.
@@ -62,7 +63,7 @@ pub(super) fn import(tx: &Transaction<'_>, dir: &Path, source: &Tracekit) -> Res
             let tree = if origin == source.origin() {
                 source.log.tree.clone()
             } else {
-                source.registry(origin)?
+                registry(&source.log.tree, origin).context("it names no registry")?
             };
             import_tree(tx, dir, &tree, &log.note)?;
         }
@@ -84,10 +85,17 @@ fn import_tree(tx: &Transaction<'_>, dir: &Path, tree: &Tree, note: &str) -> Res
     let head = &tree.open(note.as_bytes())?;
     if StoredTree::find(tx, &tree.origin)?.is_some() {
         // Tracekit's monitor has run here again since an earlier takeover.
-        return pending::add(tx, head, "tracekit monitor");
+        return tree.keep_pending(tx, head, "tracekit monitor");
     }
     let mut frontier = Frontier::default();
-    let mut stored = StoredTree::create(tx, tree.path.as_deref(), head, note, &frontier)?;
+    let mut stored = StoredTree::create(
+        tx,
+        &tree.origin,
+        tree.path.as_deref(),
+        head,
+        note,
+        &frontier,
+    )?;
     let folder = dir
         .join("tiles")
         .join(hex::encode(&Hash::of(&tree.origin).0[..16]))

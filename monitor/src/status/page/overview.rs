@@ -171,12 +171,10 @@ mod tests {
             Row::new(name, &status, 1000)
         };
         let conflict = |proof| {
-            Fault::new("rule", Topic("key").only(), "").into_finding(
-                Standing::Conflict,
-                proof,
-                0,
-                None,
-            )
+            let mut finding =
+                Fault::new("rule", Topic("key").only(), "").finding(Standing::Conflict, 0, None);
+            finding.proof = proof;
+            finding
         };
         let overview = Overview::new([
             row("a", &|status| {

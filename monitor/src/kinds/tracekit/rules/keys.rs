@@ -36,7 +36,7 @@ struct Keys<'a> {
 }
 
 /// Stores the keys that `record` declares. This comes before its signature is checked, which may be by one of them.
-pub fn remember_declared(tx: &Transaction<'_>, record: &Record) -> Result<()> {
+pub fn remember_declared(tx: &Transaction<'_>, seq: u64, record: &Record) -> Result<()> {
     let Kind::Epoch(epoch) = &record.kind else {
         return Ok(());
     };
@@ -46,6 +46,7 @@ pub fn remember_declared(tx: &Transaction<'_>, record: &Record) -> Result<()> {
                 tx.db,
                 &kid,
                 &declaration.key().map(|key| key.spki()).unwrap_or_default(),
+                seq,
             )?;
         }
     }
@@ -53,12 +54,12 @@ pub fn remember_declared(tx: &Transaction<'_>, record: &Record) -> Result<()> {
 }
 
 /// Reports it if the key `kid`, whose good signature is on the record, had no right to sign that.
-fn check_use(tx: &Transaction<'_>, entry: &Entry<'_>, kid: &Hash, key: &Key) -> Result<()> {
+pub fn check_use(tx: &Transaction<'_>, entry: &Entry<'_>, kid: &Hash, key: &Key) -> Result<()> {
     let how = match key.facts.judge(entry.seq, entry.record) {
         Validity::Retired => "after its retirement",
         Validity::OutsideCertifiedTime => "at a time outside its certificate",
         Validity::OutsideCertifiedTenants => "for a tenant outside its certificate",
-        // Records are read in order, and revocations reach verifiers only.
+        // A key that is not yet declared makes a bad signature, and revocations reach verifiers only.
         Validity::Valid | Validity::NotYetDeclared | Validity::Revoked(_) => return Ok(()),
     };
     let problem = format!("signed by {} {how}", spell_hash(kid));

@@ -18,8 +18,8 @@ pub const RULE: Rule = Rule {
     names: &[LEAVES],
     load: |_, _| Ok(Box::new(Owing)),
 };
-/// The topic of the lapses of this rule.
-pub const OVERDUE: Topic = Topic("leaf");
+const MISSING: Topic = Topic("leaf");
+const AHEAD: Topic = Topic("leaf ahead");
 const WRONG_LEAF: Topic = Topic("wrong leaf");
 /// A registry is normally seconds behind or ahead, which is no cause for a warning.
 const GRACE: Duration = Duration::from_secs(60);
@@ -34,38 +34,55 @@ pub fn leaf_fault(registry: &str, index: u64, problem: &str) -> Fault {
     .with_evidence(json!({ "registry": registry, "index": index }))
 }
 
-/// A lapse that is no warning yet while a registry may only be catching up.
-pub fn overdue(
+/// Whether a registry that has been behind or ahead `since` may only be catching up.
+fn is_in_grace(tx: &Transaction<'_>, since: WatchTime, window: Duration) -> bool {
+    !tx.clock.has_outlasted(since, GRACE.min(window / 2))
+}
+
+/// One lapse for all of `problems`, in the words of the oldest. Each has a clock of its own under its fault's key.
+pub fn report_oldest(
     tx: &Transaction<'_>,
-    fault: Fault,
-    since: WatchTime,
+    topic: Topic,
+    problems: impl Iterator<Item = Fault>,
     window: Duration,
 ) -> Result<()> {
-    if tx.clock.has_outlasted(since, GRACE.min(window / 2)) {
-        tx.findings.lapse_since(fault, since, window)
+    let mut clocks = Vec::new();
+    for fault in problems {
+        clocks.push((tx.findings.since(&fault.key)?, fault));
+    }
+    let count = clocks.len();
+    if let Some((since, fault)) = clocks.into_iter().min_by_key(|&(since, _)| since)
+        && !is_in_grace(tx, since, window)
+    {
+        tx.findings
+            .lapse_since(among(fault, count).with_key(topic.only()), since, window)?;
+    }
+    tx.findings.end_unseen(topic)
+}
+
+/// `fault`, as the first of `count` that are alike.
+fn among(fault: Fault, count: usize) -> Fault {
+    if count == 1 {
+        fault
     } else {
-        Ok(())
+        Fault {
+            detail: format!("{}; so it is with {} more", fault.detail, count - 1),
+            ..fault
+        }
     }
 }
 
-/// A leaf whose record no record note covers, seen in a poll that read everything.
-pub fn past_the_log(
+/// In a poll that read everything: reports the leaves whose records no record note covers, each as its registry and index.
+pub fn report_ahead(
     tx: &Transaction<'_>,
-    registry: &str,
-    index: u64,
+    leaves: &[(String, u64)],
     window: Duration,
 ) -> Result<()> {
-    let key = OVERDUE.key(format!("ahead/{index}/{registry}"));
-    let since = tx.findings.since(&key)?;
-    overdue(
-        tx,
-        Fault {
-            key,
-            ..leaf_fault(registry, index, "points past the end of the record log")
-        },
-        since,
-        window,
-    )
+    let fault = |(registry, index): &(String, u64)| {
+        let key = AHEAD.key(format!("{index}/{registry}"));
+        leaf_fault(registry, *index, "points past the end of the record log").with_key(key)
+    };
+    report_oldest(tx, AHEAD, leaves.iter().map(fault), window)
 }
 
 /// Notes each record that is owed a leaf.
@@ -182,35 +199,51 @@ fn pairs_up(tx: &Transaction<'_>, owed: &OwedLeaf, leaf: &Leaf) -> Result<bool> 
 }
 
 pub fn is_any_owed(tx: &Transaction<'_>) -> Result<bool> {
-    Ok(!sql::oldest_missing(tx.db)?.is_empty())
+    Ok(!sql::oldest_missing(tx.db)?.is_empty() || sql::is_any_reported_missing(tx.db)?)
 }
 
-/// In a poll that read everything: starts the clock of each leaf that is still owed, and reports for each tenant the
-/// one that has waited longest.
+/// In a poll that read everything: starts the clock of each leaf that is still owed, and gives one finding for them all.
 pub fn report_missing(tx: &Transaction<'_>, window: Duration) -> Result<()> {
-    sql::start_clocks_of_owed(tx.db, tx.findings.watch_time())?;
-    for MissingLeaf {
-        tenant,
-        registry,
-        seq,
-        hash,
-        since,
-    } in sql::oldest_missing(tx.db)?
+    let now = tx.findings.watch_time();
+    sql::start_clocks_of_owed(tx.db, now)?;
+    let since = |leaf: &MissingLeaf| leaf.since.unwrap_or(now);
+    let mut missing = sql::oldest_missing(tx.db)?;
+    missing.retain(|leaf| !is_in_grace(tx, since(leaf), window));
+    if let Some(
+        oldest @ MissingLeaf {
+            tenant,
+            registry,
+            seq,
+            hash,
+            ..
+        },
+    ) = missing.iter().min_by_key(|leaf| (since(leaf), leaf.seq))
     {
-        let Some(since) = since else { continue };
         let place = registry
             .clone()
             .unwrap_or_else(|| format!("the registry that seq {tenant} should begin"));
-        let key = OVERDUE.key(format!("missing/{seq}/{tenant}"));
-        let fault = Fault::new(LEAVES, key, format!("seq {seq} has no leaf in {place}"));
-        let evidence = json!({ "seq": seq, "hash": spell_hash(&hash), "registry": registry });
-        overdue(tx, fault.with_evidence(evidence), since, window)?;
-        if tx.clock.has_outlasted(since, window) {
-            // That conflict stands for all that are overdue by now. Later ones get their own, should it be acknowledged.
-            sql::mark_reported(tx.db, tenant, tx.clock.cutoff(window))?;
+        let fault = Fault::new(
+            LEAVES,
+            MISSING.key("missing"),
+            format!("seq {seq} has no leaf in {place}"),
+        )
+        .with_evidence(json!({ "seq": seq, "hash": spell_hash(hash), "registry": registry }));
+        if tx
+            .findings
+            .lapse_of_many(among(fault, missing.len()), since(oldest), window)?
+        {
+            for leaf in missing
+                .iter()
+                .filter(|leaf| tx.clock.has_outlasted(since(leaf), window))
+            {
+                sql::mark_reported(tx.db, leaf.tenant, tx.clock.cutoff(window).max(since(leaf)))?;
+            }
         }
     }
-    Ok(())
+    if sql::is_any_reported_missing(tx.db)? {
+        tx.findings.still_seen(MISSING)?;
+    }
+    tx.findings.end_unseen(MISSING)
 }
 
 #[cfg(test)]

@@ -8,13 +8,14 @@ use onlooker_evidence::tracekit::{Leaf, LeafType, LogId};
 use onlooker_tlog::Hash;
 use onlooker_tlog::merkle::leaf_hash;
 
-use super::leaves::{LEAVES, OVERDUE, leaf_fault, overdue};
-use crate::findings::Fault;
+use super::leaves::{LEAVES, leaf_fault, report_oldest};
+use crate::findings::{Fault, Topic};
 use crate::kinds::tracekit::sql;
 use crate::poll::Transaction;
 
 const LOG_ID: &str = "log id of leaves";
-/// Far more than are ever listed.
+const LACKING: Topic = Topic("leaf lacking");
+/// Of more than this many, the first have their clocks running.
 const MAX_LACKING: u64 = 10_000;
 
 pub struct Registry<'a> {
@@ -93,17 +94,21 @@ impl<'a> Registry<'a> {
 
 /// In a poll that read everything: reports each leaf that one registry has, that all are owed, and that another lacks.
 pub fn report_missing(tx: &Transaction<'_>, window: Duration) -> Result<()> {
-    for (seq, registry) in sql::lacking_leaves(tx.db, MAX_LACKING)? {
-        let key = OVERDUE.key(format!("missing/{seq}/{registry}"));
-        let since = tx.findings.since(&key)?;
-        overdue(
-            tx,
-            Fault::new(LEAVES, key, format!("seq {seq} has no leaf in {registry}")),
-            since,
-            window,
-        )?;
-    }
-    Ok(())
+    let fault = |(seq, registry): (u64, String)| {
+        Fault::new(
+            LEAVES,
+            LACKING.key(format!("{seq}/{registry}")),
+            format!("seq {seq} has no leaf in {registry}"),
+        )
+    };
+    report_oldest(
+        tx,
+        LACKING,
+        sql::lacking_leaves(tx.db, MAX_LACKING)?
+            .into_iter()
+            .map(fault),
+        window,
+    )
 }
 
 #[cfg(test)]

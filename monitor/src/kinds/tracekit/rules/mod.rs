@@ -8,6 +8,7 @@ pub mod keys;
 pub mod leaves;
 pub mod leaves_by_hash;
 pub mod log_chain;
+pub mod lost_registries;
 mod rule;
 mod runs;
 mod signer_reports;

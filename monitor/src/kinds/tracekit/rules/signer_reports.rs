@@ -16,19 +16,22 @@ struct SignerReports;
 
 impl RecordRule for SignerReports {
     fn step(&mut self, tx: &Transaction<'_>, entry: &Entry<'_>) -> Result<()> {
-        let what = match entry.record.kind {
+        let (what, kind) = match &entry.record.kind {
             Kind::Gap {
-                tenant_level: true, ..
-            } => "a gap",
+                tenant_level: true,
+                kind,
+            } => ("a gap", kind),
             Kind::Tamper {
-                tenant_level: true, ..
-            } => "a rollback or other tampering",
+                tenant_level: true,
+                kind,
+            } => ("a rollback or other tampering", kind),
             _ => return Ok(()),
         };
-        tx.findings.lasting_warning(entry.fault(
-            NAME,
-            &format!("the signer recorded {what} that concerns every tenant"),
-        ))
+        let kind = kind
+            .as_ref()
+            .map_or(String::new(), |kind| format!(" ({kind})"));
+        let problem = format!("the signer recorded {what}{kind} that concerns every tenant");
+        tx.findings.lasting_warning(entry.fault(NAME, &problem))
     }
 }
 
@@ -46,7 +49,7 @@ mod tests {
         log.gap();
         assert_eq!(
             found(&RULE, &log),
-            ["seq 6: the signer recorded a gap that concerns every tenant"]
+            ["seq 6: the signer recorded a gap (witness_failed) that concerns every tenant"]
         );
     }
 }

@@ -43,7 +43,7 @@ pub fn apply(rule: &Rule, config: &Config, log: &Log) -> TestStore {
             written: record.unix_time().unwrap(),
         };
         store.poll_after(0, |tx| {
-            super::keys::remember_declared(tx, &record)?;
+            super::keys::remember_declared(tx, seq, &record)?;
             let mut rule = (rule.load)(tx, config)?;
             rule.step(tx, &entry)?;
             rule.save(tx)
