@@ -37,7 +37,7 @@ pub fn alerted(host: &Host, field: &str) -> Vec<String> {
 }
 
 #[test]
-fn each_finding_is_alerted_once_as_a_warning_and_once_as_a_conflict() {
+fn each_finding_is_alerted_as_a_warning_as_a_conflict_and_at_its_end() {
     let log = sample_log();
     let mut watch = Watch::started(&log, &NO_WINDOWS);
     let (host, file) = (webhook(&mut watch), watch.path("alerts"));
@@ -50,8 +50,11 @@ fn each_finding_is_alerted_once_as_a_warning_and_once_as_a_conflict() {
     watch.poll(1);
     watch.see(&grown(&log, 5), 1);
     watch.poll(1);
-    assert_eq!(alerted(&host, "severity"), ["warning", "critical"]);
-    assert_eq!(fs::read_to_string(file).unwrap(), "warning\ncritical\n");
+    assert_eq!(alerted(&host, "severity"), ["warning", "critical", "info"]);
+    assert_eq!(
+        fs::read_to_string(file).unwrap(),
+        "warning\ncritical\ninfo\n"
+    );
     assert!(alerted(&host, "summary")[1].contains(&watch.finding(AVAILABILITY, Conflict).id));
 }
 

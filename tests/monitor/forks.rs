@@ -40,17 +40,17 @@ fn a_log_restored_from_a_backup_forks_when_it_grows_again_and_stays_reported() {
     watch.see(&backup, 2);
     assert!(watch.rules(Conflict).is_empty());
 
-    // The record log and the tenant's registry, once each.
+    // One finding stands for the record log and the tenant's registry.
     for records in [30, 40] {
         watch.see(&forked(&backup, records), 1);
-        assert_eq!(watch.rules(Conflict), [CONSISTENCY; 2]);
+        assert_eq!(watch.rules(Conflict), [CONSISTENCY]);
     }
     watch.host.answer(|_| Answer::status(404));
     watch.poll(1);
     let later = grown(&log, 5);
     watch.see(&later, 1);
     watch.vouches_for(&later.records);
-    assert_eq!(watch.rules(Conflict), [CONSISTENCY; 2]);
+    assert_eq!(watch.rules(Conflict), [CONSISTENCY]);
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn a_note_whose_tiles_were_kept_back_is_a_fork_once_the_log_passes_it() {
 #[test]
 fn other_extension_lines_are_no_fork() {
     let tree = plain_log("first", 10);
-    let watch = Watch::of_tiles(&tree, &NO_WINDOWS);
+    let watch = Watch::of_tiles(&tree, &NO_AVAILABILITY_WINDOW);
     for extension in ["", "Timestamp: 1\n", "Timestamp: 2\n"] {
         let note = tree.signer.sign_note(&(tree.text() + extension));
         watch.host.serve_but(&tree, move |path| {
@@ -142,7 +142,7 @@ fn a_log_cannot_spoil_the_evidence_by_padding_its_note() {
 }
 
 #[test]
-fn a_fork_gets_its_proof_once_the_log_serves_the_tiles_for_it() {
+fn a_fork_is_proved_against_an_earlier_note_when_the_log_keeps_back_its_tiles() {
     let (ours, other) = (plain_log("first", 600), plain_log("second", 5));
     let watch = Watch::of_tiles(&plain_log("first", 10), &[]);
     watch.poll(0);
@@ -150,17 +150,33 @@ fn a_fork_gets_its_proof_once_the_log_serves_the_tiles_for_it() {
     watch.poll(2);
     watch.host.withhold(&other, "tile/", 404);
     watch.poll(1);
-    let fork = || {
-        watch
-            .statement()
-            .findings_that_are(Conflict)
-            .next()
-            .unwrap()
-            .clone()
-    };
-    let unproved = fork();
-    assert!(unproved.proof && unproved.fork.is_none());
+    let statement = watch.statement();
+    let fork = statement.findings_that_are(Conflict).next().unwrap();
+    assert!(fork.proof && fork.fork.is_some());
+}
 
-    watch.see(&ours, 1);
-    assert!(fork().fork.is_some() && fork().id == unproved.id);
+#[test]
+fn a_fork_says_where_the_histories_part_and_the_other_is_accused_of_nothing_else() {
+    let common = grown(&sample_log(), 300);
+    let watch = Watch::started(&grown(&common, 8), &NO_WINDOWS);
+    let mut other = forked(&common, 500);
+    other.drop_leaf(ACME);
+    watch.see(&other, 1);
+    watch.poll(1);
+    let parting = watch.finding(CONSISTENCY, Conflict).parting.unwrap();
+    let sizes = (parting.agreed, parting.followed_size, parting.other_size);
+    assert_eq!((sizes, parting.exact), ((310, 318, 810), true));
+}
+
+#[test]
+fn a_fork_counts_though_a_pinned_witnesses_line_on_it_is_bad() {
+    let common = sample_log();
+    let mut watch = Watch::of(&grown(&common, 8), &[]);
+    watch.trust(&[&witness("a")], serde_json::json!({}));
+    watch.poll(0);
+    let (mut other, mut elsewhere) = (forked(&common, 8), common.records.clone());
+    elsewhere.cosign(&witness("a"), common.time);
+    other.records.cosignatures = elsewhere.cosignatures;
+    watch.see(&other, 1);
+    assert!(watch.finding(CONSISTENCY, Conflict).proof);
 }

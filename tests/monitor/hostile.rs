@@ -271,7 +271,7 @@ fn large_notes_that_cannot_be_proved_do_not_pile_up() {
     let store = rusqlite::Connection::open(watch.state.join("monitor.db")).unwrap();
     assert!(
         store
-            .query_row("SELECT count(*) FROM sightings", [], |row| row
+            .query_row("SELECT count(*) FROM pending_notes", [], |row| row
                 .get::<_, u64>(0))
             .unwrap()
             <= 6

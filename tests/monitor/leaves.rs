@@ -106,7 +106,8 @@ fn a_leaf_may_come_late_but_must_come() {
     late.see(&log, 0);
     late.has_no_finding();
     never.see(&log, 1);
-    assert_eq!(never.finding(LEAVES, Conflict), finding);
+    let ended = never.finding(LEAVES, Conflict);
+    assert!(ended.id == finding.id && ended.ended_at.is_some());
 }
 
 #[test]

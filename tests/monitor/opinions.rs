@@ -109,7 +109,7 @@ fn a_witness_ahead_of_the_log_is_a_warning_then_withheld_data() {
 
 #[test]
 fn a_busy_log_may_show_its_witnesses_each_checkpoint_first() {
-    let mut watch = Watch::of_tiles(&plain_log("first", 5), &NO_WINDOWS);
+    let mut watch = Watch::of_tiles(&plain_log("first", 5), &NO_AVAILABILITY_WINDOW);
     let host = ask_witness(&mut watch);
     watch.poll(0);
     for size in [10, 20, 30] {

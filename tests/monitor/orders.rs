@@ -53,26 +53,43 @@ fn a_running_monitor_takes_an_acknowledgement_and_keeps_it_on_the_record() {
 }
 
 #[test]
-fn neither_proof_nor_a_warning_can_be_acknowledged() {
+fn proof_cannot_be_acknowledged() {
     let mut log = sample_log();
     write_wrongly(&mut log, "seq", json!(0));
-    log.gap();
     let watch = Watch::of(&log, &[]);
     watch.poll(1);
     let findings = watch.statement().findings;
-    for (finding, cause) in findings
-        .iter()
-        .zip(["never be acknowledged", "is a warning"])
-    {
-        watch
-            .order(&["acknowledge", &finding.id, "--reason", "Please."])
-            .expect_error(cause);
-        // The monitor does not rely on the command's check.
-        let order = json!({ "acknowledge": { "id": finding.id, "reason": "Please." } });
-        fs::write(watch.state.join("inbox/1.json"), order.to_string()).unwrap();
-        assert!(watch.poll(1).stderr.contains(cause));
-    }
+    let (id, cause) = (&findings[0].id, "never be acknowledged");
+    watch
+        .order(&["acknowledge", id, "--reason", "Please."])
+        .expect_error(cause);
+    // The monitor does not rely on the command's check.
+    let order = json!({ "acknowledge": { "id": id, "reason": "Please." } });
+    fs::write(watch.state.join("inbox/1.json"), order.to_string()).unwrap();
+    assert!(watch.poll(1).stderr.contains(cause));
     assert_eq!(watch.statement().findings, findings);
+}
+
+#[test]
+fn several_lasting_warnings_are_acknowledged_at_once_and_are_history_then() {
+    let mut log = sample_log();
+    log.gap();
+    log.gap();
+    let watch = Watch::started(&log, &[]);
+    let findings = watch.statement().findings;
+    let [first, second] = [&findings[0].id, &findings[1].id];
+    watch
+        .order(&["acknowledge", first, "0123", "--reason", "Known."])
+        .expect_error("there is no finding");
+    watch.poll(0);
+    assert_eq!(watch.statement().findings, findings);
+
+    watch
+        .order(&["acknowledge", first, second, "--reason", "Known."])
+        .expect_code(0);
+    watch.poll(0);
+    let findings = watch.statement().findings;
+    assert!(findings.len() == 2 && findings.iter().all(|finding| finding.is_history()));
 }
 
 #[test]
@@ -108,11 +125,11 @@ fn a_submitted_note_is_compared_without_waiting_for_the_next_poll() {
     submit(common.records.note()).expect_code(0);
     watch.wait_until("its poll", |status| status.polls.finished == 2);
     watch.has_no_finding();
-    submit(fork.records.note()).expect_code(0);
+    submit(fork.registries[ACME].note()).expect_code(0);
     watch.wait_until("its poll", |status| status.polls.finished == 3);
     watch.finding(CONSISTENCY, Conflict);
-    submit(fork.registries[ACME].note()).expect_code(0);
-    watch.wait_until("the registry's fork", |status| {
+    submit(fork.records.note()).expect_code(0);
+    watch.wait_until("the record log's fork", |status| {
         status.statement.findings.len() == 2
     });
     submit("not a note".into()).expect_code(2);

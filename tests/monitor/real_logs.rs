@@ -321,8 +321,12 @@ fn tesseras_log_is_followed_size_by_size_but_not_past_a_flipped_entry() {
         .unwrap()
         .parse()
         .unwrap();
-    let [honest, flipped] =
-        [(); 2].map(|()| Watch::new(&key, &[&NO_WINDOWS[..], &["--kind", "tlog-tiles"]].concat()));
+    let [honest, flipped] = [(); 2].map(|()| {
+        Watch::new(
+            &key,
+            &[&NO_AVAILABILITY_WINDOW[..], &["--kind", "tlog-tiles"]].concat(),
+        )
+    });
     for size in 0..=15 {
         let note = folder.file(&format!("checkpoint.{size}")).unwrap();
         let root = Checkpoint::unverified(&note).unwrap().root;

@@ -189,8 +189,8 @@ fn a_rotation_that_nobody_announced_is_a_conflict_but_no_proof() {
     );
 }
 
-#[test]
-fn a_certified_key_needs_no_announcement_and_is_held_to_its_certificate() {
+/// A log whose second key is certified for a minute, and the trust config's members that pin its issuer.
+fn certified() -> (Log, Value) {
     let (mut log, next, cosigner) = (sample_log(), key("next"), witness("a"));
     let (issuer, mut issuance) = (
         key("issuer"),
@@ -214,11 +214,48 @@ fn a_certified_key_needs_no_announcement_and_is_held_to_its_certificate() {
         json!({ "kid": kid(&old), "last_seq": seq - 1 }),
     );
 
+    let pin = json!({ "vkey": issuer.vkey(), "issuance_log_vkey": issuance.signer.vkey() });
+    (log, json!({ "issuers": [pin] }))
+}
+
+#[test]
+fn an_issuer_that_is_pinned_late_gives_what_a_fresh_folder_would() {
+    for (late_by, code) in [(0, 0), (61, 1)] {
+        let (mut log, issuers) = certified();
+        log.time += late_by;
+        grow(&mut log, 4);
+        let [mut old, mut fresh] = [(); 2].map(|()| Watch::of(&log, &[]));
+        old.poll(1);
+        old.finding(ANNOUNCEMENTS, Conflict);
+        for watch in [&mut old, &mut fresh] {
+            watch.trust(&[&witness("a")], issuers.clone());
+            watch.poll(code);
+        }
+        let [old, fresh] = [old, fresh].map(|watch| watch.report().conflicts);
+        assert_eq!(old, fresh);
+    }
+}
+
+#[test]
+fn a_rotation_stands_or_falls_with_todays_allow() {
+    let mut log = sample_log();
+    log.rotate_key(key("next"));
     let mut watch = Watch::of(&log, &[]);
-    watch.trust(
-        &[&cosigner],
-        json!({ "issuers": [{ "vkey": issuer.vkey(), "issuance_log_vkey": issuance.signer.vkey() }] }),
-    );
+    for _ in 0..2 {
+        watch.flags.clear();
+        watch.poll(1);
+        watch.add(&["--allow", &kid(&sample_log().record_key)]);
+        watch.add(&["--allow", &kid(&key("next"))]);
+        watch.poll(0);
+        watch.has_no_finding();
+    }
+}
+
+#[test]
+fn a_certified_key_needs_no_announcement_and_is_held_to_its_certificate() {
+    let (mut log, issuers) = certified();
+    let mut watch = Watch::of(&log, &[]);
+    watch.trust(&[&witness("a")], issuers);
     watch.poll(0);
     log.time += 61;
     watch.see(&grown(&log, 4), 1);
@@ -231,7 +268,7 @@ fn a_certified_key_needs_no_announcement_and_is_held_to_its_certificate() {
 }
 
 #[test]
-fn a_bad_signature_is_read_again_and_is_proof_only_if_it_lasts() {
+fn a_bad_signature_is_read_again_and_can_be_acknowledged_once_the_record_verifies() {
     let damages: [fn(&mut Value); 3] = [
         |line| line["sig"] = to_base64([7; 64]).into(),
         |line| line["alg"] = "ed448".into(),
@@ -254,7 +291,15 @@ fn a_bad_signature_is_read_again_and_is_proof_only_if_it_lasts() {
 
         lasting.poll(2);
         lasting.poll(1);
-        assert!(lasting.finding(SIGNATURES, Conflict).proof);
+        let finding = lasting.finding(SIGNATURES, Conflict);
+        assert!(finding.needs_repair && !finding.proof);
+        lasting
+            .order(&["acknowledge", &finding.id, "--reason", "A bad disk."])
+            .expect_error("serves that data intact again");
+        lasting.see(&log, 1);
+        lasting.acknowledge(&finding);
+        lasting.poll(0);
+        assert!(lasting.statement().findings[0].is_history());
     }
 }
 

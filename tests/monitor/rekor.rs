@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::json::canonical;
 use onlooker_evidence::tracekit::sample::{Log, Tree};
+use onlooker_monitor::status::Status;
 use onlooker_tlog::Hash;
 use onlooker_tlog::encoding::{from_base64, to_base64};
 use onlooker_tlog::merkle::Path;
@@ -193,8 +194,10 @@ fn rekors_outage_or_fork_is_not_held_against_the_log() {
     let (watch, anchor) = (sigstore.watch(&log, &[]), sigstore.anchor(&log));
     see(&watch, &log, &anchor, 0);
     sigstore.host.answer(|_| Answer::status(403));
-    (0..2).for_each(|_| see(&watch, &log, &anchor, 0));
-    watch.finding(ANCHORS, Warning);
+    (0..3).for_each(|_| see(&watch, &log, &anchor, 0));
+    watch.has_no_finding();
+    let parties = Status::read(&watch.state).unwrap().third_parties;
+    assert!(parties.len() == 1 && parties[0].trouble.is_some());
 
     sigstore.shard = Sigstore::new().shard;
     sigstore.anchor(&grown(&log, 3));

@@ -10,7 +10,7 @@ use crate::support::server::{Answer, Host};
 
 #[test]
 fn a_log_is_followed_across_the_edges_of_tiles() {
-    let watch = Watch::of_tiles(&plain_log("first", 0), &NO_WINDOWS);
+    let watch = Watch::of_tiles(&plain_log("first", 0), &NO_AVAILABILITY_WINDOW);
     for size in [0, 1, 2, 255, 256, 257, 512, 1000, 65_536, 65_800] {
         let tree = plain_log("first", size);
         watch.see(&tree, 0);
@@ -24,7 +24,7 @@ fn a_flipped_entry_is_never_vouched_for() {
     for position in [5, 300, 599] {
         let mut tree = plain_log("first", 600);
         tree.entries[position][3] ^= 1;
-        let watch = Watch::of_tiles(&tree, &NO_WINDOWS);
+        let watch = Watch::of_tiles(&tree, &NO_AVAILABILITY_WINDOW);
         watch.poll(2);
         watch.poll(1);
         watch.finding(AVAILABILITY, Conflict);
@@ -67,7 +67,7 @@ fn a_note_from_before_the_start_is_compared_through_the_logs_tiles() {
     let watch = Watch::of_tiles(
         &tree,
         &[
-            &NO_WINDOWS[..],
+            &NO_AVAILABILITY_WINDOW[..],
             &["--start-at", "latest", "--witness", &located],
         ]
         .concat(),

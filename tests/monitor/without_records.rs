@@ -132,9 +132,6 @@ fn switching_it_reads_everything_again_and_forgets_nothing() {
 
     watch.add(&["--without-records"]);
     watch.see(&forked(&common, 5), 1);
-    assert_eq!(
-        watch.rules(Conflict),
-        ["run chain", CONSISTENCY, CONSISTENCY]
-    );
+    assert_eq!(watch.rules(Conflict), ["run chain", CONSISTENCY]);
     assert!(watch.report().rules_checked.contains(&"run chain".into()));
 }

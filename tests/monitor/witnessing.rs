@@ -138,3 +138,18 @@ fn a_log_that_grows_and_is_never_cosigned_is_a_warning() {
     watch.see(&cosigned(&log, &["a", "b"], log.time), 0);
     watch.has_no_finding();
 }
+
+#[test]
+fn a_warning_ends_with_its_rule() {
+    let log = sample_log();
+    let watch = two_of_three(&log, &[]);
+    let mut watch = InProcess::new(watch, &log);
+    for _ in 0..20 {
+        watch.poll(0);
+        watch.machine.wait(60);
+    }
+    assert_eq!(watch.rules(Warning).len(), 1);
+    watch.watch.flags.clear();
+    watch.poll(0);
+    watch.has_no_finding();
+}

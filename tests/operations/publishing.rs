@@ -8,6 +8,7 @@ use std::process::Command;
 
 use onlooker_evidence::documents::statement::{Standing, Statement};
 use onlooker_evidence::tracekit::sample;
+use onlooker_host::cross_host_lock::CrossHostLock;
 use onlooker_host::files::DirLock;
 
 use crate::serving::Served;
@@ -44,6 +45,7 @@ impl Destination for Path {
                 fs::read(path).unwrap(),
             );
         });
+        files.remove(CrossHostLock::FILE);
         files
     }
 }
@@ -84,16 +86,15 @@ pub fn follows_the_log_and_outlasts_a_restore(destination: &(impl Destination + 
     destination.poll(&watch, 1);
     expect_same(&watch, destination);
 
-    let (caught, id) = (
-        destination.files(),
-        watch.statement().findings[0].id.clone(),
-    );
+    let caught = watch.statement().findings;
     copy_folder(&backup, &watch.state);
     watch.host.serve(&grown(&honest, 2));
-    destination
-        .poll(&watch, 2)
-        .expect_error(&format!("holds the conflict {id}"));
-    assert!(destination.files() == caught);
+    destination.poll(&watch, 1);
+    assert_eq!(watch.statement().findings, caught);
+    assert_eq!(
+        destination.files()["statement.json"],
+        watch.public().files()["statement.json"]
+    );
 }
 
 #[test]
@@ -175,28 +176,33 @@ fn a_warning_may_end_and_a_conflict_may_be_acknowledged() {
 }
 
 #[test]
-fn a_restored_monitor_publishes_again_only_on_the_same_history() {
+fn a_restored_monitor_follows_the_history_that_it_published() {
     let log = sample_log();
-    let watch = Watch::started(&log, &[]);
-    let (copy, backup, honest) = (folder_for(&watch), watch.path("backup"), grown(&log, 4));
-    copy_folder(&watch.state, &backup);
-    watch.host.serve(&honest);
-    copy.poll(&watch, 0);
-    let before = copy.files();
-    for shown in [log.clone(), forked(&log, 4), forked(&log, 5)] {
+    let honest = grown(&log, 4);
+    let later = grown(&honest, 2);
+    for (shown, code) in [
+        (&log, 2),
+        (&forked(&log, 4), 1),
+        (&forked(&log, 5), 1),
+        (&later, 0),
+    ] {
+        let watch = Watch::started(&log, &[]);
+        let (copy, backup) = (folder_for(&watch), watch.path("backup"));
+        copy_folder(&watch.state, &backup);
+        watch.host.serve(&honest);
+        copy.poll(&watch, 0);
         copy_folder(&backup, &watch.state);
-        watch.host.serve(&shown);
-        copy.poll(&watch, 2)
-            .expect_error("vouches for entries that this monitor has not seen");
-        assert!(copy.files() == before);
+        watch.host.serve(shown);
+        copy.poll(&watch, code);
+
+        watch.host.serve(&later);
+        copy.poll(&watch, code % 2);
+        watch.vouches_for(&later.records);
+        assert_eq!(
+            copy.files()["report.json"],
+            watch.public().files()["report.json"]
+        );
     }
-    copy_folder(&backup, &watch.state);
-    watch.host.serve(&grown(&honest, 2));
-    copy.poll(&watch, 0);
-    assert_eq!(
-        copy.files()["report.json"],
-        watch.public().files()["report.json"]
-    );
 }
 
 #[test]

@@ -30,6 +30,8 @@ pub const LEAVES: &str = "registry leaves";
 
 /// Each lapse is a conflict in the second poll that sees it.
 pub const NO_WINDOWS: [&str; 4] = ["--availability-window", "0", "--leaf-window", "0"];
+/// For a kind of log that has no registries.
+pub const NO_AVAILABILITY_WINDOW: [&str; 2] = ["--availability-window", "0"];
 
 /// Ten records of two tenants, of which [`ACME`]'s [`RUN`] is still open.
 pub fn sample_log() -> Log {
