@@ -15,6 +15,7 @@ fn an_outage_of_every_registry_is_one_finding_with_one_alert_at_each_step() {
     watch.poll(0);
     watch.machine.withhold(&log, "registry/");
     for code in [2, 1] {
+        watch.machine.wait(60);
         assert_eq!(alerts_in(&watch.poll(code)).len(), 1);
     }
     assert_eq!(alerts_in(&watch.see(&log, 1)).len(), 1);
@@ -30,6 +31,7 @@ fn an_acknowledged_lost_registry_leaves_the_other_tenants_their_reports() {
     watch.poll(0);
     let lost = log.registries.remove(GLOBEX).unwrap();
     watch.see(&log, 2);
+    watch.machine.wait(60);
     watch.poll(1);
     watch.acknowledge(&watch.finding(AVAILABILITY, Conflict));
 

@@ -226,7 +226,7 @@ fn an_issuer_that_is_pinned_late_gives_what_a_fresh_folder_would() {
         grow(&mut log, 4);
         let [mut old, mut fresh] = [(); 2].map(|()| Watch::of(&log, &[]));
         old.poll(1);
-        old.finding(ANNOUNCEMENTS, Conflict);
+        assert_eq!(old.rules(Conflict), [ANNOUNCEMENTS; 2]);
         for watch in [&mut old, &mut fresh] {
             watch.trust(&[&witness("a")], issuers.clone());
             watch.poll(code);

@@ -52,7 +52,7 @@ fn a_record_that_is_edited_after_it_was_read_is_found() {
         watch.machine.poll(&monitor);
     }
     drop(monitor);
-    assert!(watch.finding(AVAILABILITY, Conflict).needs_repair);
+    assert_eq!(watch.finding(AVAILABILITY, Conflict).evidence["entry"], 20);
     watch.see(&log, 1);
     assert!(watch.finding(AVAILABILITY, Conflict).ended_at.is_some());
 }

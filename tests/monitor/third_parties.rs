@@ -126,8 +126,12 @@ fn a_witness_that_holds_a_forked_registry_brings_the_fork() {
     let common = sample_log();
     let (log, fork) = (grown(&common, 5), forked(&common, 5));
     let watch = InProcess::new(Watch::new(log.vkey(), &["--witness", &located()]), &log);
+    let honest = log.records.clone();
     with_witness(&watch, &log, move |request| {
-        holding(&fork.registries[ACME], request)
+        match holding(&honest, request) {
+            Response { status: 404, .. } => holding(&fork.registries[ACME], request),
+            found => found,
+        }
     });
     watch.poll(1);
     assert!(watch.finding(CONSISTENCY, Conflict).proof);

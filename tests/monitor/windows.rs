@@ -61,11 +61,14 @@ fn a_clock_that_was_once_wrong_does_not_make_a_conflict_of_a_damaged_reply() {
     let mut damaged = log.clone();
     damaged.records.entries[12][30] ^= 1;
     let watch = InProcess::new(Watch::new(log.vkey(), &[]), &damaged);
-    watch.poll(2);
-    watch.machine.wait(MINUTE);
-    watch.machine.set_clock_error(YEAR);
-    watch.poll(2);
-    assert_eq!(watch.rules(Warning).len(), 1);
+    let monitor = watch.open();
+    for error in [0, YEAR] {
+        watch.machine.set_clock_error(error);
+        watch.machine.poll(&monitor);
+        watch.machine.wait(MINUTE);
+        assert_eq!(watch.rules(Warning).len(), 1);
+    }
+    drop(monitor);
     watch.machine.set_clock_error(0);
     watch.see(&log, 0);
     watch.has_no_finding();
