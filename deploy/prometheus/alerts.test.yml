@@ -28,6 +28,25 @@ tests:
           - exp_labels: {log: a, severity: critical}
             exp_annotations: {summary: "A warning on a becomes a conflict within 30 minutes."}
 
+  - name: witnesses and peers that fail a monitor
+    interval: 1m
+    input_series:
+      - {series: 'onlooker_monitor_third_party_failing{log="a",role="peer",party="p"}', values: 0 1x20}
+      - {series: 'onlooker_monitor_quorum_stale{log="a"}', values: 0 1x20}
+    alert_rule_test:
+      - {alertname: OnlookerThirdPartyFailing, eval_time: 15m, exp_alerts: []}
+      - alertname: OnlookerThirdPartyFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {log: a, role: peer, party: p, severity: warning}
+            exp_annotations: {summary: "The peer p gives no second opinion on a."}
+      - {alertname: OnlookerQuorumStale, eval_time: 5m, exp_alerts: []}
+      - alertname: OnlookerQuorumStale
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {log: a, severity: warning}
+            exp_annotations: {summary: "The witnesses that are fed a have given no recent quorum."}
+
   - name: only new evidence at a witness fires
     interval: 1m
     input_series:

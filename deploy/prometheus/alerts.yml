@@ -43,6 +43,16 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The published copy for {{ $labels.log }} is not being kept up."}
+      - alert: OnlookerThirdPartyFailing
+        expr: onlooker_monitor_third_party_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.role }} {{ $labels.party }} gives no second opinion on {{ $labels.log }}."}
+      - alert: OnlookerQuorumStale
+        expr: onlooker_monitor_quorum_stale == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The witnesses that are fed {{ $labels.log }} have given no recent quorum."}
       - alert: OnlookerLateWitness
         expr: onlooker_monitor_witness_delay_seconds > 900 unless ignoring (witness, key) onlooker_monitor_retired == 1
         for: 15m

@@ -83,7 +83,6 @@ impl Node {
         // Health checks are answered while a thousand logs are being opened.
         self.listening = self.listen(config.node.listen).await?;
         self.roles.change_to(&config.roles).await;
-        self.board.send_modify(|state| state.has_started = true);
         self.follow_roles().await?;
         self.announce(config);
         Ok(())
@@ -115,10 +114,14 @@ impl Node {
 
     fn announce(&self, config: &Config) {
         let summary = config.summary();
-        match self.board.borrow().failed.len() {
-            0 => tracing::info!("running {summary}"),
-            failed => tracing::info!("running {summary}, of which {failed} did not start"),
-        }
+        // In one step, so that the log and `/readyz` never disagree.
+        self.board.send_modify(|state| {
+            state.has_started = true;
+            match state.failed.len() {
+                0 => tracing::info!("running {summary}"),
+                failed => tracing::info!("running {summary}, of which {failed} did not start"),
+            }
+        });
     }
 
     async fn listen(&self, address: Option<SocketAddr>) -> Result<Option<(SocketAddr, DropGuard)>> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use futures_util::FutureExt;
 use onlooker_host::time::Backoff;
+use onlooker_monitor::is_monitors_folder;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -38,8 +39,19 @@ impl Supervisor {
     pub async fn run(self, first_try: oneshot::Sender<()>) {
         let mut first_try = Some(first_try);
         let mut backoff = RETRIES;
+        let mut has_had_folder = false;
         loop {
-            let (error, is_retried) = match self.start().await {
+            let has_folder = is_monitors_folder(&self.role.state);
+            has_had_folder |= has_folder;
+            // Its operator may be about to put a backup there, and a new key must not get there first.
+            let started = if has_had_folder && !has_folder {
+                Err(anyhow!(
+                    "its folder is gone: put it back, or send SIGHUP to start afresh under a new key"
+                ))
+            } else {
+                self.start().await
+            };
+            let (error, is_retried) = match started {
                 Ok(None) => return,
                 Err(error) => (error, true),
                 Ok(Some(service)) => {

@@ -298,7 +298,10 @@ fn a_damaged_store_stops_only_its_own_monitor_which_is_tried_until_it_starts() {
     site.configure(&format!("{ALERTS}{OFTEN}{a}{b}{}", site.add_log("c")));
     assert!(reload(&mut node).contains("3 monitors, of which 1 did not start"));
 
-    fs::write(&store, backup).unwrap();
+    fs::rename(site.path("state/monitor/b"), site.path("b")).unwrap();
+    node.wait_for_stderr("its folder is gone");
+    fs::write(site.path("b/monitor.db"), backup).unwrap();
+    fs::rename(site.path("b"), site.path("state/monitor/b")).unwrap();
     node.wait_until("the news", || {
         alerts(&site) == format!("{stopped}info: role stopped at [monitor.b]\n")
     });

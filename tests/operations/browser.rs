@@ -1,5 +1,7 @@
 //! A monitor's page in headless Chromium.
 
+use std::path::{Path, PathBuf};
+
 use onlooker_evidence::tracekit::sample::Log;
 use onlooker_host::time::now;
 use serde_json::json;
@@ -7,7 +9,7 @@ use serde_json::json;
 use crate::serving::Served;
 use crate::support::browser::{Browser, DESKTOP, PHONE};
 use crate::support::monitor::*;
-use crate::support::{self, expect_parts};
+use crate::support::{self, Finished, expect_parts};
 use crate::text::odd_watch;
 
 #[test]
@@ -33,11 +35,20 @@ fn the_page_answers_at_a_glance_on_any_screen() {
             "As of 20",
             "1,210",
             "2 of 3",
-            "missing: witness.example/west",
+            "2 required",
+            "Missing witnesses: witness.example/west",
+            "The last day",
+            "Lag of witness.example/west\nup to 1,210 entries behind",
             "14 s",
         ],
     );
     assert_eq!(browser.banner_colour(), "rgb(19, 104, 58)");
+    let colours = "[...document.querySelectorAll('#day rect:last-child')].map(bar => getComputedStyle(bar).fill)";
+    let [green, blue, amber] = ["rgb(19, 104, 58)", "rgb(21, 88, 192)", "rgb(128, 83, 0)"];
+    assert_eq!(
+        browser.evaluate(colours),
+        json!([green, blue, green, green, amber])
+    );
 
     watch.host.withhold(&grown(&log, 40), "tile/entries/", 404);
     served.page_when("stale");
@@ -108,6 +119,54 @@ fn a_page_left_open_follows_the_log_keeps_the_readers_place_and_says_when_it_can
         browser.evaluate("document.title.startsWith('No contact')"),
         true
     );
+}
+
+/// Runs what the element shows, as a reader who pastes it does.
+fn paste(browser: &mut Browser, selector: &str, folder: &Path, more: &str) -> Finished {
+    support::run(&mut support::guide::shell(
+        &(browser.text_of(selector) + more),
+        folder,
+    ))
+}
+
+#[test]
+#[ignore = "needs chromium and curl"]
+fn the_commands_on_the_demos_page_work_as_they_are() {
+    let (_demo, address) = crate::demo::serve();
+    let folder = tempfile::tempdir().unwrap();
+    let mut browser = Browser::start();
+    let text = browser.open(&format!("http://{address}/"), DESKTOP, "light");
+    browser.screenshot("demo");
+    expect_parts(
+        &text,
+        &["The histories part at entry", " new entries", "Log's key"],
+    );
+    assert!(!text.contains("\n0 new entries"), "{text}");
+    browser.evaluate("document.querySelector('summary').click()");
+    let checked = paste(&mut browser, "details .command", folder.path(), "").expect_code(0);
+    assert!(checked.stdout.starts_with("FORK PROVED"), "{checked:?}");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn an_auditor_can_paste_the_pin_and_the_check() {
+    let log = sample_log();
+    let watch = Watch::started(&log, &[]);
+    let served = Served::start(&watch);
+    let folder = PathBuf::from(watch.path(""));
+    let mut browser = Browser::start();
+    browser.open(&served.url(), DESKTOP, "light");
+    let rest = format!(" --class public --log {}", log.vkey());
+    paste(&mut browser, "#audit .command", &folder, &rest).expect_code(0);
+    let trust = std::fs::read_to_string(folder.join("trust.json")).unwrap();
+    assert!(trust.contains(&watch.vkey().to_string()), "{trust}");
+    let check = format!(
+        "onlooker verify run.tkb --trust trust.json --monitors '{}'",
+        served.url()
+    );
+    assert_eq!(browser.text_of("#audit .command:last-child"), check);
+    let key = browser.evaluate("document.querySelector('#audit a').href");
+    assert_eq!(key, served.url() + "monitor.vkey");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::serving::Served;
 use crate::support::monitor::*;
-use crate::support::server::Answer;
+use crate::support::server::{Answer, Host};
 use crate::support::{self, Finished};
 
 pub fn status(watch: &Watch, flags: &[&str]) -> Finished {
@@ -160,4 +160,75 @@ fn entries_before_the_start_are_not_counted_as_read() {
     watch.poll(0);
     let text = expect(&watch, "partial", 0);
     support::expect_parts(&text, &["Entries read     88 (512 skipped; none behind)"]);
+}
+
+#[test]
+fn conflicts_that_the_statement_does_not_list_are_counted() {
+    let mut log = sample_log();
+    for index in 0..130 {
+        log.write(
+            ACME,
+            &format!("run-id-unregistered-{index}"),
+            "tool.call",
+            Value::Null,
+        );
+    }
+    let watch = Watch::of(&log, &[]);
+    watch.poll(1);
+    assert_eq!(watch.statement().findings_omitted, 30);
+    let text = expect(&watch, "conflict", 1);
+    support::expect_parts(
+        &text,
+        &[
+            "reports 130 conflicts",
+            "Conflicts        130 (and 0 warnings)",
+        ],
+    );
+    let served = Served::start(&watch);
+    assert_eq!(
+        (served.metric("conflicts"), served.metric("warnings")),
+        (130, 0)
+    );
+}
+
+#[test]
+fn a_published_copy_gives_the_verdict_of_its_statement() {
+    let log = sample_log();
+    let watch = Watch::started(&grown(&log, 2), &[]);
+    let copy = Host::new();
+    let public = watch.public();
+    copy.answer(move |path| {
+        std::fs::read(public.join(path)).map_or(Answer::status(403), Answer::body)
+    });
+    let ask = || support::run(&mut support::onlooker(["status", "--check", &copy.url]));
+    support::expect_parts(
+        &ask().expect_code(0).stdout,
+        &["Clean.", "as its published copy says"],
+    );
+    watch.see(&forked(&log, 3), 1);
+    support::expect_parts(&ask().expect_code(1).stdout, &["Fork caught"]);
+    std::fs::write(
+        watch.public().join("monitor.vkey"),
+        witness("other").vkey().to_string(),
+    )
+    .unwrap();
+    ask().expect_error("no monitor's or node's status is at");
+}
+
+#[test]
+fn a_silent_witness_is_named_everywhere_and_its_address_only_to_the_operator() {
+    let silent = Host::new();
+    silent.answer(|_| Answer::status(503));
+    let located = format!("{}@{}", witness("silent").cosignature_vkey(), silent.url);
+    let watch = Watch::started(&sample_log(), &["--witness", &located]);
+    let served = Served::start(&watch);
+    let notice = "The witness witness.example/silent gives nothing";
+    support::wait_until("the notice", || served.text("/").contains(notice));
+    let series = format!(
+        "third_party_failing{{log=\"{ORIGIN}\",role=\"witness\",party=\"witness.example/silent\"}}"
+    );
+    assert_eq!(served.metric(&series), 1);
+    support::expect_parts(&expect(&watch, "clean", 0), &[notice, "503"]);
+    let public = ["/", "/status"].map(|path| served.text(path)).concat();
+    assert!(!public.contains("127.0.0.1"), "{public}");
 }

@@ -58,7 +58,10 @@ fn in_the_page_the_metrics_and_the_terminal() {
         page.matches("<script").count() == 1 && !page.contains("<img") && !page.contains(steers),
         "{page}"
     );
-    assert_eq!(page.matches("</title>").count(), 1);
+    assert_eq!(
+        page.matches("</title>").count(),
+        page.matches("<title>").count()
+    );
 
     let escaped = ODD_NAME.replace('\\', "\\\\").replace('"', "\\\"");
     assert_eq!(

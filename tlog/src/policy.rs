@@ -129,6 +129,27 @@ impl Policy {
         self.quorum.is_none_or(|quorum| holds(&quorum, &groups))
     }
 
+    /// How many witnesses the smallest quorum has.
+    pub fn fewest_required(&self) -> usize {
+        let size = |member: &Member, groups: &[usize]| match *member {
+            Member::Witness(_) => 1,
+            Member::Group(index) => groups[index],
+        };
+        let mut groups = Vec::with_capacity(self.groups.len());
+        for group in &self.groups {
+            let mut sizes: Vec<_> = group
+                .members
+                .iter()
+                .map(|member| size(member, &groups))
+                .collect();
+            // A threshold that is above the number of members can never be met, and still asks for that many.
+            sizes.resize(sizes.len().max(group.threshold), 1);
+            sizes.sort_unstable();
+            groups.push(sizes.iter().take(group.threshold).sum());
+        }
+        self.quorum.map_or(0, |quorum| size(&quorum, &groups))
+    }
+
     /// Whether the cosignatures on `checkpoint` make a quorum.
     pub fn is_met_by(&self, checkpoint: &SignedCheckpoint) -> bool {
         self.is_quorum(|key| {

@@ -164,6 +164,7 @@ fn a_nested_quorum_needs_each_group() {
         ["abd", "bcd", "abc", "ad", ""].map(met),
         [true, true, false, false, false]
     );
+    assert_eq!(policy.fewest_required(), 3);
     for wrong in [
         "",
         "quorum z",

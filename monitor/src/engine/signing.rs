@@ -16,7 +16,7 @@ use super::key::{self, KeyConfig};
 use crate::kinds::Source;
 use crate::poll::{Transaction, Writer};
 use crate::publish::{Signed, folder, reports};
-use crate::status::{Polls, Status};
+use crate::status::{History, Polls, Status};
 use crate::store::files;
 use crate::threads::blocking;
 use crate::tree::stored::{self, StoredTree};
@@ -182,6 +182,7 @@ impl Signing<'_> {
     /// `statement` is left as it was. It is lent so that its registries need not be copied.
     fn status(&self, tx: &Transaction<'_>, statement: &mut Statement) -> Result<Status> {
         let registries = statement.trees.split_off(statement.trees.len().min(1));
+        let listed = statement.findings_that_are(Standing::Conflict).count();
         let mut status = Status {
             monitor: self.signer.vkey().clone(),
             statement: statement.clone(),
@@ -196,6 +197,9 @@ impl Signing<'_> {
             log_key: None,
             quorum: None,
             rereading: None,
+            conflicts_omitted: tx.findings.count_conflicts()?.saturating_sub(listed as u64),
+            history: Default::default(),
+            is_from_copy: false,
         };
         match self.source {
             Source::Chains(kind) => {
@@ -215,6 +219,7 @@ impl Signing<'_> {
                 status.rereading = Some(log.reread.status(tx)?);
             }
         }
+        status.history = History::updated(tx, &status)?.into();
         statement.trees.extend(registries);
         Ok(status)
     }

@@ -394,6 +394,11 @@ impl Findings<'_> {
         sql::list(self.db, MAX_LISTED)
     }
 
+    /// Listed or not.
+    pub fn count_conflicts(&self) -> Result<u64> {
+        sql::count(self.db, Standing::Conflict)
+    }
+
     /// The finding about a fault that is one event.
     pub fn find(&self, fault: &Fault) -> Result<Option<Finding>> {
         Ok(sql::find(self.db, &fault.id())?

@@ -11,6 +11,6 @@ mod windows;
 
 pub use alerts::Alerts;
 pub use fault::{AVAILABILITY, CONSISTENCY, Fault, Key, Topic, WITNESSING};
-pub use life::Findings;
+pub use life::{Findings, MAX_LISTED};
 pub use review::check_acknowledgeable;
 pub use windows::{WatchTime, WindowClock};

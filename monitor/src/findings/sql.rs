@@ -158,6 +158,13 @@ pub fn has_conflict_of_topic(db: Db<'_>, rule: &str, topic: Topic) -> Result<boo
     )
 }
 
+pub fn count(db: Db<'_>, standing: Standing) -> Result<u64> {
+    let sql = "SELECT count(*) FROM findings WHERE standing = ?";
+    Ok(db
+        .row(sql, [label(standing)], |row| row.get(0))?
+        .unwrap_or(0))
+}
+
 pub fn has_any_that_stays(db: Db<'_>) -> Result<bool> {
     db.exists(
         "SELECT 1 FROM findings WHERE standing <> 'warning' OR renewed IS NULL",

@@ -255,7 +255,10 @@ impl TiledLog {
     pub fn quorum(&self, stored: Option<&StoredTree>) -> Option<Quorum> {
         let witnessing = self.witnessing.as_ref()?;
         let head = stored.and_then(|stored| self.tree.open(stored.note.as_bytes()).ok());
+        let policy = witnessing.policy();
         Some(Quorum {
+            required: policy.fewest_required(),
+            is_met: head.as_ref().is_some_and(|head| policy.is_met_by(head)),
             signed_at: head.and_then(|head| witnessing.quorum_signed_at(&head)),
             is_renewed: self
                 .contacts

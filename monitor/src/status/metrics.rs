@@ -1,6 +1,7 @@
 //! Metrics, read from each monitor's status when they are scraped. The log cannot add a series: every label is one that
 //! the operator configured.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use super::history::key_id;
 use super::{Cosigned, Live, Status};
 
 /// Labels besides `log`, and a value.
@@ -52,13 +54,13 @@ const METRICS: &[Metric] = &[
         "1 if the copy at --publish is not being kept up",
         |log| plain(u64::from(log.publish_failure.is_some())),
     ),
-    ("conflicts", "Conflicts in the report", |log| {
+    ("conflicts", "Conflicts, listed or not", |log| {
         plain(log.count(Standing::Conflict))
     }),
-    ("warnings", "Warnings in the statement", |log| {
+    ("warnings", "Warnings, listed or not", |log| {
         plain(log.count(Standing::Warning))
     }),
-    ("acknowledged", "Conflicts that were acknowledged", |log| {
+    ("acknowledged", "Findings that were acknowledged", |log| {
         plain(log.count(Standing::Acknowledged))
     }),
     (
@@ -109,6 +111,26 @@ const METRICS: &[Metric] = &[
         "When it cosigned that size",
         |log| by_witness(log, |last| Some(last?.time)),
     ),
+    (
+        "quorum_timestamp_seconds",
+        "When a quorum last cosigned, or 0",
+        |log| plain(log.quorum.map(|_| log.quorum_signed_at().unwrap_or(0))),
+    ),
+    (
+        "quorum_stale",
+        "1 if the monitor feeds witnesses and has no recent quorum",
+        |log| plain(u64::from(log.is_quorum_stale(log.now))),
+    ),
+    (
+        "third_party_failing",
+        "1 if a witness, peer or Rekor shard gives nothing, refuses a feed or falls behind",
+        by_third_party,
+    ),
+    (
+        "all_read_timestamp_seconds",
+        "Every entry has been read since this time",
+        |log| plain(log.all_read_since()),
+    ),
 ];
 /// The one counter.
 const POLLS: &str = "polls";
@@ -132,11 +154,30 @@ fn by_witness(log: &Status, value: fn(Option<Cosigned>) -> Option<u64>) -> Vec<S
     let samples = log.witnesses.iter().filter_map(|witness| {
         let labels = vec![
             ("witness", witness.vkey.name().into()),
-            ("key", hex::encode(witness.vkey.id())),
+            ("key", key_id(&witness.vkey)),
         ];
         Some((labels, value(witness.last)?))
     });
     samples.collect()
+}
+
+/// Parties of one role and name share a series, such as two peers with the default name.
+fn by_third_party(log: &Scraped) -> Vec<Sample> {
+    let all = log
+        .third_parties
+        .iter()
+        .map(|party| ((&party.role, &party.name), 0));
+    let failing = log
+        .troubles()
+        .map(|(party, _)| ((&party.role, &party.name), 1));
+    let mut values = BTreeMap::new();
+    values.extend(all.chain(failing));
+    let labels =
+        |role: &String, name: &String| vec![("role", role.clone()), ("party", name.clone())];
+    values
+        .into_iter()
+        .map(|((role, name), value)| (labels(role, name), value))
+        .collect()
 }
 
 /// `monitors` gives those that are running, each with the name for its `log` label.

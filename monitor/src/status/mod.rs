@@ -1,5 +1,6 @@
 //! How the watch of one log is going, for its operator. Unlike the statement, none of this is signed.
 
+mod history;
 pub mod http;
 mod live;
 pub mod metrics;
@@ -10,6 +11,7 @@ mod verdict;
 mod words;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use onlooker_evidence::documents::statement::{self, Statement};
@@ -17,6 +19,7 @@ use onlooker_host::files;
 use onlooker_tlog::VerifierKey;
 use serde::{Deserialize, Serialize};
 
+pub use self::history::{History, Period};
 pub use self::live::Live;
 pub use self::next_step::{Action, NextStep};
 pub use self::verdict::Verdict;
@@ -45,6 +48,14 @@ pub struct Status {
     pub log_key: Option<VerifierKey>,
     pub quorum: Option<Quorum>,
     pub rereading: Option<Rereading>,
+    /// How many of the statement's `findings_omitted` are conflicts. The rest are warnings.
+    #[serde(default)]
+    pub conflicts_omitted: u64,
+    #[serde(default)]
+    pub history: Arc<History>,
+    /// Whether it was made from a published statement, which tells nothing of polls and witnesses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_copy: bool,
 }
 
 /// The copy at `--publish` is not being kept up.

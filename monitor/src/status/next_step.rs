@@ -221,7 +221,14 @@ impl Accused {
             .chain(&statement.former_origins);
         origins
             .any(|origin| forked == *origin || is_registry_origin(&forked, origin))
-            .then(|| Self::LogKey("LOG_VKEY".into()))
+            .then(|| {
+                Self::LogKey(
+                    status
+                        .log_key
+                        .as_ref()
+                        .map_or("LOG_VKEY".into(), ToString::to_string),
+                )
+            })
     }
 
     pub fn flag(&self) -> Vec<String> {

@@ -3,11 +3,14 @@
 use onlooker_evidence::documents::statement::{Finding, Standing};
 use serde::Serialize;
 
-use crate::status::Status;
+use crate::status::{Quorum, Status, ThirdParty, Trouble};
 
 /// A check is stale after this many intervals, and this much time for the polls themselves.
 const STALE_INTERVALS: f64 = 3.0;
 const STALE_MARGIN_S: f64 = 60.0;
+/// A published copy does not say how often its monitor polls.
+const STALE_COPY_S: f64 = 3600.0;
+const QUORUM_STALE_S: f64 = 900.0;
 
 /// The first that applies, so the most urgent sorts first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -33,8 +36,58 @@ impl Verdict {
 }
 
 impl Status {
+    /// With those that the statement does not list.
     pub fn count(&self, standing: Standing) -> u64 {
-        self.statement.findings_that_are(standing).count() as u64
+        let omitted = match standing {
+            Standing::Conflict => self.conflicts_omitted,
+            Standing::Warning => self
+                .statement
+                .findings_omitted
+                .saturating_sub(self.conflicts_omitted),
+            Standing::Acknowledged => 0,
+        };
+        omitted.saturating_add(self.statement.findings_that_are(standing).count() as u64)
+    }
+
+    /// The witnesses, peers and Rekor shards that are in trouble. A retired watch asks none.
+    pub fn troubles(&self) -> impl Iterator<Item = (&ThirdParty, &Trouble)> {
+        let asked = self
+            .third_parties
+            .iter()
+            .filter(|_| self.statement.end.is_none());
+        asked.filter_map(|party| Some((party, party.trouble.as_ref()?)))
+    }
+
+    /// Every entry that counts as read has been read since then. `None` for a log with no tree.
+    pub fn all_read_since(&self) -> Option<u64> {
+        Some(
+            self.rereading?
+                .all_read_since
+                .unwrap_or(self.statement.watched_since),
+        )
+    }
+
+    /// When a quorum of the pinned witnesses last cosigned a checkpoint.
+    pub fn quorum_signed_at(&self) -> Option<u64> {
+        self.quorum?.signed_at.or(self.history.quorum_signed_at)
+    }
+
+    /// Whether the monitor feeds witnesses, and yet has no recent quorum. Without feeding, a quiet log's cosignatures
+    /// simply grow old.
+    pub fn is_quorum_stale(&self, now: u64) -> bool {
+        // Some witnesses put no time in a cosignature, and an empty log has nothing to cosign.
+        let has_age = |quorum: Quorum| !quorum.is_met || quorum.signed_at.is_some();
+        let is_renewed = self.log_size > 0
+            && self
+                .quorum
+                .is_some_and(|quorum| quorum.is_renewed && has_age(quorum));
+        let age = now.saturating_sub(
+            self.quorum_signed_at()
+                .unwrap_or(self.statement.watched_since),
+        );
+        is_renewed
+            && self.statement.end.is_none()
+            && age as f64 > QUORUM_STALE_S.max(self.every_s * STALE_INTERVALS)
     }
 
     /// When the first warning becomes a conflict, if its cause lasts.
@@ -79,9 +132,12 @@ impl Status {
 
     /// Whether a poll read everything lately, and none has failed since. A check dated far ahead is not fresh either.
     pub fn is_fresh(&self, now: u64) -> bool {
-        let is_recent = |time: u64| {
-            now.abs_diff(time) as f64 <= self.every_s * STALE_INTERVALS + STALE_MARGIN_S
+        let limit = if self.is_from_copy {
+            STALE_COPY_S
+        } else {
+            self.every_s * STALE_INTERVALS + STALE_MARGIN_S
         };
+        let is_recent = |time: u64| now.abs_diff(time) as f64 <= limit;
         self.polls.problems.is_empty() && self.polls.checked_at.is_some_and(is_recent)
     }
 
@@ -113,6 +169,7 @@ pub(crate) mod tests {
 
     use super::*;
     use crate::findings::{Fault, Topic};
+    use crate::status::history::tests::poll;
 
     /// Of a log of 7 entries, checked at time 1000.
     pub fn clean_status() -> Status {
@@ -130,6 +187,30 @@ pub(crate) mod tests {
             "log_size": 7, "read_size": 7, "every_s": 60, "polls": polls, "witnesses": [],
         });
         serde_json::from_value(status).unwrap()
+    }
+
+    #[test]
+    fn a_quorum_goes_stale_only_where_it_should_be_renewed() {
+        let is_stale = |signed_at, is_renewed, now| {
+            let mut status = clean_status();
+            status.quorum = Some(Quorum {
+                signed_at: Some(5000),
+                is_renewed,
+                required: 1,
+                is_met: false,
+            });
+            poll(&mut status, 5000, true);
+            status.quorum = Some(Quorum {
+                signed_at,
+                is_renewed,
+                required: 1,
+                is_met: false,
+            });
+            status.is_quorum_stale(now)
+        };
+        assert!(!is_stale(Some(5000), true, 5900) && is_stale(Some(5000), true, 5901));
+        assert!(!is_stale(None, true, 5900) && is_stale(None, true, 5901));
+        assert!(!is_stale(Some(5000), false, 90_000));
     }
 
     #[test]

@@ -42,6 +42,11 @@ pub struct Quorum {
     pub signed_at: Option<u64>,
     /// Whether the monitor feeds witnesses, and so should keep that time recent even while the log is quiet.
     pub is_renewed: bool,
+    /// How many witnesses the smallest quorum has, and whether those on that note make one.
+    #[serde(default)]
+    pub required: usize,
+    #[serde(default)]
+    pub is_met: bool,
 }
 
 #[derive(Clone)]
@@ -145,6 +150,10 @@ impl Witnessing {
         Ok(horizon
             .unwrap_or(0)
             .saturating_sub(window.as_secs_f64().ceil() as u64))
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
     }
 
     pub fn window(&self) -> Option<Duration> {

@@ -19,7 +19,7 @@ use crate::node::status::NodeStatus;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of a monitor or a node, which need not be running, or the URL of its page
+    /// The folder of a monitor or a node, which need not be running, or the URL of its page or published copy
     #[arg(value_name = "DIR|URL", required_unless_present = "state")]
     place: Option<PathBuf>,
     /// The same, as the other commands spell it

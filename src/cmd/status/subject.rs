@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use onlooker_evidence::documents::statement;
+use onlooker_evidence::documents::VKEY_FILE;
+use onlooker_evidence::documents::statement::{self, Statement};
 use onlooker_host::client::{Client, ClientOptions, Url, parse_url, redact};
 use onlooker_monitor::is_monitors_folder;
 use onlooker_monitor::status::Status;
@@ -67,9 +68,22 @@ impl Subject {
     }
 
     async fn fetch(url: &Url, client: &Client) -> Result<Self> {
-        let body = client
-            .get(&url.join(STATUS_PATH)?, statement::MAX_BYTES)
-            .await?;
+        let get = async |name| anyhow::Ok(client.get(&url.join(name)?, statement::MAX_BYTES).await);
+        let body = match get(STATUS_PATH).await? {
+            // A bucket answers 403 for what it does not have.
+            Err(error)
+                if error
+                    .status()
+                    .is_some_and(|status| [403, 404].contains(&status.as_u16())) =>
+            {
+                let monitor = std::str::from_utf8(&get(VKEY_FILE).await??)?.parse()?;
+                let signed = get(statement::FILE_NAME).await??;
+                let status =
+                    Status::of_copy(Statement::open_without_details(&signed, &monitor)?, monitor);
+                return Ok(Self::Monitor(status.into(), SOME_FOLDER.into()));
+            }
+            body => body?,
+        };
         let json: Value = serde_json::from_slice(&body).context("the answer is not JSON")?;
         Ok(if json.get("logs").is_some() {
             Self::Node(serde_json::from_value(json)?, Folders::default())

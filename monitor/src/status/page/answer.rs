@@ -3,7 +3,7 @@
 use onlooker_evidence::documents::statement::Standing;
 
 use crate::status::next_step::Accused;
-use crate::status::words::{ago_or_never, counted, moment, number, relative};
+use crate::status::words::{ago_or_never, counted, moment, number, relative, safe};
 use crate::status::{Status, Verdict};
 
 pub(super) struct Answer {
@@ -111,8 +111,9 @@ fn warning(status: &Status, now: u64) -> String {
 }
 
 fn clean(status: &Status, last_check: &str) -> (&'static str, String) {
-    let held =
-        format!("At the last check, {last_check}, every entry had been read and every rule held");
+    let held = format!(
+        "At the last check, {last_check}, the monitor had read to the log's end, and every rule had held"
+    );
     let acknowledged = status.statement.findings_that_are(Standing::Acknowledged);
     match acknowledged.filter(|finding| !finding.is_history()).count() {
         0 => ("Clean", format!("{held}.")),
@@ -136,6 +137,26 @@ impl Notice {
                 moment(failure.since, now)
             ),
         });
-        publishing.collect()
+        let parties = status.troubles().map(|(party, trouble)| Self {
+            label: "third party failing",
+            text: safe(&format!(
+                "The {} {} {}, since {}. That is not held against the log, but a split view is harder to see.",
+                party.role,
+                party.name,
+                trouble.kind.in_words(),
+                moment(trouble.since, now)
+            )),
+        });
+        let quorum = status.is_quorum_stale(now).then(|| Self {
+            label: "quorum stale",
+            text: match status.quorum_signed_at() {
+                Some(time) => format!(
+                    "A quorum of witnesses last cosigned {}, although this monitor asks for fresh cosignatures.",
+                    relative(time, now)
+                ),
+                None => "No quorum of witnesses has cosigned, although this monitor asks for cosignatures.".into(),
+            },
+        });
+        publishing.chain(parties).chain(quorum).collect()
     }
 }

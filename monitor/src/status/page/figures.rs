@@ -9,6 +9,8 @@ pub(super) struct Figure {
     pub label: &'static str,
     pub value: String,
     pub remark: String,
+    /// Too long for the figure's own box.
+    pub footnote: Option<String>,
 }
 
 pub(super) struct WitnessView {
@@ -26,12 +28,15 @@ impl Figure {
             label: "Conflicts",
             value: number(status.count(Standing::Conflict)),
             remark: format!("and {warnings}"),
+            footnote: None,
         };
         let last_check = Self {
             label: "Last full check",
+            footnote: None,
             value: ago_or_never(status.polls.checked_at, now),
             remark: match status.statement.end {
                 Some(_) => "polls have ended".into(),
+                None if status.is_from_copy => "as its published copy says".into(),
                 None => format!("polls every {}", span(status.every_s.ceil() as u64)),
             },
         };
@@ -64,6 +69,7 @@ impl Figure {
             label: "Entries read",
             value: number(status.entries_read()),
             remark: format!("{hashes}{skipped}{behind}"),
+            footnote: None,
         })
     }
 
@@ -81,14 +87,20 @@ impl Figure {
             keys.any(|key| lag(key, status) == Some(0))
         });
         let mut remark = format!("cosigned size {}", number(status.log_size));
-        if !missing.is_empty() {
-            let names: Vec<_> = missing.iter().map(|witness| witness.vkey.name()).collect();
-            remark += &format!("; missing: {}", safe(&names.join(", ")));
+        if let Some(quorum) = status.quorum {
+            remark += &format!("; {} required", quorum.required);
+            // With groups, not every set of that many will do.
+            if !quorum.is_met && current.len() >= quorum.required {
+                remark += ", but these make no quorum";
+            }
         }
+        let names: Vec<_> = missing.iter().map(|witness| witness.vkey.name()).collect();
         (!all.is_empty()).then(|| Self {
             label: "Witnesses",
             value: format!("{} of {}", current.len(), current.len() + missing.len()),
             remark,
+            footnote: (!names.is_empty())
+                .then(|| format!("Missing witnesses: {}", safe(&names.join(", ")))),
         })
     }
 }

@@ -4,6 +4,7 @@ mod answer;
 mod figures;
 mod finding;
 mod overview;
+mod picture;
 
 use std::path::Path;
 
@@ -14,8 +15,9 @@ use self::answer::{Answer, Notice, tone};
 use self::figures::{Figure, WitnessView};
 use self::finding::FindingView;
 pub use self::overview::{Overview, Row};
+use self::picture::Strip;
 use crate::status::next_step::{acknowledge, flag, for_shell};
-use crate::status::words::{moment, number, safe};
+use crate::status::words::{moment, number, safe, span};
 use crate::status::{Action, NextStep, Status, Verdict};
 
 /// The statement has the rest.
@@ -45,6 +47,7 @@ pub struct View {
     progress: Option<(u64, u64)>,
     findings: Vec<FindingView>,
     findings_omitted: u64,
+    last_day: Vec<Strip>,
     witnesses: Vec<WitnessView>,
     about: Vec<(&'static str, String)>,
     monitor: String,
@@ -75,6 +78,7 @@ impl View {
     pub fn for_page(status: &Status, now: u64, links: Links) -> Self {
         Self {
             links,
+            last_day: picture::strips(status, now),
             ..Self::new(status, Path::new(SOME_FOLDER), now)
         }
     }
@@ -101,6 +105,7 @@ impl View {
             progress: (status.backlog() > 0).then_some((status.read_size, status.log_size)),
             findings: findings.into_iter().map(finding_view).collect(),
             findings_omitted: statement.findings_omitted,
+            last_day: Vec::new(),
             witnesses: status.witnesses.iter().map(witness_view).collect(),
             about: about(status, now),
             monitor: safe(&monitor),
@@ -151,6 +156,36 @@ fn about(status: &Status, now: u64) -> Vec<(&'static str, String)> {
             format!("{}: {}", utc(end.time), safe(&end.reason)),
         ));
     }
+    if let Some(rereading) = status.rereading {
+        let since = status.all_read_since().unwrap_or(statement.watched_since);
+        let mut text = format!(
+            "Each entry that counts as read has been read since {}.",
+            moment(since, now)
+        );
+        if statement.end.is_none() {
+            text += &format!(" A round is set to take {}.", span(rereading.every_s));
+        }
+        if rereading.pruned_before > 0 {
+            text += &format!(
+                " The log has deleted the entries before {}.",
+                number(rereading.pruned_before)
+            );
+        }
+        rows.push(("Reading again", text));
+    }
+    if let Some(signed_at) = status.quorum_signed_at() {
+        rows.push(("Quorum cosigned", moment(signed_at, now)));
+    }
+    let parties = status.third_parties.iter();
+    let parties: Vec<_> = parties
+        .map(|party| format!("{} {}", party.role, party.name))
+        .collect();
+    if !parties.is_empty() {
+        rows.push(("Also asks", safe(&parties.join("; "))));
+    }
+    if let Some(key) = &status.log_key {
+        rows.push(("Log's key", safe(&key.to_string())));
+    }
     rows.push(("Rules", safe(&statement.rules_checked.join("; "))));
     rows
 }
@@ -162,7 +197,16 @@ pub fn for_terminal(status: &Status, folder: &Path, now: u64) -> askama::Result<
         .publish_failure
         .iter()
         .map(|failure| format!("--publish is failing: {}", failure.problem));
-    let problems = status.polls.problems.iter().cloned().chain(copy);
+    let parties = status
+        .troubles()
+        .map(|(party, trouble)| format!("{}: {}", party.name, trouble.problem));
+    let problems = status
+        .polls
+        .problems
+        .iter()
+        .cloned()
+        .chain(copy)
+        .chain(parties);
     let steps = status.next_steps(folder, now);
     let ids: Vec<_> = steps
         .iter()
