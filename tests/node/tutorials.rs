@@ -93,6 +93,23 @@ fn a_customer_gets_a_monitored_verdict_in_six_commands() {
     tutorial.run_until("witnessed+monitored");
     tutorial.run_until("\nClean. ");
     assert_eq!(tutorial.steps.next(), None);
+
+    // The manual's way to close that log leaves its run monitored.
+    let step = |text| guide::script_with("docs/what-to-do.md", text);
+    let steps = [
+        step("close-log"),
+        step("monitor submit"),
+        "onlooker status monitor".into(),
+        step("monitor retire"),
+        "onlooker verify run.tkb --trust trust.json --monitors monitor/public --as-of 2100-01-01T00:00:00Z".into(),
+    ];
+    tutorial.steps = Vec::from(steps).into_iter();
+    tutorial.servers.remove(1).terminate();
+    tutorial.run();
+    tutorial.run();
+    tutorial.run_until("\nClosed ");
+    tutorial.run();
+    expect_parts(&tutorial.run(), &["witnessed+monitored"]);
 }
 
 #[test]

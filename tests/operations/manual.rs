@@ -1,4 +1,6 @@
-//! `docs/status.md` and `docs/operations.md`.
+//! `docs/status.md`, `docs/operations.md` and `docs/what-to-do.md`.
+
+use std::fs;
 
 use crate::publishing::expect_same;
 use crate::serving::Served;
@@ -27,6 +29,43 @@ fn its_commands_run() {
             .expect_code(0);
     }
     expect_same(&watch, &*watch.state.with_file_name("www"));
+}
+
+#[test]
+fn a_fork_survives_a_lost_disk_a_new_key_and_a_mistaken_retirement() {
+    let log = sample_log();
+    let mut watch = Watch::of(&grown(&log, 2), &[]);
+    watch.state.set_file_name("monitor");
+    watch.add(&["--publish", &watch.path("www")]);
+    let follow = |command: &str| {
+        let script = support::guide::script_with("docs/what-to-do.md", command);
+        let mut shell = support::guide::shell(&script, watch.path("").as_ref());
+        support::run(shell.env("LOG_VKEY", log.vkey().to_string()))
+            .expect_code(0)
+            .stdout
+    };
+    watch.poll(0);
+    watch.see(&forked(&log, 3), 1);
+    assert!(follow("check-fork").starts_with("FORK PROVED"));
+
+    let key = fs::read(watch.state.join("monitor.key")).unwrap();
+    fs::remove_dir_all(&watch.state).unwrap();
+    fs::create_dir(&watch.state).unwrap();
+    fs::write(watch.state.join("monitor.key"), key).unwrap();
+    follow("recover");
+    watch.see(&grown(&log, 2), 1);
+
+    let old = watch.vkey();
+    let printed = follow("keys rotate");
+    watch.poll(1);
+    assert!(watch.vkey() != old && printed.contains(&watch.vkey().to_string()));
+
+    let _monitor = watch.spawn();
+    follow("retire");
+    watch.wait_until("the retirement", |status| status.statement.end.is_some());
+    follow("resume");
+    watch.wait_until("the watch", |status| status.statement.end.is_none());
+    assert!(follow("check-fork").starts_with("FORK PROVED"));
 }
 
 #[test]

@@ -18,6 +18,17 @@ pub fn scripts(page: &str) -> Vec<&str> {
         .collect()
 }
 
+/// The first `sh` block of the page at `path` that holds `text`.
+#[track_caller]
+pub fn script_with(path: &str, text: &str) -> String {
+    let page = read(path);
+    let mut scripts = scripts(&page).into_iter();
+    scripts
+        .find(|script| script.contains(text))
+        .expect(text)
+        .into()
+}
+
 /// A shell in `dir` that has the binary under test on its path, and stops at the first failure.
 pub fn shell(script: &str, dir: &Path) -> Command {
     let binaries = Path::new(env!("CARGO_BIN_EXE_onlooker"))
