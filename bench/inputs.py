@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import concurrent.futures
 import hashlib
 import importlib
 import random
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,9 @@ from harness import TOOLS, cached
 sys.path.insert(0, str(TOOLS))
 # The shared generator, which has no type stubs.
 big: Any = importlib.import_module("monitor_scenarios.big")
+
+# The data of some leaves, and the file that serves them.
+Bundle = tuple[list[bytes], bytes]
 
 
 def tracekit_log(records: int, tenants: int = 8) -> Path:
@@ -39,31 +44,45 @@ def large_records(records: int) -> Path:
     return cached(f"large-{records}", write)
 
 
+def root(hashes: list[bytes]) -> bytes:
+    while len(hashes) > 1:
+        pairs = [hashlib.sha256(b"\1" + a + b).digest() for a, b in zip(hashes[::2], hashes[1::2], strict=False)]
+        hashes = pairs + hashes[2 * len(pairs) :]
+    return hashes[0]
+
+
+def write_log(out: Path, entries: int, origin: str, folder: str, bundle: Callable[[range], Bundle]) -> None:
+    """Writes the tiles and the checkpoint of a log whose bundles go to `tile/<folder>`."""
+    roots = []
+    for index, start in enumerate(range(0, entries, 256)):
+        data, served = bundle(range(start, min(start + 256, entries)))
+        leaves = [hashlib.sha256(b"\0" + leaf).digest() for leaf in data]
+        big.write_file(out / big.tile_path(folder, index, len(leaves)), served)
+        big.write_file(out / big.tile_path(0, index, len(leaves)), b"".join(leaves))
+        roots.append(root(leaves))
+    level, hashes = 1, roots[: entries // 256]
+    while hashes:
+        tiles = [hashes[start : start + 256] for start in range(0, len(hashes), 256)]
+        for index, tile in enumerate(tiles):
+            big.write_file(out / big.tile_path(level, index, len(tile)), b"".join(tile))
+        level, hashes = level + 1, [root(tile) for tile in tiles if len(tile) == 256]
+    key = big.Key.draw(random.Random(1))
+    name = origin.replace(" ", "-")
+    text = f"{origin}\n{entries}\n{base64.b64encode(root(roots)).decode()}\n"
+    signature = bytes.fromhex(key.vkey(name).split("+")[1]) + key.sign(text.encode())
+    (out / "checkpoint").write_text(f"{text}\n— {name} {base64.b64encode(signature).decode()}\n")
+    (out / "log.vkey").write_text(key.vkey(name))
+
+
+def length_prefixed(entries: list[bytes]) -> Bundle:
+    return entries, b"".join(len(entry).to_bytes(2, "big") + entry for entry in entries)
+
+
 def tiled_log(entries: int) -> Path:
     """A C2SP tlog-tiles log of 100-byte entries."""
+    rng = random.Random(0)
 
-    def root(hashes: list[bytes]) -> bytes:
-        while len(hashes) > 1:
-            pairs = [hashlib.sha256(b"\1" + a + b).digest() for a, b in zip(hashes[::2], hashes[1::2], strict=False)]
-            hashes = pairs + hashes[2 * len(pairs) :]
-        return hashes[0]
+    def bundle(indices: range) -> Bundle:
+        return length_prefixed([rng.randbytes(100) for _ in indices])
 
-    def write(out: Path) -> None:
-        rng, roots = random.Random(0), []
-        for index, start in enumerate(range(0, entries, 256)):
-            bundle = [rng.randbytes(100) for _ in range(min(256, entries - start))]
-            leaves = [hashlib.sha256(b"\0" + entry).digest() for entry in bundle]
-            big.write_file(out / big.tile_path("entries", index, len(bundle)), b"".join(b"\0d" + e for e in bundle))
-            big.write_file(out / big.tile_path(0, index, len(bundle)), b"".join(leaves))
-            roots.append(root(leaves))
-        level, hashes = 1, roots[: entries // 256]
-        while hashes:
-            tiles = [hashes[start : start + 256] for start in range(0, len(hashes), 256)]
-            for index, tile in enumerate(tiles):
-                big.write_file(out / big.tile_path(level, index, len(tile)), b"".join(tile))
-            level, hashes = level + 1, [root(tile) for tile in tiles if len(tile) == 256]
-        key, origin = big.Key.draw(rng), "bench.example/tiles"
-        (out / "checkpoint").write_text(key.note(origin, entries, root(roots)))
-        (out / "log.vkey").write_text(key.vkey(origin))
-
-    return cached(f"tiles-{entries}", write)
+    return cached(f"tiles-{entries}", lambda out: write_log(out, entries, "bench.example/tiles", "entries", bundle))

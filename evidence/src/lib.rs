@@ -60,4 +60,5 @@ pub mod time;
 pub mod tracekit;
 pub mod trust;
 pub mod verify;
+pub mod watch;
 pub mod zip;

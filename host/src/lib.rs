@@ -11,6 +11,7 @@ pub mod mark;
 pub mod ops;
 pub mod page;
 mod reloading;
+pub mod shell;
 pub mod signal;
 pub mod sqlite;
 pub mod text;

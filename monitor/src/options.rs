@@ -117,6 +117,7 @@ impl Options {
             options: &self.watched.log,
             folder: &self.state,
             networks: &networks,
+            hints: self.watched.hints(),
         };
         let key = KeyConfig {
             file: self.key.clone(),

@@ -95,7 +95,8 @@ fn senders(args: Args) -> Result<Vec<Sender>> {
             alerts: config.node.alerts,
             client: ClientOptions::default(),
         });
-        for role in config.roles {
+        let templates = config.lists.into_iter().map(|list| list.template);
+        for role in config.roles.into_iter().chain(templates) {
             let (alerts, client) = match role.options {
                 RoleOptions::Witness(options) => (options.alerts, options.client),
                 RoleOptions::Monitor(options) => (options.alerts, options.client),

@@ -7,6 +7,8 @@ use onlooker_monitor::status::Live;
 use onlooker_witness::Witness;
 use tokio::sync::watch;
 
+use super::shards::Coverage;
+
 /// Its subscribers hear of each change.
 pub type Board = watch::Sender<State>;
 
@@ -16,6 +18,8 @@ pub struct State {
     pub monitors: BTreeMap<String, Arc<Live>>,
     /// By the name of the role's table.
     pub failed: BTreeMap<String, Failure>,
+    /// By the name of the list's table.
+    pub lists: BTreeMap<String, Coverage>,
     pub has_started: bool,
     pub reload_failed: bool,
 }

@@ -10,7 +10,8 @@ use onlooker_monitor::status::Status;
 use serde::{Deserialize, Serialize};
 
 use super::board::State;
-use super::config::{Config, Role, RoleOptions};
+use super::config::{Role, RoleOptions};
+use super::shards::Coverage;
 
 const FILE_NAME: &str = "node.json";
 const MAX_BYTES: u64 = 16 << 20;
@@ -23,6 +24,8 @@ pub struct Roster {
     pub has_witness: bool,
     /// The table of each role that is down, and why.
     pub failed: BTreeMap<String, String>,
+    #[serde(default)]
+    pub lists: BTreeMap<String, Coverage>,
 }
 
 impl Roster {
@@ -36,6 +39,7 @@ impl Roster {
         Self {
             monitors: monitors.collect(),
             has_witness: state.witness.is_some(),
+            lists: state.lists.clone(),
             failed: failed
                 .map(|(table, failure)| (table.clone(), failure.cause.clone()))
                 .collect(),
@@ -91,12 +95,12 @@ fn resolved(path: &Path) -> PathBuf {
 
 /// Refuses a table that would start afresh while a folder that no table uses holds the watch of the same log. A new key
 /// in a new folder would sign clean reports on a log that the old one had caught.
-pub fn check_for_orphans(config: &Config) -> Result<()> {
-    let Some(folder) = &config.node.state else {
+pub fn check_for_orphans(folder: Option<&Path>, roles: &[Role]) -> Result<()> {
+    let Some(folder) = folder else {
         return Ok(());
     };
-    let orphans = orphans(folder, &config.roles);
-    for role in config.roles.iter().filter(|_| !orphans.is_empty()) {
+    let orphans = orphans(folder, roles);
+    for role in roles.iter().filter(|_| !orphans.is_empty()) {
         let RoleOptions::Monitor(options) = &role.options else {
             continue;
         };

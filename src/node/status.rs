@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::board::State;
 use super::folders::Roster;
+use super::shards::Coverage;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct NodeStatus {
@@ -16,6 +17,9 @@ pub struct NodeStatus {
     pub logs: BTreeMap<String, Status>,
     /// The table of each role that is down, and why.
     pub failed: BTreeMap<String, String>,
+    /// By the table that follows a list of logs.
+    #[serde(default)]
+    pub lists: BTreeMap<String, Coverage>,
     /// Only a running node can tell.
     pub witness: Option<WitnessStatus>,
     pub is_starting: bool,
@@ -53,6 +57,7 @@ impl NodeStatus {
                 .map(|(name, monitor)| (name.clone(), monitor.status().for_public()))
                 .collect(),
             failed: failed.collect(),
+            lists: state.lists.clone(),
             is_starting: !state.has_started,
             reload_failed: state.reload_failed,
         }
@@ -62,6 +67,7 @@ impl NodeStatus {
     pub fn of_folder(folder: &Path, roster: &Roster) -> Self {
         let mut node = Self {
             failed: roster.failed.clone(),
+            lists: roster.lists.clone(),
             ..Self::default()
         };
         for (name, folder) in roster.monitors(folder) {
@@ -94,11 +100,30 @@ impl NodeStatus {
         self.witness.as_ref().map_or(&[], |witness| &witness.forked)
     }
 
+    /// A sentence for each place where a list's table leaves the node blind.
+    pub fn blind_spots(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for (table, list) in &self.lists {
+            if list.is_outdated {
+                sentences.push(format!(
+                    "[{table}] has not been able to read its list, so new shards go unnoticed."
+                ));
+            }
+            let not_watched = list.not_watched.iter();
+            sentences
+                .extend(not_watched.map(|(url, reason)| {
+                    format!("[{table}] does not watch {url:.200}: {reason}.")
+                }));
+        }
+        sentences
+    }
+
     /// Whether a role is not doing its work.
     pub fn is_degraded(&self) -> bool {
         let witness = self.witness.as_ref();
         self.is_starting
             || !self.failed.is_empty()
+            || self.lists.values().any(|list| list.is_outdated)
             || witness.is_some_and(|witness| !witness.is_ready)
     }
 }

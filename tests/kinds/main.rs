@@ -9,3 +9,4 @@ mod sigsum_proof;
 mod support;
 mod vkey;
 mod watch;
+mod watching;

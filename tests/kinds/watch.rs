@@ -25,7 +25,7 @@ impl Watch {
     pub fn new(kind: &str, log: &str) -> Self {
         Self {
             dir: TempDir::new().unwrap(),
-            flags: ["--kind", kind, "--log", log].map(String::from).into(),
+            flags: vec![format!("--kind={kind}"), format!("--log={log}")],
         }
     }
 
@@ -35,6 +35,11 @@ impl Watch {
             .retain(|earlier| !earlier.starts_with(&format!("{flag}=")));
         self.flags
             .push(format!("{flag}={}", value.as_ref().display()));
+        self
+    }
+
+    pub fn with_switch(mut self, flag: &str) -> Self {
+        self.flags.push(flag.into());
         self
     }
 

@@ -2,12 +2,14 @@
 //! are signed and cosigned as checkpoints, so each can be written as a note.
 
 mod lines;
+mod nodes;
 mod proof;
 
 use onlooker_tlog::{Checkpoint, Hash, KeyType, VerifierKey, cosignature, ed25519, note};
 
 use self::lines::Lines;
 pub use self::lines::Malformed;
+pub use self::nodes::ProvedNodes;
 pub use self::proof::Proof;
 
 const LEAF_NAMESPACE: &[u8] = b"sigsum.org/v1/tree-leaf\0";
@@ -24,14 +26,21 @@ pub struct Leaf {
 }
 
 impl Leaf {
-    /// Reads one line of an answer to `get-leaves`, without its newline.
-    pub fn from_line(line: &[u8]) -> Result<Self, Malformed> {
-        let [checksum, signature, key_hash] = Lines::new(line).take("leaf")?;
-        Ok(Self {
-            checksum: checksum.hash()?,
-            signature: signature.bytes()?,
-            key_hash: key_hash.hash()?,
-        })
+    /// The size of a leaf in the tree.
+    pub const BYTES: usize = 128;
+
+    /// Reads an answer to `get-leaves`, which has one at least, and appends each as the tree holds it.
+    pub fn append_all(text: &[u8], leaves: &mut Vec<u8>) -> Result<(), Malformed> {
+        let mut lines = Lines::new(text);
+        loop {
+            let [checksum, signature, key_hash] = lines.take("leaf")?;
+            leaves.extend(checksum.bytes::<32>()?);
+            leaves.extend(signature.bytes::<64>()?);
+            leaves.extend(key_hash.bytes::<32>()?);
+            if !lines.has("leaf") {
+                return lines.end();
+            }
+        }
     }
 
     /// The inverse of [`Self::to_bytes`].

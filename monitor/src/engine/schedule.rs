@@ -147,18 +147,17 @@ impl Monitor {
 
     /// Says nothing of a poll that changed nothing, as a thousand idle logs should not fill the journal.
     fn log_result(&self, before: Option<&Status>) {
+        let status = &self.live.status();
         let Status {
-            statement,
-            read_size,
-            polls,
-            ..
-        } = &self.live.status();
+            statement, polls, ..
+        } = status;
+        let checked = status.followed_size();
         polls
             .problems
             .iter()
             .for_each(|problem| tracing::warn!("not checked: {problem}"));
         let is_news = before.is_none_or(|before| {
-            before.read_size != *read_size || !before.polls.problems.is_empty()
+            before.followed_size() != checked || !before.polls.problems.is_empty()
         });
         if polls.problems.is_empty() && is_news {
             let count = |standing| statement.findings_that_are(standing).count();
@@ -167,7 +166,7 @@ impl Monitor {
             let size = if statement.trees.is_empty() {
                 String::new()
             } else {
-                format!(" to size {read_size}")
+                format!(" to size {checked}")
             };
             tracing::info!(
                 "{} is checked{size}: {conflicts} conflict(s), {warnings} warning(s)",

@@ -189,6 +189,7 @@ impl Signing<'_> {
             registries: registries.len() as u64,
             log_size: 0,
             read_size: 0,
+            checkpoints_only: matches!(self.source, Source::Tree(kind) if kind.log().tree.skips_entries),
             every_s: self.config.every.as_secs_f64(),
             polls: tx.db.fact(facts::POLLS)?.unwrap_or_default(),
             publish_failure: tx.db.fact(facts::PUBLISH_FAILURE)?.flatten(),

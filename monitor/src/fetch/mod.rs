@@ -6,4 +6,4 @@ mod remote;
 
 pub use network::{Body, Network, Networks, Reply};
 pub use pace::{Pace, is_rate_limit};
-pub use remote::{Remote, Unreadable};
+pub use remote::{Fetching, Layout, Remote, SignedTree, Tileless, TlogTiles, Unreadable};

@@ -73,7 +73,7 @@ pub trait TreeKind: Kind {
 
     /// Whether [`consult`](Self::consult) may wait on others, so that the poll's result should be published before it.
     fn waits_on_others(&self) -> bool {
-        self.log().has_contacts()
+        self.log().waits_on_others()
     }
 
     /// Follows every poll, with the checks that rest on third parties.

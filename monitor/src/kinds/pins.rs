@@ -41,6 +41,11 @@ impl Pins {
 }
 
 impl PinChange {
+    /// Whether the operator changed a pin of this name, as opposed to a store that does not say what it had.
+    pub fn replaces(&self, name: &str) -> bool {
+        self.before.is_some() && self.touches(name)
+    }
+
     /// Whether a pin of this name was taken away.
     pub fn removes(&self, name: &str) -> bool {
         self.before

@@ -8,12 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use onlooker_evidence::trust::Trust;
-use onlooker_host::client::parse_url;
+use onlooker_evidence::watch::shards::origin_of;
+use onlooker_host::client::{parse_url, redact};
 use onlooker_host::files;
 use onlooker_host::time::parse_duration;
-use onlooker_tlog::VerifierKey;
+use onlooker_tlog::{PublishedKey, VerifierKey};
 use url::Url;
 
+use super::hint::Hints;
 use crate::fetch::{Networks, Pace, Remote};
 use crate::tree::Start;
 
@@ -26,16 +28,22 @@ pub struct LogOptions {
     /// Where the log is served; for SealedRun, a folder of bundles will do too
     #[arg(long, value_name = "URL")]
     pub log: String,
-    /// The log's verifier key
-    #[arg(long, value_name = "VKEY")]
-    pub log_key: Option<VerifierKey>,
-    /// The log's origin, if it is not the name of its key
+    /// The log's public key: a vkey, PEM, base64, hex or an ssh-ed25519 line, or a file of one
+    #[arg(long, value_name = "KEY", value_parser = |key: &str| files::value_or_file(key, PublishedKey::from_file))]
+    pub log_key: Option<PublishedKey>,
+    /// The first line of the log's checkpoints [default: a vkey's name, or else the log's URL without its scheme]
     #[arg(long)]
     pub origin: Option<String>,
     /// Read hash tiles in place of entries; no report then vouches for a record
     #[arg(long)]
     pub without_records: bool,
-    /// Read a tlog-tiles log from this entry on, or from its `latest` checkpoint; counts until something is read
+    /// Follow checkpoints and consistency proofs alone, in a folder that does not grow; for use with --feed
+    #[arg(long, conflicts_with_all = ["without_records", "start_at", "reread_every"])]
+    pub checkpoints_only: bool,
+    /// Hand the proved entries to this shell command, as JSON lines on its input, each at least once
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["without_records", "checkpoints_only"])]
+    pub on_entries: Option<String>,
+    /// Read a public log from this entry on, or from its `latest` checkpoint; counts until something is read
     #[arg(long, value_name = "N|latest")]
     pub start_at: Option<Start>,
     /// How many connections to the log may be open at once; a Tracekit signer allows 8
@@ -80,6 +88,8 @@ impl LogOptions {
             ("log-key", self.log_key.is_some()),
             ("origin", self.origin.is_some()),
             ("without-records", self.without_records),
+            ("checkpoints-only", self.checkpoints_only),
+            ("on-entries", self.on_entries.is_some()),
             ("start-at", self.start_at.is_some()),
             ("availability-window", self.availability_window.is_some()),
             ("witness-since", self.witness_since.is_some()),
@@ -89,6 +99,23 @@ impl LogOptions {
             ("feed", !self.feed.is_empty()),
             ("peer", !self.peer.is_empty()),
         ])
+    }
+
+    pub fn log_key(&self) -> Result<&PublishedKey> {
+        self.log_key
+            .as_ref()
+            .context("--log-key is required for this kind of log")
+    }
+
+    /// What most logs name themselves and their keys. It leaves out any password in the URL.
+    pub fn log_without_scheme(&self) -> Result<String> {
+        Ok(origin_of(&redact(&self.log_url()?)).into())
+    }
+
+    fn log_url(&self) -> Result<Url> {
+        parse_url(&self.log)
+            .map_err(anyhow::Error::msg)
+            .context("--log")
     }
 
     pub fn availability_window(&self) -> Duration {
@@ -113,6 +140,7 @@ pub struct Setup<'a> {
     /// The monitor's folder.
     pub folder: &'a Path,
     pub networks: &'a Networks,
+    pub hints: Hints,
     /// Of the log's server.
     pub pace: &'a Arc<Pace>,
 }
@@ -120,9 +148,7 @@ pub struct Setup<'a> {
 impl Setup<'_> {
     /// The log's server, with the token in `token_variable` unless a flag gives one.
     pub fn log_server(&self, token_variable: Option<&str>) -> Result<Remote> {
-        let url = parse_url(&self.options.log)
-            .map_err(anyhow::Error::msg)
-            .context("--log")?;
+        let url = self.options.log_url()?;
         let remote = Remote::new(
             self.networks.for_log(token_variable)?,
             url,

@@ -6,21 +6,25 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use onlooker_evidence::documents::statement::Statement;
 use onlooker_evidence::trust::Trust;
-use onlooker_tlog::{KeyType, Policy};
+use onlooker_tlog::{KeyError, KeyType, Policy, PublishedKey, VerifierKey};
 use parking_lot::Mutex;
 
+use super::hint::Hints;
+use super::on_entries;
 use super::pins::Pins;
-use super::setup::{Located, Setup};
-use crate::fetch::Remote;
+use super::setup::{Located, LogOptions, Setup};
+use crate::fetch::{Layout, Remote, Unreadable};
 use crate::findings::{AVAILABILITY, CONSISTENCY, WITNESSING};
 use crate::poll::{Poll, Transaction};
 use crate::tree::stored::{self, StoredTree};
 use crate::tree::witnessing::{self, Quorum, Witnessing};
-use crate::tree::{Contact, Contacts, OpenNote, Reader, Role, Start, Stop, Tree, pending, reread};
+use crate::tree::{
+    Contact, Contacts, Format, OpenNote, Reader, Role, Start, Stop, Tree, pending, reread,
+};
 
 pub const FLAGS: &[&str] = &[
     "log-key",
-    "without-records",
+    "on-entries",
     "availability-window",
     "reread-every",
     "policy",
@@ -42,8 +46,35 @@ pub struct TiledLog {
     pub contacts: Contacts,
     pub reread: reread::Config,
     start: Start,
+    on_entries: Option<String>,
+    hints: Hints,
     /// Set if this poll's note is the head.
     served: Mutex<Option<ServedHead>>,
+}
+
+/// The first line of a log's checkpoints, and the key that signs them.
+pub struct LogIdentity {
+    pub origin: String,
+    pub key: VerifierKey,
+}
+
+impl LogIdentity {
+    /// From the flags. `name_key` makes the verifier key of the log that has the given origin.
+    pub fn of(
+        options: &LogOptions,
+        name_key: fn(&PublishedKey, &str) -> Result<VerifierKey, KeyError>,
+    ) -> Result<Self> {
+        let key = options.log_key()?;
+        let origin = match (&options.origin, key) {
+            (Some(origin), _) => origin.clone(),
+            (None, PublishedKey::Verifier(vkey)) => vkey.name().into(),
+            (None, _) => options.log_without_scheme()?,
+        };
+        Ok(Self {
+            key: name_key(key, &origin).context("--log-key")?,
+            origin,
+        })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -64,13 +95,17 @@ pub struct Reading {
 }
 
 impl TiledLog {
-    pub fn new(setup: &Setup<'_>, trust: &Trust, open_served: OpenNote) -> Result<Self> {
+    pub fn new(
+        setup: &Setup<'_>,
+        trust: &Trust,
+        identity: LogIdentity,
+        layout: Arc<dyn Layout>,
+        open_served: OpenNote,
+    ) -> Result<Self> {
         let options = setup.options;
-        let key = options
-            .log_key
-            .clone()
-            .context("--log-key is required for this kind of log")?;
-        let origin = options.origin.clone().unwrap_or_else(|| key.name().into());
+        let LogIdentity { origin, key } = identity;
+        let mut remote = setup.log_server(None)?;
+        remote.layout = layout;
         let hybrid = trust
             .logs
             .iter()
@@ -92,7 +127,8 @@ impl TiledLog {
             keys: [key].into_iter().chain(hybrid.cloned()).collect(),
             origin,
             policy: Arc::new(policy.clone()),
-            remote: setup.log_server(None)?,
+            remote,
+            skips_entries: options.checkpoints_only,
             path: Some(String::new()),
             open_served,
             availability_window: options.availability_window(),
@@ -100,7 +136,9 @@ impl TiledLog {
         Ok(Self {
             tree,
             witnessing,
-            reads_records: !options.without_records,
+            reads_records: !options.without_records && !options.checkpoints_only,
+            on_entries: options.on_entries.clone(),
+            hints: setup.hints.clone(),
             contacts: Contacts {
                 all: contacts,
                 side_tree: |_, _| None,
@@ -168,7 +206,10 @@ impl TiledLog {
         let fetched = async { self.tree.examine(poll, &self.tree.get_note().await?).await };
         let served = match fetched.await {
             Ok(served) => served,
-            Err(stop) => return self.tree.give_up(poll, stop, false).map(|()| None),
+            Err(stop) => {
+                let stop = self.explain(poll, stop).await?;
+                return self.tree.give_up(poll, stop, false).map(|()| None);
+            }
         };
         poll.log_answered();
         let mut entries_not_found = false;
@@ -177,6 +218,9 @@ impl TiledLog {
             *self.served.lock() = Some(ServedHead {
                 has_grown: view.has_grown,
             });
+            if self.tree.skips_entries {
+                return Ok(());
+            }
             let read = self.tree.read(poll, &mut view, reader).await;
             entries_not_found =
                 matches!(&read, Err(Stop::Unreadable(problem)) if problem.is_not_found());
@@ -194,13 +238,45 @@ impl TiledLog {
         let serves_entries =
             stored.is_some_and(|stored| stored.read.max(stored.vouched_size) > stored.start);
         let is_forked = matches!(outcome, Err(Stop::Forked));
-        outcome.or_else(|stop| self.tree.give_up(poll, stop, serves_entries))?;
+        if let Err(stop) = outcome {
+            let stop = self.explain(poll, stop).await?;
+            entries_not_found &= matches!(stop, Stop::Unreadable(_));
+            self.tree.give_up(poll, stop, serves_entries)?;
+        }
         Ok(Some(Reading {
             read,
             serves_entries,
             entries_not_found,
             is_forked,
         }))
+    }
+
+    /// A log of which nothing was ever read may be of another kind, and then `stop` would read as damage.
+    async fn explain(&self, poll: &Poll<'_>, stop: Stop) -> Result<Stop> {
+        let may_be_another_kind = match &stop {
+            Stop::Unreadable(Unreadable::Fetch { error, .. }) => {
+                error.status().is_some() && !error.is_transient()
+            }
+            Stop::Unreadable(_) => true,
+            _ => false,
+        };
+        if may_be_another_kind
+            && !poll.write(stored::has_any_entry)?
+            && let Some(hint) = self.hints.about(&self.tree.remote).await
+        {
+            return Ok(Stop::Reported(hint));
+        }
+        Ok(stop)
+    }
+
+    /// Runs the operator's `--on-entries`, if there is one, on the entries that it has yet to take.
+    pub async fn hand_over<F: Format>(&self, poll: &Poll<'_>, format: Arc<F>) -> Result<()> {
+        match &self.on_entries {
+            Some(command) if self.is_served() => {
+                on_entries::hand_over(poll, &self.tree, format, command).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// For a poll that does not [`follow`](Self::follow) the log.
@@ -213,8 +289,9 @@ impl TiledLog {
         self.served.lock().is_some()
     }
 
-    pub fn has_contacts(&self) -> bool {
-        !self.contacts.all.is_empty()
+    /// Whether witnesses, peers or the operator's program follow each poll.
+    pub fn waits_on_others(&self) -> bool {
+        !self.contacts.all.is_empty() || self.on_entries.is_some()
     }
 
     /// Hears witnesses and peers, then judges the served note. `last_written` is the time of the last entry read.
@@ -240,7 +317,12 @@ impl TiledLog {
                     .unwrap_or(stored.head_seen);
                 witnessing.judge(tx, &stored, written, &self.contacts)?;
             }
-            witnessing::prune(tx.db, stored.read)
+            let checked = if self.tree.skips_entries {
+                stored.head.size
+            } else {
+                stored.read
+            };
+            witnessing::prune(tx.db, checked)
         })
     }
 

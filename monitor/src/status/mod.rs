@@ -37,6 +37,9 @@ pub struct Status {
     /// The size of the log, as far as we know, and how much of it has been read.
     pub log_size: u64,
     pub read_size: u64,
+    /// Whether only checkpoints are followed, so that no entry is waiting to be read.
+    #[serde(default)]
+    pub checkpoints_only: bool,
     pub every_s: f64,
     pub polls: Polls,
     pub witnesses: Vec<WitnessStatus>,

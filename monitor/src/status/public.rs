@@ -21,6 +21,7 @@ impl Status {
             registries: _,
             log_size: _,
             read_size: _,
+            checkpoints_only: _,
             every_s: _,
             witnesses: _,
             log_key: _,
@@ -55,6 +56,7 @@ impl Status {
             registries: registries.len() as u64,
             log_size: size,
             read_size: size,
+            checkpoints_only: false,
             every_s: 0.0,
             polls: Polls {
                 watched_since: statement.watched_since,

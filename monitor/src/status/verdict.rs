@@ -125,9 +125,18 @@ impl Status {
         conflicts.filter(|finding| finding.proof)
     }
 
+    /// How far the monitor has done all that it is set to do.
+    pub fn followed_size(&self) -> u64 {
+        if self.checkpoints_only {
+            self.log_size
+        } else {
+            self.read_size
+        }
+    }
+
     /// How many entries are known of and not yet read.
     pub fn backlog(&self) -> u64 {
-        self.log_size.saturating_sub(self.read_size)
+        self.log_size.saturating_sub(self.followed_size())
     }
 
     /// Whether a poll read everything lately, and none has failed since. A check dated far ahead is not fresh either.

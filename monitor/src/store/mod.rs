@@ -38,6 +38,11 @@ impl Store {
         Self::new(Database::open(path, &SCHEMA)?)
     }
 
+    /// For reading alone, while its monitor may be running.
+    pub fn inspect(path: &Path) -> Result<rusqlite::Connection> {
+        Database::inspect(path, &SCHEMA)
+    }
+
     fn new(database: Database) -> Result<Self> {
         database
             .connection()

@@ -8,7 +8,7 @@ use onlooker_tlog::Leaves;
 use onlooker_tlog::tile::Tile;
 
 use super::decode::{Decoder, Entry, Format, Framing};
-use crate::fetch::{Remote, Unreadable};
+use crate::fetch::{Remote, Tileless, Unreadable};
 use crate::threads::on_shared_cores;
 
 /// More than an ordinary bundle of records, so that one is decoded after its connection is free again.
@@ -54,20 +54,33 @@ pub(super) async fn fetch<F: Format>(
     let remote = &remote;
     let format = &format;
     let attempt = |served: Tile| async move {
-        let path = if F::FRAMING == Framing::Hashes {
-            served.path()
-        } else {
-            served.entries_path()
+        let path = match F::FRAMING {
+            Framing::Hashes => remote.layout.hashes_path(served),
+            _ => remote.layout.entries_path(served),
         };
         remote
             .with_retries(&path, || download(remote, format, &path, served, wanted))
             .await
     };
-    wanted
-        .tile
-        .fetch(attempt, Unreadable::is_gone)
-        .await
-        .unwrap_or_else(|problem| Bundle::new(Vec::new(), Some(problem)))
+    let fetched = match remote.layout.tileless() {
+        Some(log) => assemble(log, remote, format, wanted).await,
+        None => wanted.tile.fetch(attempt, Unreadable::is_gone).await,
+    };
+    fetched.unwrap_or_else(|problem| Bundle::new(Vec::new(), Some(problem)))
+}
+
+async fn assemble<F: Format>(
+    log: &dyn Tileless,
+    remote: &Remote,
+    format: &Arc<F>,
+    wanted: Wanted,
+) -> Result<Bundle<F::Item>, Unreadable> {
+    let mut decoder = Decoder::new(wanted.skip, wanted.tile.width.into(), wanted.is_ahead);
+    decoder.buffer = log.bundle(remote, wanted.tile).await?;
+    let Decoder {
+        entries, problem, ..
+    } = decode(decoder, Arc::clone(format)).await?;
+    Ok(Bundle::new(entries, problem.map(Unreadable::Wrong)))
 }
 
 async fn download<F: Format>(

@@ -8,7 +8,10 @@ const MAX_LINE_BYTES: usize = 6 << 20;
 const MAX_KEPT_BYTES: usize = 4 << 20;
 const MAX_BYTES_AHEAD: usize = 512 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Gives a bundle's first entry and what follows it, unless the bundle ends before that entry does.
+pub type Split = fn(&[u8]) -> Option<(&[u8], &[u8])>;
+
+#[derive(Debug, Clone, Copy)]
 pub enum Framing {
     /// Tracekit's records.
     Lines,
@@ -16,6 +19,8 @@ pub enum Framing {
     LengthPrefixed,
     /// Level-0 hash tiles, read in place of the entries.
     Hashes,
+    /// That of one kind of log.
+    Custom(Split),
 }
 
 impl Framing {
@@ -25,13 +30,14 @@ impl Framing {
                 memchr::memchr(b'\n', bytes).map(|end| (&bytes[..end], &bytes[end + 1..]))
             }
             Self::LengthPrefixed => tile::split_entry(bytes),
+            Self::Custom(split) => split(bytes),
             Self::Hashes => bytes.split_at_checked(size_of::<Hash>()),
         }
     }
 
     pub(super) fn max_entry_bytes(self) -> usize {
         match self {
-            Self::Lines => MAX_LINE_BYTES + 1,
+            Self::Lines | Self::Custom(_) => MAX_LINE_BYTES + 1,
             Self::LengthPrefixed => 2 + usize::from(u16::MAX),
             Self::Hashes => size_of::<Hash>(),
         }

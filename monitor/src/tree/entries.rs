@@ -1,12 +1,13 @@
 //! Catching up: fetch ahead, decode on all cores, bind to the root, apply in order. Memory does not depend on the backlog.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use onlooker_tlog::tile::{ProvedTiles, Tile, WIDTH};
 use onlooker_tlog::{Leaves, merkle};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bundle::{self, Bundle, Wanted};
@@ -58,6 +59,141 @@ impl Reader for super::HashesOnly {
     }
 }
 
+/// Consecutive entries that are bound to the root.
+pub struct Batch<T> {
+    /// The position of the first.
+    pub first: u64,
+    /// It starts with their hashes.
+    pub leaves: Leaves,
+    pub items: Vec<T>,
+}
+
+impl<T> Batch<T> {
+    /// The position after the last.
+    pub fn end(&self) -> u64 {
+        self.first + self.items.len() as u64
+    }
+}
+
+/// Some of a tree's entries, in order, a bundle at a time.
+pub struct ProvedEntries<'a, F: Format> {
+    tree: &'a Tree,
+    format: Arc<F>,
+    tiles: &'a mut ProvedTiles,
+    /// The entries that have yet to be given.
+    left: Range<u64>,
+    /// The first entry that no download is under way for.
+    requested: u64,
+    under_way: VecDeque<Download<F::Item>>,
+    /// Why the last batch was the last.
+    problem: Option<Unreadable>,
+}
+
+struct Download<T> {
+    tile: Tile,
+    task: AbortOnDropHandle<Bundle<T>>,
+    _permit: Option<SemaphorePermit<'static>>,
+}
+
+impl<'a, F: Format> ProvedEntries<'a, F> {
+    /// `range` lies in the tree of `tiles`.
+    pub fn new(
+        tree: &'a Tree,
+        format: Arc<F>,
+        range: Range<u64>,
+        tiles: &'a mut ProvedTiles,
+    ) -> Self {
+        Self {
+            tree,
+            format,
+            tiles,
+            requested: range.start,
+            left: range,
+            under_way: VecDeque::new(),
+            problem: None,
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Batch<F::Item>>, Unreadable> {
+        let first = self.left.start;
+        if self.left.is_empty() {
+            return Ok(None);
+        } else if let Some(problem) = self.problem.take() {
+            return Err(problem);
+        }
+        self.tiles.forget_before(first);
+        self.read_ahead();
+        let cut_short = || Unreadable::Wrong("a download was cut short".into());
+        let Download {
+            tile,
+            task,
+            _permit,
+        } = self.under_way.pop_front().ok_or_else(cut_short)?;
+        let Bundle {
+            leaves,
+            mut items,
+            problem,
+        } = task.await.map_err(|_| cut_short())?;
+        let (bound, unbound) = self.tree.bind(self.tiles, tile, first, &leaves).await;
+        items.truncate(bound.min(usize::try_from(self.left.end - first).unwrap_or(usize::MAX)));
+        let batch = Batch {
+            first,
+            leaves,
+            items,
+        };
+        self.left.start = batch.end();
+        self.problem = unbound.or(problem);
+        if self.problem.is_none() && self.left.start < tile.span().end.min(self.left.end) {
+            // The bundle held more than we keep at once.
+            self.under_way
+                .push_front(self.start(tile, self.left.start, None, false));
+        }
+        Ok(Some(batch))
+    }
+
+    fn read_ahead(&mut self) {
+        let remote = &self.tree.remote;
+        // Under a rate limit, reading ahead would use up the requests that the proofs need.
+        let room = if remote.is_slow() {
+            1
+        } else {
+            remote.width() * AHEAD_PER_CONNECTION
+        };
+        while self.requested < self.left.end
+            && let Some(tile) = Tile::in_tree(0, self.requested / WIDTH, self.tiles.size())
+        {
+            let permit = READ_AHEAD.try_acquire().ok();
+            let is_ahead = !self.under_way.is_empty();
+            if is_ahead && (permit.is_none() || self.under_way.len() >= room) {
+                break;
+            }
+            self.under_way
+                .push_back(self.start(tile, self.requested, permit, is_ahead));
+            self.requested = tile.span().end;
+        }
+    }
+
+    fn start(
+        &self,
+        tile: Tile,
+        first: u64,
+        permit: Option<SemaphorePermit<'static>>,
+        is_ahead: bool,
+    ) -> Download<F::Item> {
+        let wanted = Wanted {
+            tile,
+            skip: (first % WIDTH) as usize,
+            is_ahead,
+        };
+        let fetch = bundle::fetch(self.tree.remote.clone(), Arc::clone(&self.format), wanted);
+        Download {
+            tile,
+            task: AbortOnDropHandle::new(tokio::spawn(fetch)),
+            _permit: permit,
+        }
+    }
+}
+
 impl Tree {
     /// Reads up to the head, or to where `reader` stops.
     pub async fn read(
@@ -74,49 +210,16 @@ impl Tree {
             return Ok(());
         }
         let mut frontier = poll.write(|tx| stored.frontier(tx))?;
-        let format = reader.format();
-        let mut under_way = VecDeque::new();
-        let mut requested = stored.read;
-        let start = |tile, first: u64, is_ahead| {
-            let wanted = Wanted {
-                tile,
-                skip: (first % WIDTH) as usize,
-                is_ahead,
-            };
-            AbortOnDropHandle::new(tokio::spawn(bundle::fetch(
-                self.remote.clone(),
-                Arc::clone(&format),
-                wanted,
-            )))
-        };
-        while stored.read < size {
-            while let Some(tile) =
-                Tile::in_tree(0, requested / WIDTH, size).filter(|_| requested < size)
-            {
-                let permit = READ_AHEAD.try_acquire().ok();
-                // Under a rate limit, reading ahead would use up the requests that the proofs need.
-                let room = if self.remote.is_slow() {
-                    1
-                } else {
-                    self.remote.width() * AHEAD_PER_CONNECTION
-                };
-                if !under_way.is_empty() && (permit.is_none() || under_way.len() >= room) {
-                    break;
-                }
-                under_way.push_back((tile, start(tile, requested, !under_way.is_empty()), permit));
-                requested = tile.span().end;
-            }
-            let (tile, download, _permit) =
-                under_way.pop_front().context("no bundle is under way")?;
-            let Bundle {
-                leaves,
-                mut items,
-                problem,
-            } = download.await.context("a download failed")?;
-            let (bound, unbound) = self.bind(tiles, tile, stored.read, &leaves).await;
-            items.truncate(bound);
+        let mut entries = ProvedEntries::new(self, reader.format(), stored.read..size, tiles);
+        while let Some(Batch {
+            first,
+            leaves,
+            items,
+        }) = entries.next().await?
+        {
+            let proved = items.len();
             let applied = poll.write(|tx| {
-                let applied = reader.apply(tx, stored.read, items)?;
+                let applied = reader.apply(tx, first, items)?;
                 stored.append(tx, &mut frontier, leaves.part(0..applied))?;
                 Ok(applied)
             })?;
@@ -124,17 +227,9 @@ impl Tree {
             if applied > 0 {
                 poll.advanced();
             }
-            if applied < bound {
-                return Ok(());
+            if applied < proved {
+                break;
             }
-            if let Some(problem) = unbound.or(problem) {
-                return Err(problem.into());
-            }
-            if stored.read < tile.span().end {
-                // The bundle held more than we keep at once.
-                under_way.push_front((tile, start(tile, stored.read, false), None));
-            }
-            tiles.forget_before(stored.read);
         }
         Ok(())
     }
@@ -171,18 +266,11 @@ impl Tree {
                 Err(problem) => return (0, Some(problem)),
             }
         }
-        if let Err(problem) = self
-            .remote
-            .prove(tiles, std::slice::from_ref(&(first..first + 1)))
-            .await
-        {
-            return (0, Some(problem));
-        }
-        let signed = tiles
-            .tile(0, tile.index)
-            .unwrap_or_default()
-            .iter()
-            .skip((first % WIDTH) as usize);
+        let signed = match self.remote.prove_tile(tiles, tile).await {
+            Ok(signed) => signed,
+            Err(problem) => return (0, Some(problem)),
+        };
+        let signed = signed.iter().skip((first % WIDTH) as usize);
         let bound = signed
             .zip(leaves)
             .take_while(|(signed, leaf)| signed == leaf)

@@ -28,7 +28,9 @@ impl Tree {
         standing: &mut Standing,
     ) -> Result<Option<u64>> {
         let stored = poll.write(|tx| StoredTree::find(tx, &self.origin))?;
-        let Some(stored) = stored.filter(|stored| stored.read == stored.head.size) else {
+        let Some(stored) =
+            stored.filter(|stored| self.skips_entries || stored.read == stored.head.size)
+        else {
             return Ok(None);
         };
         // Witnesses cap a request below the size of an SLH-DSA line.

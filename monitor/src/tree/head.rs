@@ -1,16 +1,17 @@
 //! Taking the note that the log serves as the tree's new head.
 
+use std::collections::HashMap;
 use std::str::FromStr;
 
 use anyhow::Result;
 use bytes::Bytes;
 use onlooker_tlog::merkle::Path;
-use onlooker_tlog::tile::ProvedTiles;
-use onlooker_tlog::{Fork, SignedCheckpoint, note};
+use onlooker_tlog::tile::{self, ProvedTiles, Tile};
+use onlooker_tlog::{Fork, Frontier, SignedCheckpoint};
 
 use super::compare::Relation;
 use super::notes::{Served, claim_the_same_tree};
-use super::stored::{self, StoredTree};
+use super::stored::StoredTree;
 use super::{Stop, Tree, witnessing};
 use crate::fetch::Unreadable;
 use crate::poll::{Poll, Transaction};
@@ -50,7 +51,7 @@ pub struct View {
 
 impl Tree {
     pub async fn get_note(&self) -> Result<Bytes, Unreadable> {
-        self.remote.get("checkpoint", note::MAX_BYTES).await
+        self.remote.layout.note(&self.remote, &self.witnesses).await
     }
 
     pub async fn fetch_note(&self) -> Result<Served, Unreadable> {
@@ -208,7 +209,16 @@ impl Tree {
                 .prove(tiles, std::slice::from_ref(&(0..start)))
                 .await?;
         }
-        let frontier = stored::frontier_of(tiles, start).map_err(Unreadable::from)?;
+        let mut edge = HashMap::new();
+        for tile in Tile::edge(start) {
+            edge.insert(
+                tile,
+                tile::to_bytes(&self.remote.prove_tile(tiles, tile).await?),
+            );
+        }
+        let frontier = Frontier::load(start, |tile| {
+            Ok::<_, Unreadable>(edge.remove(&tile).unwrap_or_default())
+        })?;
         Ok(poll.write(|tx| {
             StoredTree::create(
                 tx,

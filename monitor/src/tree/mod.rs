@@ -25,7 +25,7 @@ use anyhow::Result;
 use onlooker_tlog::{Policy, SignedCheckpoint, VerifierKey};
 
 pub use self::decode::{Entry, Format, Framing, HashesOnly};
-pub use self::entries::Reader;
+pub use self::entries::{ProvedEntries, Reader};
 pub use self::gossip::{Contact, Contacts, Role};
 pub use self::handed_in::Entries;
 pub use self::head::{Start, View};
@@ -50,6 +50,8 @@ pub struct Tree {
     /// Its folder among what the monitor publishes, or `None` if it is not published.
     pub path: Option<String>,
     pub open_served: OpenNote,
+    /// Whether only its checkpoints are followed, so that its cursor stays where it is.
+    pub skips_entries: bool,
     pub availability_window: Duration,
 }
 

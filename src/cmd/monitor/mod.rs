@@ -1,5 +1,6 @@
 //! `onlooker monitor`, and the operator's commands for a monitor's folder.
 
+mod matches;
 mod retire;
 mod submit;
 
@@ -77,6 +78,8 @@ enum Command {
     /// The monitor's own key
     #[command(subcommand)]
     Keys(Keys),
+    /// List the entries that the monitor's watches have found
+    Matches(matches::Args),
     /// Print the signed report for one tree size, as /report.json?size=N does
     Report {
         #[command(flatten)]
@@ -114,6 +117,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         return watch(options, args.once).await;
     };
     match command {
+        Command::Matches(args) => matches::run(&args)?,
         Command::Report { folder, size, key } => {
             std::io::stdout().write_all(&sized_report(&folder.state, key.as_deref(), size)?)?;
         }

@@ -10,6 +10,7 @@ use onlooker_host::client::ClientOptions;
 use onlooker_host::text::{ascii_json, printable};
 use onlooker_host::time::now;
 use onlooker_monitor::status::{NextStep, Status, Verdict, page};
+use onlooker_monitor::{Matches, is_monitors_folder};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -48,7 +49,9 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     let subject = Subject::at(place.context("name a folder or a URL")?, &args.client).await?;
     let now = now();
     let text = match (&subject, args.json) {
-        (Subject::Monitor(status, folder), false) => page::for_terminal(status, folder, now)?,
+        (Subject::Monitor(status, folder), false) => {
+            page::for_terminal(status, folder, now)? + &matches_text(folder)?
+        }
         (Subject::Monitor(status, folder), true) => json_text(&answer(status, folder, now))?,
         (Subject::Node(node, folders), false) => node_text(node, folders, now)?,
         (Subject::Node(node, folders), true) => json_text(&node_json(node, folders, now))?,
@@ -71,6 +74,23 @@ fn answer<'a>(status: &'a Status, folder: &Path, now: u64) -> Answer<'a> {
         next_steps: status.next_steps(folder, now),
         status,
     }
+}
+
+/// Matches are private, so only a monitor's folder has them.
+fn matches_text(folder: &Path) -> Result<String> {
+    let matches = is_monitors_folder(folder)
+        .then(|| Matches::open(folder).ok())
+        .flatten()
+        .flatten();
+    let Some(matches) = matches else {
+        return Ok(String::new());
+    };
+    Ok(format!(
+        "\n{} watch(es) and {} match(es): onlooker monitor matches --state {}\n",
+        matches.watches()?.len(),
+        matches.count()?,
+        output::shell_word(folder)
+    ))
 }
 
 fn json_text(value: &impl Serialize) -> Result<String> {
@@ -105,6 +125,7 @@ fn node_text(node: &NodeStatus, folders: &Folders, now: u64) -> Result<String> {
     for (table, cause) in &node.failed {
         lines.push(format!("[{table}] has stopped: {cause}"));
     }
+    lines.extend(node.blind_spots());
     let remarks = [
         node.is_starting
             .then_some("The node is starting, so some logs are not listed yet."),

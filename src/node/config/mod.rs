@@ -1,6 +1,7 @@
 //! The configuration file of `onlooker run`: keys of the node, a `[witness]` table, and a `[monitor.NAME]` table for each
 //! log, with `[monitor-defaults]` under them.
 
+mod lists;
 mod ports;
 mod table;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use onlooker_host::{files, listen};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+pub use self::lists::ListTable;
 use self::ports::Ports;
 use self::table::{Flags, Mistake, Setting, arguments, spelling};
 
@@ -75,6 +77,31 @@ pub struct Role {
 }
 
 impl Role {
+    fn new(table: String, options: RoleOptions, settings: &[Setting], line: usize) -> Self {
+        let values = settings
+            .iter()
+            .flat_map(|setting| setting.values.iter().flatten());
+        let changed = |value: &String| {
+            let file = std::fs::metadata(value.trim_start_matches('@'))
+                .ok()
+                .filter(std::fs::Metadata::is_file)?;
+            file.modified().ok()
+        };
+        let state = settings
+            .iter()
+            .filter(|setting| setting.key == "state")
+            .flat_map(|state| &state.values)
+            .flatten();
+        Self {
+            table,
+            options,
+            line,
+            state: state.collect(),
+            arguments: arguments(settings).collect(),
+            files: values.filter_map(changed).collect(),
+        }
+    }
+
     /// Whether a reload can leave this role running.
     pub fn is_same_as(&self, other: &Self) -> bool {
         (&self.table, &self.arguments, &self.files)
@@ -97,6 +124,8 @@ pub struct Config {
     pub node: NodeOptions,
     /// The witness comes first.
     pub roles: Vec<Role>,
+    /// The tables that stand for the monitors of a whole list.
+    pub lists: Vec<ListTable>,
 }
 
 /// The file's place, with its folder made the working directory so that paths in it are relative to it.
@@ -118,7 +147,11 @@ impl ConfigFile {
         let text = files::read_text_up_to(&self.0, MAX_FILE_BYTES)?;
         let config = Config::parse(&text).map_err(|error| anyhow!("{path}:{error}"))?;
         config.node.alerter().with_context(|| path.to_string())?;
-        for role in &config.roles {
+        for role in config
+            .roles
+            .iter()
+            .chain(config.lists.iter().map(|list| &list.template))
+        {
             role.check()
                 .with_context(|| format!("{path}:{}: [{}]", role.line, role.table))?;
         }
@@ -134,11 +167,18 @@ impl Config {
         } else {
             format!("{logs} monitors")
         };
-        match (logs < self.roles.len(), logs) {
-            (true, 0) => "a witness".into(),
-            (true, _) => format!("a witness and {monitors}"),
-            (false, _) => monitors,
-        }
+        let parts = [
+            (logs < self.roles.len(), "a witness".into()),
+            (logs > 0, monitors),
+            (
+                !self.lists.is_empty(),
+                format!("the shards of {} list(s)", self.lists.len()),
+            ),
+        ];
+        let parts = parts
+            .into_iter()
+            .filter_map(|(is_there, part)| is_there.then_some(part));
+        parts.collect::<Vec<String>>().join(" and ")
     }
 
     /// An error starts with its line number.
@@ -197,16 +237,22 @@ impl Reader {
             .collect();
         let place = |folder: &str| node.state.as_ref().map(|state| state.join(folder));
         let mut roles = Vec::new();
+        let mut lists = Vec::new();
 
         if let Some((at, table)) = section(document, "witness")? {
             let mut flags = Flags::new(&[]);
             let settings = complete(flags.read(table)?, &inherited, place("witness"), at);
             let options = RoleOptions::Witness(Box::new(flags.parse(&settings, at)?));
             ports.claim("[witness]", &settings)?;
-            roles.push(self.role("witness".into(), options, &settings, at));
+            roles.push(Role::new(
+                "witness".into(),
+                options,
+                &settings,
+                self.line(at),
+            ));
         }
 
-        let mut flags = Flags::new(&[]);
+        let mut flags = Flags::new(lists::KEYS);
         let defaults = section(document, "monitor-defaults")?
             .map(|(_, table)| flags.read(table))
             .transpose()?;
@@ -225,49 +271,38 @@ impl Reader {
             .flat_map(|(_, monitors)| monitors)
         {
             let (at, table) = monitor_table(name, value)?;
-            let own = flags.read(table)?;
+            let (of_list, of_monitor): (Vec<_>, Vec<_>) = table
+                .iter()
+                .partition(|(key, _)| lists::KEYS.contains(&&*spelling(key.get_ref())));
+            let mut own = flags.read(of_monitor)?;
+            let mut list = None;
+            if !of_list.is_empty() {
+                let mut list_flags = Flags::new(&[]);
+                list = Some(list_flags.parse(&list_flags.read(of_list)?, at)?);
+                own = lists::with_stand_in(own, at)?;
+            }
             let folder = place(&format!("monitor/{}", name.get_ref()));
             let (settings, options) = monitor_options(&mut flags, own, &defaults, folder, at)?;
             let options = RoleOptions::Monitor(Box::new(options));
             ports.claim(&format!("[monitor.{}]", name.get_ref()), &settings)?;
-            roles.push(self.role(
+            let role = Role::new(
                 format!("monitor.{}", name.get_ref()),
                 options,
                 &settings,
-                at,
-            ));
+                self.line(at),
+            );
+            match list {
+                Some(list) => lists.push(ListTable::new(list, role, settings)),
+                None => roles.push(role),
+            }
         }
 
-        self.check_apart(&roles)?;
-        Ok(Config { node, roles })
+        let templates = lists.iter().map(|list| &list.template);
+        self.check_apart(&roles.iter().chain(templates).collect::<Vec<_>>())?;
+        Ok(Config { node, roles, lists })
     }
 
-    fn role(&self, table: String, options: RoleOptions, settings: &[Setting], at: usize) -> Role {
-        let values = settings
-            .iter()
-            .flat_map(|setting| setting.values.iter().flatten());
-        let changed = |value: &String| {
-            let file = std::fs::metadata(value.trim_start_matches('@'))
-                .ok()
-                .filter(std::fs::Metadata::is_file)?;
-            file.modified().ok()
-        };
-        let state = settings
-            .iter()
-            .filter(|setting| setting.key == "state")
-            .flat_map(|state| &state.values)
-            .flatten();
-        Role {
-            table,
-            options,
-            line: self.line(at),
-            state: state.collect(),
-            arguments: arguments(settings).collect(),
-            files: values.filter_map(changed).collect(),
-        }
-    }
-
-    fn check_apart(&self, roles: &[Role]) -> Result<(), Mistake> {
+    fn check_apart(&self, roles: &[&Role]) -> Result<(), Mistake> {
         if roles.is_empty() {
             return Err(Mistake::new(
                 0,

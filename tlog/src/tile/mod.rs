@@ -121,7 +121,15 @@ impl Tile {
         self.path_under("entries")
     }
 
-    fn path_under(self, folder: impl std::fmt::Display) -> String {
+    /// The leaves under each of its hashes.
+    pub fn subtrees(self) -> impl Iterator<Item = Range<u64>> {
+        let height = HEIGHT * u32::from(self.level);
+        self.span()
+            .map(move |position| position << height..(position + 1) << height)
+    }
+
+    /// Its path in `tile/<folder>`, for the logs that name those folders otherwise.
+    pub fn path_under(self, folder: impl std::fmt::Display) -> String {
         let mut digits = format!("{:03}", self.index % 1000);
         let mut rest = self.index / 1000;
         while rest > 0 {

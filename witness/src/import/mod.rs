@@ -4,6 +4,7 @@ mod foreign;
 mod litewitness;
 mod omniwitness;
 mod own;
+mod polled;
 mod tracekit;
 
 use std::collections::HashMap;
@@ -65,6 +66,7 @@ pub async fn import(identity: &Identity, path: &Path, lists: &[PathBuf]) -> Resu
             log.origin
         );
     }
+    polled::warn_of(&old.logs);
     // The key is tied to the store last, so an import that is cut short leaves a store on which it cannot sign.
     Ok(Moved {
         logs: old.logs.len(),

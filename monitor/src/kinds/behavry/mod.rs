@@ -205,7 +205,24 @@ impl Kind for Behavry {
         self.pins.clone()
     }
 
-    fn judge_again(&self, tx: &Transaction<'_>, _change: &PinChange) -> Result<()> {
+    fn judge_again(&self, tx: &Transaction<'_>, change: &PinChange) -> Result<()> {
+        // Only the operator's pins count here, or the server could end its conflicts by rotating a key.
+        for (pins, rules) in [
+            (
+                KEY_PINS,
+                [heads::SIGNATURES, keys::KEY_HISTORY, chain::CHAIN],
+            ),
+            (
+                RECEIPT_PINS,
+                [heads::TIMESTAMPS, heads::RECEIPTS, WITNESSING],
+            ),
+        ] {
+            if change.replaces(pins) {
+                rules
+                    .into_iter()
+                    .try_for_each(|rule| tx.findings.reconsider(rule))?;
+            }
+        }
         tx.db.forget_fact(JUDGED_UNDER)
     }
 

@@ -27,7 +27,7 @@ use self::rules::{anchors, coverage, identity, retention};
 use super::interface::{ChainKind, Kind, Source};
 use super::pins::{PinChange, Pins};
 use super::setup::Setup;
-use crate::findings::AVAILABILITY;
+use crate::findings::{AVAILABILITY, WITNESSING};
 use crate::poll::{Poll, Transaction};
 
 pub const FLAGS: &[&[&str]] = &[
@@ -147,6 +147,10 @@ impl Kind for SealedRun {
     fn judge_again(&self, tx: &Transaction<'_>, change: &PinChange) -> Result<()> {
         if change.touches(ANCHOR_PINS) {
             rejudge::begin(tx)?;
+            tx.findings.reconsider(anchors::RECEIPTS)?;
+        }
+        if change.replaces(ANCHOR_PINS) {
+            tx.findings.reconsider(WITNESSING)?;
         }
         sql::forget_unchecked_readings(tx.db)
     }

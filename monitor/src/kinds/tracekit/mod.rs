@@ -18,7 +18,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use onlooker_evidence::documents::statement::Statement;
 use onlooker_evidence::tracekit::open_note;
-use onlooker_tlog::{Checkpoint, KeyType, NoteError, SignedCheckpoint};
+use onlooker_tlog::{Checkpoint, KeyType, NoteError, PublishedKey, SignedCheckpoint};
 
 pub use self::options::TracekitOptions;
 use self::records::{Decoder, Records};
@@ -29,14 +29,28 @@ use self::rules::leaves::LEAVES;
 use self::rules::log_chain::LogChain;
 use self::rules::lost_registries;
 pub use self::tail::is_signers_store;
+use super::hint::{Bundles, Sign, is_checkpoint};
 use super::interface::{Kind, Source, TreeKind};
 use super::pins::{PinChange, Pins};
 use super::setup::Setup;
-use super::tiled::{self, TiledLog};
+use super::tiled::{self, LogIdentity, TiledLog};
+use crate::fetch::TlogTiles;
 use crate::poll::{Poll, Transaction};
 use crate::tree::{HashesOnly, STUCK, Tree, stored};
 
-pub const FLAGS: &[&[&str]] = &[tiled::FLAGS, &["allow", "leaf-window", "rekor"]];
+pub const SIGN: Sign = Sign {
+    path: "checkpoint",
+    is_its_file: is_checkpoint,
+    bundles: Some(Bundles {
+        folder: "entries",
+        is_start_of_one: |start| start.starts_with(b"{\""),
+    }),
+};
+pub const FLAGS: &[&[&str]] = &[
+    tiled::FLAGS,
+    &["without-records"],
+    &["allow", "leaf-window", "rekor"],
+];
 /// The names of pins.
 const ALLOWED: &str = "allowed";
 const ISSUER: &str = "issuer";
@@ -63,7 +77,12 @@ fn open_served(note: &[u8], tree: &Tree) -> Result<SignedCheckpoint> {
 
 pub fn open(setup: &Setup<'_>, options: &TracekitOptions) -> Result<Source> {
     let trust = setup.options.read_trust()?;
-    let mut log = TiledLog::new(setup, &trust, open_served)?;
+    ensure!(
+        matches!(setup.options.log_key()?, PublishedKey::Verifier(_)),
+        "a Tracekit log's --log-key is its vkey, as `tracekit signer vkey` prints it; for another kind of log, give --kind"
+    );
+    let identity = LogIdentity::of(setup.options, PublishedKey::for_notes)?;
+    let mut log = TiledLog::new(setup, &trust, identity, Arc::new(TlogTiles), open_served)?;
     log.contacts.side_tree = registry;
     log.reread.may_prune = false;
     ensure!(
@@ -216,7 +235,7 @@ impl TreeKind for Tracekit {
     }
 
     fn waits_on_others(&self) -> bool {
-        self.log.has_contacts() || self.rekor.is_some()
+        self.log.waits_on_others() || self.rekor.is_some()
     }
 
     fn consult<'a>(&'a self, poll: &'a Poll<'a>) -> BoxFuture<'a, Result<()>> {
@@ -225,10 +244,10 @@ impl TreeKind for Tracekit {
                 .consult(poll, poll.write(LogChain::load)?.last_time)
                 .await?;
             self.compare_registry_notes(poll).await?;
-            match &self.rekor {
-                Some(rekor) => rekor.scan(poll).await,
-                None => Ok(()),
+            if let Some(rekor) = &self.rekor {
+                rekor.scan(poll).await?;
             }
+            self.log.hand_over(poll, self.decoder.clone()).await
         })
     }
 

@@ -57,6 +57,8 @@ impl Answer {
                         "entries before {} were not read",
                         number(status.first_read())
                     )
+                } else if status.checkpoints_only {
+                    "this monitor reads checkpoints, not entries".into()
                 } else {
                     "this monitor reads hashes, not entries".into()
                 };

@@ -61,6 +61,8 @@ impl Figure {
         };
         let hashes = if status.statement.records_checked {
             String::new()
+        } else if status.checkpoints_only {
+            "checkpoints only; ".into()
         } else {
             let count = status.read_size.saturating_sub(status.first_read());
             format!("{} checked; ", counted(count, "hash", "hashes"))

@@ -1,5 +1,7 @@
 //! Reading from one server, within its limits on connections and on rate.
 
+mod layout;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +11,11 @@ use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use onlooker_host::client::FetchError;
 use onlooker_tlog::Hash;
-use onlooker_tlog::tile::{ProvedTiles, TileError};
+use onlooker_tlog::tile::{ProvedTiles, Tile, TileError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use url::Url;
 
+pub use self::layout::{Fetching, Layout, SignedTree, Tileless, TlogTiles};
 use super::{Body, Network, Pace, Reply, is_rate_limit};
 
 /// The waits before the second and third try. Longer trouble is left to the next poll.
@@ -79,6 +82,7 @@ pub struct Remote {
     width: usize,
     connections: Arc<Semaphore>,
     pace: Arc<Pace>,
+    pub layout: Arc<dyn Layout>,
 }
 
 impl Remote {
@@ -89,6 +93,7 @@ impl Remote {
             width: connections,
             connections: Semaphore::new(connections).into(),
             pace: Arc::default(),
+            layout: Arc::new(TlogTiles),
         }
     }
 
@@ -203,10 +208,16 @@ impl Remote {
         tiles: &mut ProvedTiles,
         nodes: &[Range<u64>],
     ) -> Result<Vec<Hash>, Unreadable> {
+        if let Some(log) = self.layout.tileless() {
+            return log.prove(self, (tiles.size(), tiles.root()), nodes).await;
+        }
         let read = tiles.missing(nodes).into_iter().map(|tile| async move {
             let mut bytes = tile
                 .fetch(
-                    |served| async move { self.get(&served.path(), tile.full().byte_len()).await },
+                    |served| async move {
+                        self.get(&self.layout.hashes_path(served), tile.full().byte_len())
+                            .await
+                    },
                     Unreadable::is_gone,
                 )
                 .await?;
@@ -215,6 +226,23 @@ impl Remote {
         });
         tiles.insert(try_join_all(read).await?)?;
         Ok(tiles.hashes(nodes)?)
+    }
+
+    /// The hashes that `tile` starts with in the tree of `tiles`, proved. There may be more than it asks for.
+    pub async fn prove_tile(
+        &self,
+        tiles: &mut ProvedTiles,
+        tile: Tile,
+    ) -> Result<Vec<Hash>, Unreadable> {
+        if let Some(log) = self.layout.tileless() {
+            return log.tile(self, (tiles.size(), tiles.root()), tile).await;
+        }
+        let first = tile.subtrees().take(1).collect::<Vec<_>>();
+        self.prove(tiles, &first).await?;
+        Ok(tiles
+            .tile(tile.level, tile.index)
+            .unwrap_or_default()
+            .into())
     }
 
     /// Makes the request for `path` at the server's pace, and again after a rate limit or a passing fault.
