@@ -9,6 +9,7 @@ mod keys {
     mod file;
     mod key;
     mod pkcs11_uri;
+    mod queue;
     mod remote;
 
     pub fn fuzz(input: &[u8]) {
