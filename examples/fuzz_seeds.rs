@@ -53,7 +53,9 @@ fn main() {
 }
 
 fn c2sp() {
-    let (log, witness, tree) = (LOG.vkey(), WITNESS.cosignature_vkey(), &LOG.records);
+    let log = LOG.vkey();
+    let witness = WITNESS.cosignature_vkey();
+    let tree = &LOG.records;
     let ecdsa = VerifierKey::new(
         "ct.example",
         KeyType::StaticCt,
@@ -71,10 +73,8 @@ fn c2sp() {
             "logs/v0\n# A list.\nvkey {log}\norigin a b\nqpd 24\ncontact a\n\nvkey {ecdsa}\nqpd 1\ncontact b\n"
         ),
     );
-    let (other, groups) = (
-        hex::encode(log.public()),
-        "group g any a b\ngroup h 1 g\nquorum h",
-    );
+    let other = hex::encode(log.public());
+    let groups = "group g any a b\ngroup h 1 g\nquorum h";
     seed(
         "policy",
         format!(
@@ -130,10 +130,8 @@ fn c2sp() {
 }
 
 fn settings() {
-    let (witness, pkcs8) = (
-        WITNESS.cosignature_vkey(),
-        KeyPair::generate_for(&PKCS_ED25519).unwrap(),
-    );
+    let witness = WITNESS.cosignature_vkey();
+    let pkcs8 = KeyPair::generate_for(&PKCS_ED25519).unwrap();
     seed("key_file", pkcs8.serialize_pem());
     seed("key_file", pkcs8.serialize_der());
     seed(
@@ -205,7 +203,9 @@ fn tracekit() {
 }
 
 fn anchored() {
-    let (authority, rekor, time) = (Authority::new(), Rekor::new(), behavry::hour(1));
+    let authority = Authority::new();
+    let rekor = Rekor::new();
+    let time = behavry::hour(1);
     seed(
         "anchor",
         from_base64(authority.stamp(&Hash::of("a"), time)).unwrap(),
@@ -219,14 +219,10 @@ fn anchored() {
         )
         .to_string(),
     );
-    let (spki, always) = (
-        p256().subject_public_key_info(),
-        json!({ "start": "2020-01-01T00:00:00Z" }),
-    );
-    let (id, body) = (
-        json!({ "keyId": Hash::of(&spki) }),
-        onlooker_tlog::merkle::leaf_hash(b"body"),
-    );
+    let spki = p256().subject_public_key_info();
+    let always = json!({ "start": "2020-01-01T00:00:00Z" });
+    let id = json!({ "keyId": Hash::of(&spki) });
+    let body = onlooker_tlog::merkle::leaf_hash(b"body");
     let chain = json!({ "certificates": [{ "rawBytes": to_base64(&authority.certificate) }] });
     let root = json!({
         "tlogs": [{ "logId": id, "publicKey": { "rawBytes": to_base64(spki), "validFor": always } }],
@@ -252,7 +248,8 @@ fn anchored() {
     run.export_from(0)
         .zip_after(|files| seed("sealedrun", joined(files.clone())));
 
-    let (key, successor) = (behavry::Key::ed25519("first"), behavry::Key::p256("second"));
+    let key = behavry::Key::ed25519("first");
+    let successor = behavry::Key::p256("second");
     let head = key.head(0, None);
     let receipts = json!({ "tsa": behavry::token(&head, &authority, time), "witness": key.receipt(&head, &rekor, time) });
     let history = key.history(&[key.hand_over(&successor, 5, None)]);

@@ -8,7 +8,8 @@ mod forwarded;
 use std::net::IpAddr;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (proxy, client) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([198, 51, 100, 1]));
+    let proxy = IpAddr::from([10, 0, 0, 1]);
+    let client = IpAddr::from([198, 51, 100, 1]);
     let trusted = |address| matches!(address, IpAddr::V4(address) if address.octets()[0] == 10);
     let named =
         |header: &[u8]| forwarded::client(proxy, header.split(|&byte| byte == b'\n'), trusted);

@@ -10,6 +10,7 @@ mod publishing;
 mod seaweedfs;
 mod serving;
 mod status;
+mod structure;
 #[path = "../support/mod.rs"]
 mod support;
 mod text;

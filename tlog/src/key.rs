@@ -6,7 +6,6 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::encoding::{excerpt, from_base64, to_base64};
-use crate::note::SignatureLine;
 use crate::signature::PublicKey;
 use crate::{Checkpoint, Hash};
 
@@ -165,12 +164,12 @@ impl VerifierKey {
             && named_after.is_some_and(|hash| hash != Hash::of(self.public()))
     }
 
-    /// Whether `line` claims to be by this key.
-    pub fn matches(&self, line: &SignatureLine<'_>) -> bool {
+    /// Whether a signature line with this name and key ID claims to be by this key.
+    pub(crate) fn answers_to(&self, name: &str, id: [u8; 4]) -> bool {
         if self.any_name {
-            line.key_id == key_id(line.name, self.kind, self.public())
+            id == key_id(name, self.kind, self.public())
         } else {
-            line.key_id == self.id && line.name == self.name
+            id == self.id && name == self.name
         }
     }
 

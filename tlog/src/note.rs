@@ -101,6 +101,13 @@ impl<'a> Note<'a> {
     }
 }
 
+impl VerifierKey {
+    /// Whether `line` claims to be by this key.
+    pub fn matches(&self, line: &SignatureLine<'_>) -> bool {
+        self.answers_to(line.name, line.key_id)
+    }
+}
+
 impl<'a> SignatureLine<'a> {
     fn parse(line: &'a str) -> Result<Self, NoteError> {
         use NoteError::Malformed;

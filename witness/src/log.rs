@@ -6,7 +6,9 @@ use onlooker_tlog::{Hash, KeyType, VerifierKey};
 use serde::{Deserialize, Serialize};
 
 use crate::quota::Bucket;
-use crate::store::LogId;
+
+/// The SHA-256 of an origin.
+pub type LogId = [u8; 32];
 
 /// State belongs to the origin, so a log keeps its head whatever happens to its keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

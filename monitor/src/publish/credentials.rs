@@ -46,13 +46,9 @@ pub(super) fn provider(
 ) -> Result<AwsCredentialProvider> {
     let (needed, optional): (&[&str], &[&str]) = match source {
         Credentials::Keys => {
-            let (key_id, secret_key) = (
-                required("AWS_ACCESS_KEY_ID")?,
-                required("AWS_SECRET_ACCESS_KEY")?,
-            );
             let credential = AwsCredential {
-                key_id,
-                secret_key,
+                key_id: required("AWS_ACCESS_KEY_ID")?,
+                secret_key: required("AWS_SECRET_ACCESS_KEY")?,
                 token: variable(SESSION_TOKEN),
             };
             return Ok(Arc::new(StaticCredentialProvider::new(credential)));

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::{Path, leaf_hash, root};
-use crate::tile::{self, Tile};
 use crate::{Checkpoint, Hash};
 
 /// A tree that keeps every leaf hash, and works out the rest when asked.
@@ -51,16 +50,6 @@ impl Tree {
             .into_iter()
             .map(|node| self.hash(node))
             .collect()
-    }
-
-    /// The content of a tile, or `None` if the tree does not have it.
-    pub fn tile(&self, tile: Tile) -> Option<Vec<u8>> {
-        let step = tile::WIDTH.checked_pow(tile.level.into())?;
-        let hash =
-            |at: u64| self.hash(at.checked_mul(step)?..at.checked_add(1)?.checked_mul(step)?);
-        Some(tile::to_bytes(
-            &tile.span().map(hash).collect::<Option<Vec<_>>>()?,
-        ))
     }
 }
 

@@ -8,6 +8,7 @@ pub use proved::{ProvedTiles, TileError};
 
 use crate::Hash;
 use crate::encoding::decimal;
+use crate::merkle::Tree;
 
 /// How many hashes a full tile holds, and how many entries a full bundle.
 pub const WIDTH: u64 = 256;
@@ -178,4 +179,16 @@ pub fn to_hashes(bytes: &[u8]) -> Vec<Hash> {
 pub fn split_entry(bundle: &[u8]) -> Option<(&[u8], &[u8])> {
     let (length, rest) = bundle.split_first_chunk()?;
     rest.split_at_checked(u16::from_be_bytes(*length).into())
+}
+
+impl Tree {
+    /// The content of a tile, or `None` if the tree does not have it.
+    pub fn tile(&self, tile: Tile) -> Option<Vec<u8>> {
+        let step = WIDTH.checked_pow(tile.level.into())?;
+        let hash =
+            |at: u64| self.hash(at.checked_mul(step)?..at.checked_add(1)?.checked_mul(step)?);
+        Some(to_bytes(
+            &tile.span().map(hash).collect::<Option<Vec<_>>>()?,
+        ))
+    }
 }

@@ -11,8 +11,9 @@ mod untrusted;
 use anyhow::Result;
 use async_trait::async_trait;
 
-pub use self::row::{Damaged, Digest, LogId, Row};
+pub use self::row::{Damaged, Digest, Row};
 pub use self::untrusted::Untrusted;
+pub use crate::log::LogId;
 
 /// How many rows [`Store::logs`] and [`Store::incidents`] return at most.
 pub const PAGE: usize = 1000;

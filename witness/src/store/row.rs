@@ -2,12 +2,9 @@
 
 use onlooker_tlog::Hash;
 
-use crate::log::Log;
+use crate::log::{Log, LogId};
 
 pub type Digest = [u8; 32];
-
-/// The SHA-256 of an origin.
-pub type LogId = [u8; 32];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {

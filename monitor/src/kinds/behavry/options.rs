@@ -125,7 +125,8 @@ fn parse_logs(text: &str) -> Result<Vec<Log>> {
 
 /// It goes into a URL's path. A UUID is signed in lower case.
 fn parse_tenant(text: &str) -> Result<String, &'static str> {
-    let (id, lower) = (text.trim(), text.trim().to_ascii_lowercase());
+    let id = text.trim();
+    let lower = id.to_ascii_lowercase();
     let is_safe = (1..=128).contains(&id.len())
         && id
             .bytes()
