@@ -247,6 +247,11 @@ fn summary(result: &AuditResult) -> Vec<String> {
                 .into(),
         );
     }
+    if result.registries.is_empty() {
+        lines.push(
+            "Note: no run-set passed, so nothing shows whether other runs were left out.".into(),
+        );
+    }
     lines.extend(
         result
             .notes

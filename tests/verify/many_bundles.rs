@@ -167,6 +167,64 @@ fn two_bundles_show_a_fork_with_no_monitor_and_keep_their_own_names() {
 }
 
 #[test]
+fn two_run_sets_show_a_fork_of_their_registry() {
+    let audit = Audit::new();
+    fs::create_dir(audit.path("bundles")).unwrap();
+    // The logs differ in size, so only the registries can be compared.
+    for (run_id, calls) in [("one", 1), ("other", 2)] {
+        let mut log = new_log();
+        log.run(TENANT, run_id, calls);
+        let files = export::files(&cosigned(&log), &["first", run_id], true);
+        audit.write_bundle(&format!("bundles/{run_id}.tkb"), &files);
+    }
+    audit.run(AUDIT).says(
+        1,
+        &["one.tkb and other.tkb show two histories", "/registry/"],
+    );
+}
+
+/// A running monitor removes old partial tiles, so those must be fetched before the bundles take their time.
+#[test]
+fn the_tiles_of_every_tree_are_fetched_before_any_bundle_is_checked() {
+    let audit = Audit::new();
+    let mut log = new_log();
+    fs::create_dir(audit.path("bundles")).unwrap();
+    audit.export("bundles/run.tkb", &log, "first");
+    audit.write_bundle(
+        "bundles/set.tkb",
+        &export::files(&cosigned(&log), &["first"], true),
+    );
+    log.run(TENANT, "later", 0);
+    audit.poll(&log, "").expect_code(0);
+    let public = audit.path("monitor/public");
+    let first_copy = audit.path("out/bundles/run.tkb");
+    let monitor = serve(move |path| {
+        let is_gone = path.contains(".p/") && first_copy.exists();
+        fs::read(public.join(&path[1..])).ok().filter(|_| !is_gone)
+    });
+    audit
+        .run(&format!("{AUDIT} --monitors {}", monitor.url()))
+        .says(0, &["2 verified"]);
+}
+
+#[test]
+fn the_page_does_not_blame_the_witnesses_for_a_self_approval() {
+    let audit = Audit::new();
+    let mut log = new_log();
+    fs::create_dir(audit.path("bundles")).unwrap();
+    log.register(TENANT, "own");
+    let grant = json!({ "name": "intent.grant", "self_approved": true });
+    log.write(TENANT, "own", "ext", grant);
+    audit.export("bundles/own.tkb", &log, "own");
+    audit.run(AUDIT).says(0, &["dev", "no run-set passed"]);
+    let page = audit.read("out/index.html");
+    assert!(
+        page.contains("self-approved") && !page.contains("No independent party"),
+        "{page}"
+    );
+}
+
+#[test]
 fn any_changed_missing_or_added_file_fails_a_repeat() {
     let (audit, _) = exported(2);
     audit

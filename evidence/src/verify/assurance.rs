@@ -12,6 +12,10 @@ use crate::verify::verdict::{Check, Status};
 pub const RETIREMENTS_WARNING: &str = "retirements not proven complete";
 /// The clause of the `Assurance:` line that says the same.
 pub const RETIREMENTS_CLAUSE: &str = "key retirements not proven complete";
+/// The clause that says that a run's own side approved one of its calls.
+pub const SELF_APPROVED_CLAUSE: &str = "approvals: self";
+/// The clause that says that a run's own side cleared one of its labels.
+pub const SELF_CLEARED_CLAUSE: &str = "labels: self-cleared";
 
 /// The first word of the line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,6 +2,7 @@
 //!
 //! Both the first run and a repeat check the copies in that folder, so what is handed on is what was checked.
 
+mod claims;
 mod coverage;
 mod folder;
 pub mod gather;
@@ -9,23 +10,20 @@ mod page;
 mod progress;
 mod result;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use onlooker_evidence::tracekit::is_registry_origin;
-use onlooker_evidence::verify::monitors::Subject;
 use onlooker_host::time;
-use onlooker_tlog::{Checkpoint, Hash};
+use onlooker_tlog::Hash;
 
+use self::claims::Claims;
 pub use self::coverage::describe_leaves;
 use self::folder::{Folder, Sums};
 use self::gather::Found;
 use self::progress::Progress;
 pub use self::result::{AuditResult, BundleResult, Outcome};
 use self::result::{FORMAT, Recorded};
-use super::evidence_file::claimed_checkpoints;
 use super::inputs::Inputs;
 use super::monitors::{Answers, Monitors, ensure_unused};
 
@@ -66,8 +64,13 @@ pub fn run(
     inputs.add_revocations(request.revocations)?;
     let Found { bundles, notes } = gather::find(paths)?;
     let pins = &inputs.trust.monitors;
+    let claims = if monitors.names().is_empty() {
+        Claims::default()
+    } else {
+        Claims::of(bundles.iter().map(|(_, path)| path))
+    };
     if let Some(longest) = wait {
-        let newest = newest_checkpoints(bundles.iter().map(|(_, path)| path), &inputs);
+        let newest = claims.newest(&inputs);
         monitors.wait(longest, pins, |monitor, now, opinions| {
             newest
                 .iter()
@@ -81,6 +84,11 @@ pub fn run(
     let mut result = AuditResult::new(&inputs, now, request.strict, monitors.names());
     result.notes = notes;
     let mut answers = monitors.open(pins, now, Some(&folder.monitors()))?;
+    // A running monitor soon removes the partial tiles of the statement that was read. Asking about the oldest
+    // checkpoints saves those now, so that they are still there for the last bundle of a long audit.
+    for subject in claims.oldest(&inputs) {
+        answers.gather(|monitor, now, opinions| monitor.ask(&subject, now, opinions));
+    }
     let progress = Progress::start(bundles.len());
     for (name, source) in bundles {
         let hash = folder.add_bundle(&name, &source)?;
@@ -194,35 +202,4 @@ fn lists_the_same_bundles(recorded: &Recorded, sums: &Sums) -> bool {
         && listed
             .into_iter()
             .eq(sums.bundles().map(|(name, hash)| (name, hash.to_hex())))
-}
-
-/// For each pinned log, the largest trees that the bundles claim. They only decide how long to wait, so no signature
-/// is checked.
-fn newest_checkpoints<'a>(
-    bundles: impl Iterator<Item = &'a PathBuf>,
-    inputs: &Inputs,
-) -> Vec<Subject> {
-    let mut newest: BTreeMap<String, Checkpoint> = BTreeMap::new();
-    for claimed in bundles.flat_map(|path| claimed_checkpoints(path)) {
-        if newest
-            .get(&claimed.origin)
-            .is_none_or(|held| held.size < claimed.size)
-        {
-            newest.insert(claimed.origin.clone(), claimed);
-        }
-    }
-    let logs = newest
-        .values()
-        .filter(|checkpoint| inputs.pins_log(&checkpoint.origin));
-    logs.map(|log| Subject {
-        checkpoint: log.clone(),
-        registries: newest
-            .values()
-            .filter(|tree| is_registry_origin(&tree.origin, &log.origin))
-            .cloned()
-            .collect(),
-        kind: None,
-        first_entry: 0,
-    })
-    .collect()
 }

@@ -62,8 +62,9 @@ impl Page<'_> {
                 .filter(|bundle| bundle.is_verified())
         };
         let unmonitored = passed()
-            .filter(|bundle| !bundle.level().ends_with("+monitored"))
+            .filter(|bundle| !bundle.is_self_approved() && !bundle.level().ends_with("+monitored"))
             .count();
+        let self_approved = passed().filter(|bundle| bundle.is_self_approved()).count();
         let warned = passed().filter(|bundle| bundle.warnings() > 0).count();
         let unfinished = passed()
             .filter(|bundle| bundle.contents.runs.iter().any(|run| !run.is_final))
@@ -73,6 +74,11 @@ impl Page<'_> {
             (
                 unmonitored,
                 "passed without the backing of both independent witnesses and an independent monitor",
+            ),
+            (
+                self_approved,
+                "passed at the lowest level of assurance, whoever witnessed the log, because a run's own user gave an \
+                 approval that needs a second person",
             ),
             (warned, "passed with warnings, which the table lists"),
             (
@@ -132,6 +138,7 @@ impl BundleResult {
     fn backed_by(&self) -> &'static str {
         match self.level() {
             _ if !self.is_verified() => "",
+            _ if self.is_self_approved() => "Not rated: self-approved",
             "witnessed+monitored" => "Witnesses and a monitor",
             "witnessed" => "Witnesses",
             "local" => "Too few independent witnesses",

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use onlooker_evidence::documents::report::utc;
+use onlooker_evidence::verify::assurance::{SELF_APPROVED_CLAUSE, SELF_CLEARED_CLAUSE};
 use onlooker_evidence::verify::contents::Contents;
 use onlooker_evidence::verify::monitors::{Examined, Opinions};
 use onlooker_evidence::verify::verdict::{Check, Status};
-use onlooker_tlog::Hash;
+use onlooker_tlog::{Checkpoint, Hash};
 use serde::{Deserialize, Serialize};
 
 use super::coverage::{self, Registry};
@@ -87,6 +88,9 @@ pub struct BundleResult {
     /// For a run-set, the most leaves that a monitor has seen in its registry.
     #[serde(skip)]
     pub registry_size: Option<u64>,
+    /// For a run-set, its registry's signed checkpoints.
+    #[serde(skip)]
+    registry_heads: Vec<Head>,
 }
 
 #[derive(Serialize)]
@@ -94,6 +98,16 @@ pub struct Head {
     pub origin: String,
     pub size: u64,
     pub root: Hash,
+}
+
+impl From<&Checkpoint> for Head {
+    fn from(checkpoint: &Checkpoint) -> Self {
+        Self {
+            origin: checkpoint.origin.clone(),
+            size: checkpoint.size,
+            root: checkpoint.root,
+        }
+    }
 }
 
 impl AuditResult {
@@ -133,14 +147,15 @@ impl AuditResult {
     }
 }
 
-/// Two signed roots for one size show a fork, even if no monitor was asked.
+/// Two signed roots for one size of the log or of a registry show a fork, even if no monitor was asked.
 fn forks(bundles: &[BundleResult]) -> Vec<String> {
     let mut first_seen = HashMap::new();
     let mut forks = Vec::new();
-    for bundle in bundles {
-        let Some(Head { origin, size, root }) = &bundle.checkpoint else {
-            continue;
-        };
+    let heads = bundles.iter().flat_map(|bundle| {
+        let heads = bundle.checkpoint.iter().chain(&bundle.registry_heads);
+        heads.map(move |head| (bundle, head))
+    });
+    for (bundle, Head { origin, size, root }) in heads {
         let (name, first_root) = *first_seen
             .entry((origin, size))
             .or_insert((&bundle.name, root));
@@ -163,11 +178,10 @@ impl BundleResult {
         strict: bool,
     ) -> Self {
         let contents = std::mem::take(&mut examined.contents);
-        let checkpoint = examined.subject.as_ref().map(|subject| Head {
-            origin: subject.checkpoint.origin.clone(),
-            size: subject.checkpoint.size,
-            root: subject.checkpoint.root,
-        });
+        let subject = examined.subject.as_ref();
+        let checkpoint = subject.map(|subject| Head::from(&subject.checkpoint));
+        let registries = subject.iter().flat_map(|subject| &subject.registries);
+        let registry_heads = registries.map(Head::from).collect();
         let verdict = examined.conclude(opinions);
         let (integrity, exit_code) = verdict.conclusion(strict);
         let not_passed = verdict
@@ -186,6 +200,7 @@ impl BundleResult {
             contents,
             notes: verdict.notes,
             registry_size: opinions.registry_size,
+            registry_heads,
         }
     }
 
@@ -197,6 +212,12 @@ impl BundleResult {
     /// Such as `witnessed+monitored`.
     pub fn level(&self) -> &str {
         level(&self.assurance)
+    }
+
+    /// Whether a run's own side approved one of its calls or cleared one of its labels, which lowers the level to `dev`.
+    pub fn is_self_approved(&self) -> bool {
+        let mut clauses = self.assurance.split("; ");
+        clauses.any(|clause| [SELF_APPROVED_CLAUSE, SELF_CLEARED_CLAUSE].contains(&clause))
     }
 
     pub fn warnings(&self) -> usize {

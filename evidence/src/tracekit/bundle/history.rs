@@ -58,8 +58,10 @@ pub(super) fn examine<R: Source>(archive: &mut Archive<R>, trust: &Trust) -> Exa
             let notes = registry_names.iter().take(MAX_NOTES).filter_map(read);
             let registries =
                 notes.filter_map(|note| open_registry(&note, &checkpoint.origin, trust));
+            let mut registries: Vec<_> = registries.collect();
+            registries.sort_by_key(|registry| registry.size);
             examined.subject = Some(Subject {
-                registries: registries.collect(),
+                registries,
                 ..subject_of(&checkpoint)
             });
         }

@@ -41,7 +41,10 @@ pub use self::v1_ledger::{V1Ledger, V1LedgerError};
 use super::{ALGORITHM, open_note};
 use crate::json::{self, Json};
 use crate::trust::Trust;
-use crate::verify::assurance::{Anchor, Assurance, Level, RETIREMENTS_CLAUSE, quorum_check};
+use crate::verify::assurance::{
+    Anchor, Assurance, Level, RETIREMENTS_CLAUSE, SELF_APPROVED_CLAUSE, SELF_CLEARED_CLAUSE,
+    quorum_check,
+};
 use crate::verify::contents::Contents;
 use crate::verify::monitors::Examined;
 use crate::verify::verdict::{Check, Integrity, Status, Verdict};
@@ -354,9 +357,9 @@ fn assurance(
     }
     assurance
         .after
-        .extend(activity.self_approved.then(|| "approvals: self".into()));
+        .extend(activity.self_approved.then(|| SELF_APPROVED_CLAUSE.into()));
     assurance
         .after
-        .extend(activity.self_cleared.then(|| "labels: self-cleared".into()));
+        .extend(activity.self_cleared.then(|| SELF_CLEARED_CLAUSE.into()));
     assurance
 }
