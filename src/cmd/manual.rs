@@ -26,7 +26,8 @@ const COMMON_MONITOR_FLAGS: &[&str] = &[
 
 pub const MONITOR_EXAMPLE: &str = "\
 Example:
-  onlooker monitor --log http://127.0.0.1:9464 --log-key \"$LOG_VKEY\" --state monitor --listen 127.0.0.1:7381
+  onlooker monitor --log http://127.0.0.1:9464 --log-key \"$LOG_VKEY\" \\
+    --state monitor --listen 127.0.0.1:7381
 
 `onlooker monitor --help` lists every flag.";
 

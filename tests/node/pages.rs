@@ -29,8 +29,11 @@ fn the_overview_follows_the_node_and_links_its_pages() {
     browser.wait_for_text("5\nclean");
 
     site.fork("z");
-    std::fs::write(site.path("junk"), "{}").unwrap();
-    std::fs::rename(site.path("junk"), site.path("www/statement.json")).unwrap();
+    // A copy that is under way can write over the stranger's statement, so it is put there until one is refused.
+    node.wait_until("a failing copy", || {
+        std::fs::write(site.path("www/statement.json"), "{}").unwrap();
+        site.metrics().contains("publish_failing{log=\"copied\"} 1")
+    });
     assert_eq!(
         post(witness, "/add-checkpoint", witnessed.submission(0)).status,
         200
