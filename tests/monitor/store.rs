@@ -6,11 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use onlooker_evidence::documents::report::utc;
 use onlooker_evidence::documents::statement::Standing::Conflict;
 use onlooker_host::time::now;
-use serde_json::json;
 
-use crate::records::write_wrongly;
 use crate::support::monitor::*;
 use crate::support::repository;
+use crate::upgrade::recorded;
 
 pub fn today() -> String {
     utc(now())[..10].into()
@@ -131,27 +130,14 @@ fn what_is_published_is_made_again_from_the_store() {
     );
 }
 
-/// With `WRITE_FIXTURE` set, it first writes the fixture. That is for a new format version: keep the older folders.
+/// The first release wrote this store, which has no folder around it. `upgrade.rs` has whole folders.
 #[test]
 fn the_store_of_format_1_opens() {
     const FILES: [&str; 2] = ["monitor.db", "monitor.db.mark"];
     let fixture = repository("tests/monitor/fixtures/v1");
-    let mut log = sample_log_at(1_790_000_000);
-    write_wrongly(&mut log, "seq", json!(0));
-    let watch_with_key = |flags: &[&str]| {
-        let mut watch = Watch::of(&log, flags);
-        watch.add(&["--key", &watch.write("key", [1; 32])]);
-        watch
-    };
-    if std::env::var_os("WRITE_FIXTURE").is_some() {
-        let watch = watch_with_key(&["--first-use", &today()]);
-        watch.poll(1);
-        fs::create_dir_all(&fixture).unwrap();
-        FILES
-            .iter()
-            .for_each(|name| _ = fs::copy(watch.state.join(name), fixture.join(name)).unwrap());
-    }
-    let watch = watch_with_key(&[]);
+    let mut log = recorded("v1/records.jsonl");
+    let mut watch = Watch::of(&log, &[]);
+    watch.add(&["--key", &watch.write("key", [1; 32])]);
     fs::create_dir(&watch.state).unwrap();
     FILES
         .iter()

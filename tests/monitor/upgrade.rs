@@ -11,7 +11,7 @@ use std::process::Command;
 
 use onlooker_evidence::documents::statement::Standing::{Acknowledged, Conflict, Warning};
 use onlooker_evidence::documents::statement::{Finding, Statement};
-use onlooker_evidence::tracekit::sample::{Log, record_key};
+use onlooker_evidence::tracekit::sample::{Log, Tree, record_key};
 use onlooker_tlog::encoding::to_base64;
 use rusqlite::Connection;
 use rusqlite::types::Value;
@@ -27,9 +27,20 @@ const SIGNATURES: &str = "record signatures";
 const ANNOUNCEMENTS: &str = "key announcements";
 const REASON: &str = "We know why.";
 
-/// The same in every run, since the folders hold its hashes.
-fn fixed_log() -> Log {
-    sample_log_at(1_790_000_000)
+/// The log whose records are in the fixture `name`. They were kept so that the sample log is free to change.
+pub fn recorded(name: &str) -> Log {
+    let mut log = Log::new(ORIGIN, 1_790_000_000).unwrap();
+    log.records = Tree::new(ORIGIN, ORIGIN).unwrap();
+    let path = repository("tests/monitor/fixtures").join(name);
+    for line in fs::read_to_string(path).unwrap().lines() {
+        log.append(&serde_json::from_str(line).unwrap());
+    }
+    log
+}
+
+/// The log that every folder began with, and `suffix` for one of its later states.
+fn log_of_fixtures(suffix: &str) -> Log {
+    recorded(&format!("0.1.0/records{suffix}.jsonl"))
 }
 
 /// The released binary, at work on a folder.
@@ -63,7 +74,7 @@ impl Released {
 
 /// The monitor's key is kept out of the folders.
 fn watch_with_key() -> Watch {
-    let mut watch = Watch::of(&fixed_log(), &[]);
+    let mut watch = Watch::of(&log_of_fixtures(""), &[]);
     watch.add(&["--key", &watch.write("key", [1; 32])]);
     watch
 }
@@ -79,7 +90,7 @@ fn watch_on_copy_of(name: &str) -> Watch {
 }
 
 /// A watch on a copy of the fixture `name`, a minute after it was written, and the statement that it holds.
-/// The fixture began with a clean poll of [`fixed_log`], and went on with `steps`.
+/// The fixture began with a clean poll of `records.jsonl`, and went on with `steps`.
 fn released(name: &str, steps: impl FnOnce(&Released)) -> (InProcess, Statement) {
     if let Some(binary) = std::env::var_os("WRITE_FIXTURES_WITH") {
         let released = Released {
@@ -126,12 +137,12 @@ fn essentials(statement: &Statement) -> Vec<impl PartialEq + std::fmt::Debug + u
 
 #[test]
 fn a_fork_stays_proved_and_its_unsent_alerts_are_sent_once() {
-    let log = grown(&fixed_log(), 8);
+    let log = log_of_fixtures("-18");
     let (mut watch, old) = released("fork", |released| {
         let host = &released.watch.host;
         host.serve(&log);
         released.poll(&[], 0);
-        host.serve(&forked(&fixed_log(), 4));
+        host.serve(&forked(&log_of_fixtures(""), 4));
         released.poll(&["--alert-command", "false"], 1);
     });
     assert_eq!(watch.rules(Conflict), [CONSISTENCY; 2]);
@@ -159,7 +170,7 @@ fn a_fork_stays_proved_and_its_unsent_alerts_are_sent_once() {
 
 #[test]
 fn acknowledgements_hold_whether_their_cause_is_over_or_goes_on() {
-    let log = grown(&fixed_log(), 5);
+    let log = log_of_fixtures("-15");
     let (watch, old) = released("acknowledged", |released| {
         for withheld in ["tile/entries", "logs/v0"] {
             released.watch.host.withhold(&log, withheld, 404);
@@ -189,7 +200,7 @@ fn acknowledgements_hold_whether_their_cause_is_over_or_goes_on() {
 
 #[test]
 fn a_window_that_was_running_ends_when_it_was_due() {
-    let log = grown(&fixed_log(), 5);
+    let log = log_of_fixtures("-15");
     let open = || {
         released("warning", |released| {
             released.watch.host.withhold(&log, "tile/entries", 404);
@@ -214,7 +225,7 @@ fn a_window_that_was_running_ends_when_it_was_due() {
 
 #[test]
 fn a_bad_signature_that_outlasted_its_window_stays_a_conflict() {
-    let mut log = grown(&fixed_log(), 5);
+    let mut log = log_of_fixtures("-15");
     let mut line: serde_json::Value = serde_json::from_slice(&log.records.entries[12]).unwrap();
     line["sig"] = to_base64([7; 64]).into();
     log.records.entries[12] = format!("{line}\n").into();
@@ -236,8 +247,7 @@ fn a_bad_signature_that_outlasted_its_window_stays_a_conflict() {
 
 #[test]
 fn a_final_statement_stays_final() {
-    let mut log = fixed_log();
-    log.close();
+    let log = log_of_fixtures("-closed");
     let (watch, old) = released("retired", |released| {
         released.watch.host.serve(&log);
         released.poll(&[], 0);
@@ -262,8 +272,8 @@ fn a_final_statement_stays_final() {
 
 #[test]
 fn a_command_that_waited_in_the_inbox_is_carried_out() {
-    let mut log = fixed_log();
-    log.rotate_key(record_key("next").unwrap());
+    let mut log = log_of_fixtures("-rotated");
+    log.record_key = record_key("next").unwrap();
     let (watch, _) = released("command-waiting", |released| {
         released.watch.host.serve(&log);
         released.poll(&[], 1);
