@@ -13,6 +13,7 @@ mod log_keys;
 mod many_tenants;
 mod opinions;
 mod orders;
+mod overlaps;
 mod rate_limits;
 mod real_logs;
 mod real_witnesses;

@@ -18,10 +18,12 @@ pub mod disk;
 pub mod guide;
 pub mod http;
 pub mod in_process;
+pub mod issuer;
 pub mod monitor;
 pub mod postgres;
 mod process;
 pub mod server;
+pub mod signer_store;
 pub mod witness;
 pub mod zip;
 

@@ -370,3 +370,11 @@ pub fn visit(folder: &Path, take: &mut impl FnMut(&Path)) {
         }
     }
 }
+
+/// Changes one character of the last signature in these record lines.
+pub fn damage_last_signature(records: &mut [u8]) {
+    let field = br#""sig":""#;
+    let mut windows = records.windows(field.len());
+    let at = windows.rposition(|window| window == field).unwrap() + field.len();
+    records[at] = if records[at] == b'A' { b'B' } else { b'A' };
+}

@@ -137,7 +137,9 @@ pub(super) async fn bind(
         .write(|tx| tx.db.fact::<serde_json::Value>(facts::END))?
         .is_some()
     {
-        bail!("{refusal}. Its watch is retired, so it takes no new key or origin");
+        bail!(
+            "{refusal}. Its watch is retired, so it takes no new key or origin. To go on, run `onlooker monitor resume`, and start it once with the earlier key"
+        );
     }
     let hint = "A new key or origin is taken once the log serves a note under it that extends the history in this folder";
     follow_change(writer, &log.tree, stored, identity)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Milliseconds on the window clock.
 pub type WatchTime = u64;
 
-/// The machine's clock has jumped if it gains this much on the time that the process has measured.
+/// The machine's clock has jumped if it gains or loses this much on the time that the process has measured.
 const JUMP_MS: u64 = 60_000;
 const MAX_OUTAGES: usize = 64;
 
@@ -20,12 +20,12 @@ pub struct WindowClock {
     pub poll: u64,
     /// Whether the log answered in that poll.
     pub answered: bool,
-    /// What the machine's clock read at the start of this poll, and of the one before.
+    /// What the machine's clock read at the start of this poll.
     started_ms: u64,
-    earlier_ms: u64,
+    /// If that reading is in doubt, the time that was expected. A jump counts only once the next reading confirms it.
+    expected_ms: Option<u64>,
     watch_ms: WatchTime,
-    /// A jump ahead, which counts only once the next reading confirms it.
-    jump_ms: u64,
+
     /// Oldest first. Each is longer than all that follow it.
     outages: Vec<Outage>,
 }
@@ -58,29 +58,39 @@ impl WindowClock {
                 ..Self::default()
             };
         }
-        // Of the last two readings, one that is ahead of this one was wrong, and so was one that went back.
-        let readings = [self.started_ms, self.earlier_ms].into_iter();
-        let last_good = readings
-            .filter(|&reading| 0 < reading && reading <= now_ms)
-            .max();
-        let read_ms = last_good.map_or(0, |reading| now_ms - reading);
-        let gained_ms = measured.map_or(0, |measured| read_ms.saturating_sub(millis(measured)));
-        let jump_ms = if gained_ms > JUMP_MS { gained_ms } else { 0 };
-        let confirmed_ms = if now_ms >= self.started_ms {
-            self.jump_ms
-        } else {
-            0
+        let measured_ms = measured.map_or(0, millis);
+        let last_ms = self.expected_ms.unwrap_or(self.started_ms);
+        // A new process cannot know how long no monitor ran, so it doubts only a reading that goes back.
+        let follows = |earlier_ms: u64| {
+            let expected_ms = earlier_ms + measured_ms;
+            now_ms + JUMP_MS >= expected_ms
+                && (measured.is_none() || now_ms <= expected_ms + JUMP_MS)
         };
-        let watch_ms = self.watch_ms + confirmed_ms + (read_ms - jump_ms);
+        let (passed_ms, expected_ms) = if follows(last_ms) {
+            (now_ms.saturating_sub(last_ms), None)
+        } else if follows(self.started_ms) {
+            (
+                self.jump_ms() + now_ms.saturating_sub(self.started_ms),
+                None,
+            )
+        } else {
+            (measured_ms, Some(last_ms + measured_ms))
+        };
+        let watch_ms = self.watch_ms + passed_ms;
         Self {
             poll: self.poll + 1,
             answered: false,
             started_ms: now_ms,
-            earlier_ms: self.started_ms,
+            expected_ms,
             watch_ms,
-            jump_ms,
             outages: self.outages_until(watch_ms),
         }
+    }
+
+    /// How far this poll's reading is ahead of the expected time.
+    fn jump_ms(&self) -> u64 {
+        self.expected_ms
+            .map_or(0, |expected_ms| self.started_ms.saturating_sub(expected_ms))
     }
 
     fn outages_until(&self, end: WatchTime) -> Vec<Outage> {
@@ -104,7 +114,7 @@ impl WindowClock {
 
     /// The watch time when the machine's clock reads `now`, during this poll.
     pub fn at(&self, now: Duration) -> WatchTime {
-        self.watch_ms + self.jump_ms + millis(now).saturating_sub(self.started_ms)
+        self.watch_ms + self.jump_ms() + millis(now).saturating_sub(self.started_ms)
     }
 
     fn end_of(&self, since: WatchTime, window: Duration) -> WatchTime {
@@ -132,7 +142,7 @@ impl WindowClock {
     pub fn deadline(&self, since: WatchTime, window: Duration) -> u64 {
         let end_ms = self.end_of(since, window).saturating_add(self.started_ms);
         end_ms
-            .saturating_sub(self.watch_ms + self.jump_ms)
+            .saturating_sub(self.watch_ms + self.jump_ms())
             .div_ceil(1000)
     }
 }
@@ -204,6 +214,27 @@ mod tests {
             outlasted(&[(0, UP), (-YEAR, UP), (2, UP), (61, UP)], 0, None),
             [false, false, true]
         );
+    }
+
+    #[test]
+    fn a_reading_that_goes_back_counts_no_earlier_pause_twice() {
+        let polls = [(0, UP), (YEAR, UP), (YEAR - 180, UP), (YEAR + 2, UP)];
+        assert_eq!(outlasted(&polls, 1, None), [false, false]);
+    }
+
+    #[test]
+    fn a_reading_that_was_ahead_takes_nothing_from_a_later_pause() {
+        let minute = Duration::from_secs(60);
+        let start = Duration::from_secs(START.unsigned_abs());
+        let answered = |clock| WindowClock {
+            answered: true,
+            ..clock
+        };
+        let first = answered(WindowClock::default().next(start, None));
+        let wrong = answered(first.next(start + 3 * HOUR, Some(minute)));
+        let right = answered(wrong.next(start + 2 * minute, Some(minute)));
+        let later = right.next(start + 2 * minute + 24 * HOUR, Some(24 * HOUR));
+        assert!(later.has_outlasted(first.at(start), 24 * HOUR));
     }
 
     #[test]

@@ -311,9 +311,11 @@ impl TiledLog {
                 return Ok(());
             };
             if let Some(witnessing) = &self.witnessing {
-                stored.correct_head_seen(tx)?;
+                let now = witnessing.now_at_least(tx, stored.head.size)?;
+                stored.correct_head_seen(tx, now, has_grown)?;
+                // A log must not put off its deadline by dating an entry ahead.
                 let written = last_written
-                    .filter(|_| stored.read == stored.head.size)
+                    .filter(|&written| stored.read == stored.head.size && written <= now)
                     .unwrap_or(stored.head_seen);
                 witnessing.judge(tx, &stored, written, &self.contacts)?;
             }

@@ -93,6 +93,9 @@ impl Tree {
                 let applied = reader.apply(tx, stored.read, items)?;
                 stored.append(tx, &mut frontier, Leaves::new(leaves).part(0..applied))
             })?;
+            if self.is_main() {
+                poll.progress.set(stored.read, checkpoint.size);
+            }
             if stored.read < end {
                 break;
             }

@@ -118,7 +118,9 @@ impl Tree {
 
     /// The entry that `problem` keeps us from, and that in words that may be published.
     pub fn stuck_at(&self, tx: &Transaction<'_>, problem: &Unreadable) -> Result<(u64, String)> {
-        let position = stored::StoredTree::find(tx, &self.origin)?.map_or(0, |stored| stored.read);
+        // Judging entries again takes nothing from how far they were read, and so starts no window anew.
+        let position = stored::StoredTree::find(tx, &self.origin)?
+            .map_or(0, |stored| stored.read.max(stored.vouched_size));
         Ok((
             position,
             format!(

@@ -142,11 +142,17 @@ impl StoredTree {
             .change(sql, params![size, self.root_at(tx, size)?.0, self.id])
     }
 
-    /// A head that was first seen by a clock that was ahead would never be late.
-    pub fn correct_head_seen(&mut self, tx: &Transaction<'_>) -> Result<()> {
-        self.head_seen = self.head_seen.min(tx.now);
+    /// A head that was first seen by a clock that was ahead would never be late, and by one that was behind, always.
+    /// `now` may be better than the clock, and `is_new` says that this poll was the first to see the head.
+    pub fn correct_head_seen(
+        &mut self,
+        tx: &Transaction<'_>,
+        now: u64,
+        is_new: bool,
+    ) -> Result<()> {
+        self.head_seen = if is_new { now } else { self.head_seen.min(now) };
         tx.db.change(
-            "UPDATE trees SET head_seen = ?1 WHERE id = ?2 AND head_seen > ?1",
+            "UPDATE trees SET head_seen = ?1 WHERE id = ?2 AND head_seen <> ?1",
             params![self.head_seen, self.id],
         )
     }
@@ -305,12 +311,10 @@ pub fn has_any_entry(tx: &Transaction<'_>) -> Result<bool> {
         .exists("SELECT 1 FROM trees WHERE tiles_size > start", [])
 }
 
-/// Whether every published tree has been read to its head.
-pub fn are_all_read(tx: &Transaction<'_>) -> Result<bool> {
-    Ok(!tx.db.exists(
-        "SELECT 1 FROM trees WHERE path IS NOT NULL AND read < head_size",
-        [],
-    )?)
+/// The origins of the published trees that have not been read to their heads.
+pub fn not_read_whole(tx: &Transaction<'_>) -> Result<Vec<String>> {
+    let sql = "SELECT origin FROM trees WHERE path IS NOT NULL AND read < head_size";
+    tx.db.rows(sql, [], |row| row.get(0))
 }
 
 /// Gives the log's tree, and with it each registry, the log's new origin.

@@ -122,6 +122,12 @@ impl Witnessing {
         self.times(tx, sql::first_covering, size)
     }
 
+    /// The time now, or that of a pinned cosignature on the tree of `size` if our clock is behind that.
+    pub fn now_at_least(&self, tx: &Transaction<'_>, size: u64) -> Result<u64> {
+        let cosigned = self.first_covering(tx, size)?.into_iter();
+        Ok(cosigned.map(|(_, time)| time).fold(tx.now, u64::max))
+    }
+
     fn is_quorum_by(&self, times: &[(&VerifierKey, u64)], deadline: u64) -> bool {
         self.policy.is_quorum(|key| {
             times

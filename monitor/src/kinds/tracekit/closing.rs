@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::records::Records;
 use super::registries::{LeafFormat, registry};
-use super::rules::leaves;
 use super::rules::log_chain::LogChain;
+use super::rules::{leaves, lost_registries};
 use super::tail::Tail;
 use super::{Tracekit, sql};
 use crate::poll::{Poll, Transaction};
@@ -108,7 +108,7 @@ impl Tracekit {
         let size = poll.write(|tx| {
             let is_complete = tx.db.fact(END_HANDED_IN)? == Some(true)
                 && self.closed_at(tx)?.is_some()
-                && stored::are_all_read(tx)?;
+                && are_all_read_or_lost(tx)?;
             is_complete.then(|| self.read_so_far(tx, "")).transpose()
         })?;
         let Some(size) = size else { return Ok(false) };
@@ -127,4 +127,10 @@ impl Tracekit {
             None => Ok(true),
         }
     }
+}
+
+fn are_all_read_or_lost(tx: &Transaction<'_>) -> Result<bool> {
+    let standing = lost_registries::Standing::load(tx)?;
+    let unread = stored::not_read_whole(tx)?;
+    Ok(unread.iter().all(|origin| standing.is_lost(origin)))
 }

@@ -223,7 +223,7 @@ impl<'a> Records<'a> {
         let Some(key) = sql::key(tx.db, &kid)?.filter(|key| key.facts.declared_at <= seq) else {
             return Ok(());
         };
-        keys::check_use(
+        keys::check_repaired(
             tx,
             &rules::Entry {
                 seq,
@@ -274,7 +274,7 @@ impl Reader for Records<'_> {
                 break;
             }
             log_id = log_id.or(record.log_id);
-            let written = record.unix_time().map_or(tx.now, |ts| ts.min(tx.now));
+            let written = record.unix_time().unwrap_or(tx.now);
             rules.step(
                 tx,
                 &rules::Entry {

@@ -341,6 +341,13 @@ pub fn take_run_hash(db: Db<'_>, run: &Hash) -> Result<Option<Hash>> {
 const NOT_LOST: &str =
     "ifnull(substr(registry, -32), '') NOT IN (SELECT id FROM lost_registries WHERE acknowledged)";
 
+/// Of a row of `tenants`. A lost registry cannot be read again to learn whose it is. So each that has no tenant is taken
+/// to be that of the oldest tenant without a registry.
+const NOT_OF_A_LOST_ONE: &str = "id NOT IN (
+    SELECT id FROM tenants WHERE registry IS NULL ORDER BY id LIMIT (
+        SELECT count(*) FROM lost_registries WHERE acknowledged
+        AND id NOT IN (SELECT substr(registry, -32) FROM tenants WHERE registry NOT NULL)))";
+
 pub struct MissingLeaf {
     pub tenant: i64,
     pub registry: Option<String>,
@@ -356,16 +363,20 @@ pub fn oldest_missing(db: Db<'_>) -> Result<Vec<MissingLeaf>> {
         SELECT min(seq) FROM (
             SELECT min(seq) AS seq FROM owed WHERE tenant = id AND seq > reported
             UNION ALL SELECT min(seq) FROM owed WHERE tenant = ? AND seq > max(cursor, reported)))";
-    db.rows(&format!("{sql} WHERE {NOT_LOST}"), [EVERY_TENANT], |row| {
-        let (tenant, registry, seq, hash, since) = row.try_into()?;
-        Ok(MissingLeaf {
-            tenant,
-            registry,
-            seq,
-            hash: Hash(hash),
-            since,
-        })
-    })
+    db.rows(
+        &format!("{sql} WHERE {NOT_LOST} AND {NOT_OF_A_LOST_ONE}"),
+        [EVERY_TENANT],
+        |row| {
+            let (tenant, registry, seq, hash, since) = row.try_into()?;
+            Ok(MissingLeaf {
+                tenant,
+                registry,
+                seq,
+                hash: Hash(hash),
+                since,
+            })
+        },
+    )
 }
 
 /// Whether a leaf that a conflict stands for is still missing.
@@ -373,7 +384,10 @@ pub fn is_any_reported_missing(db: Db<'_>) -> Result<bool> {
     let sql = "SELECT 1 FROM tenants WHERE reported >= 0 AND (
         EXISTS (SELECT 1 FROM owed WHERE tenant = id AND seq <= reported)
         OR EXISTS (SELECT 1 FROM owed WHERE tenant = ? AND seq > cursor AND seq <= reported))";
-    db.exists(&format!("{sql} AND {NOT_LOST}"), [EVERY_TENANT])
+    db.exists(
+        &format!("{sql} AND {NOT_LOST} AND {NOT_OF_A_LOST_ONE}"),
+        [EVERY_TENANT],
+    )
 }
 
 /// No clock can have started in the future.

@@ -54,7 +54,7 @@ pub fn remember_declared(tx: &Transaction<'_>, seq: u64, record: &Record) -> Res
 }
 
 /// Reports it if the key `kid`, whose good signature is on the record, had no right to sign that.
-pub fn check_use(tx: &Transaction<'_>, entry: &Entry<'_>, kid: &Hash, key: &Key) -> Result<()> {
+fn check_use(tx: &Transaction<'_>, entry: &Entry<'_>, kid: &Hash, key: &Key) -> Result<()> {
     let how = match key.facts.judge(entry.seq, entry.record) {
         Validity::Retired => "after its retirement",
         Validity::OutsideCertifiedTime => "at a time outside its certificate",
@@ -69,6 +69,22 @@ pub fn check_use(tx: &Transaction<'_>, entry: &Entry<'_>, kid: &Hash, key: &Key)
             .fault(SIGNATURES, &problem)
             .with_key(MISUSED_KEY.key(&problem)),
     )
+}
+
+/// Judges a record that was passed with a bad signature, and now has a good one by the key `kid`.
+pub fn check_repaired(
+    tx: &Transaction<'_>,
+    entry: &Entry<'_>,
+    kid: &Hash,
+    key: &Key,
+) -> Result<()> {
+    let retires_another =
+        matches!(&entry.record.kind, Kind::KeyRetire { kid: Some(retired), .. } if retired != kid);
+    // Only now is it known to be by a certified successor, which needs no announcement.
+    if retires_another && key.facts.certificate.is_some() {
+        tx.findings.withdraw(&entry.fault(ANNOUNCEMENTS, ""))?;
+    }
+    check_use(tx, entry, kid, key)
 }
 
 impl RecordRule for Keys<'_> {

@@ -31,7 +31,7 @@ pub struct Entry<'a> {
     pub signer: Option<Hash>,
     /// That of the log's first record.
     pub log_id: Option<LogId>,
-    /// Its `ts`, or when we read it if that is earlier.
+    /// Its `ts`, or when we read it if it has none.
     pub written: u64,
 }
 
