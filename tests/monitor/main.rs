@@ -15,6 +15,7 @@ mod opinions;
 mod orders;
 mod overlaps;
 mod rate_limits;
+mod real_life;
 mod real_logs;
 mod real_witnesses;
 mod records;
