@@ -52,7 +52,7 @@ fn a_stolen_old_key_cannot_displace_its_successor() {
 }
 
 #[test]
-fn held_heads_are_judged_again_when_their_key_is_declared_compromised() {
+fn stored_heads_are_judged_again_when_their_key_is_declared_compromised() {
     let [deployment, first, second] = keys();
     let heads = first.extend(&deployment.extend(&[], 1), 2);
     let rotation = deployment.hand_over(&first, 2, None);
@@ -174,4 +174,19 @@ fn a_long_compromise_does_not_stop_the_reading() {
     let watch = watch.with_file("--key-history", deployment.history(&statements));
     watch.poll().expect_code(1);
     assert!(watch.report().checked_at.is_some() && watch.report().details["head_count"] == 2);
+}
+
+#[test]
+fn another_root_ends_a_conflict_only_if_it_was_the_right_one() {
+    let [deployment, ..] = keys();
+    let authority = Authority::new();
+    let mut head = deployment.head(0, None);
+    head["tsa"] = token(&head, &authority, hour(1));
+    let (_feed, watch) = Feed::watched(&deployment, &[head]);
+    let watch = watch.with_file("--tsa-roots", Authority::new().root_pem);
+    watch.expect(1, &["bad_timestamp"]);
+    watch.write("tsa-roots", Authority::new().root_pem);
+    watch.expect(1, &["bad_timestamp"]);
+    watch.write("tsa-roots", &authority.root_pem);
+    watch.expect(0, &[]);
 }
