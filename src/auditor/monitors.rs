@@ -1,6 +1,7 @@
 //! The monitors that the auditor named: waiting for them, asking them, and saving their answers for an offline run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use onlooker_host::client::{Client, ClientOptions, parse_url};
 use onlooker_host::files;
 use onlooker_host::text::printable;
 use onlooker_host::time::{self, Backoff};
+use onlooker_tlog::Hash;
 
 use super::published::{Published, Reader};
 
@@ -175,6 +177,19 @@ impl Answers<'_> {
             ask(monitor, self.now, &mut opinions);
         }
         opinions
+    }
+
+    /// Where in `ranges` of the tree `origin` any of them proves one of the `wanted` leaf hashes to be.
+    pub fn find_leaves(
+        &mut self,
+        origin: &str,
+        ranges: &[Range<u64>],
+        mut wanted: HashSet<Hash>,
+    ) -> Vec<u64> {
+        let monitors = self.monitors.iter_mut();
+        monitors
+            .flat_map(|monitor| monitor.find_leaves(origin, ranges, &mut wanted))
+            .collect()
     }
 
     /// Fails if a copy that was asked for is not whole.

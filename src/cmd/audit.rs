@@ -213,7 +213,7 @@ fn coverage(result: &AuditResult) -> Vec<String> {
         }
         match (registry.describe_unaccounted(), registry.monitored_size) {
             (Some(unaccounted), _) => {
-                lines.push(format!("  Note: no run-set accounts for {unaccounted}."))
+                lines.push(format!("  Note: no bundle accounts for {unaccounted}."))
             }
             (None, Some(size)) => lines.push(format!(
                 "  All {size} leaves that a monitor has seen are accounted for."

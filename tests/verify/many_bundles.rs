@@ -353,14 +353,39 @@ fn run_sets_say_which_runs_they_cover_and_which_leaves_are_left() {
         &[
             "set.tkb, leaves 0 to 3: covers 2 run(s): first, slow",
             "no bundle shows the end of 1 run(s): endless",
-            "no run-set accounts for 3 of the registry's leaves (leaves 4 to 6)",
+            "no bundle accounts for 2 of the registry's leaves (leaves 5 to 6)",
         ],
     );
     assert_eq!(
         result(&audit)["registries"][0]["unaccounted"],
-        json!([{ "start": 4, "end": 7 }])
+        json!([{ "start": 5, "end": 7 }])
     );
-    assert!(audit.read("out/index.html").contains("leaves 4 to 6"));
+    assert!(audit.read("out/index.html").contains("leaves 5 to 6"));
+}
+
+#[test]
+fn a_single_runs_bundle_accounts_for_its_own_leaves_in_a_repeat_too() {
+    let audit = Audit::new();
+    let mut log = new_log();
+    fs::create_dir(audit.path("bundles")).unwrap();
+    audit.write_bundle(
+        "bundles/set.tkb",
+        &export::files(&cosigned(&log), &["first"], true),
+    );
+    for number in 1..=260 {
+        let run_id = format!("run-{number}");
+        log.run(TENANT, &run_id, 0);
+        if [1, 130, 260].contains(&number) {
+            audit.export(&format!("bundles/{run_id}.tkb"), &log, &run_id);
+        }
+    }
+    audit.poll(&log, "").expect_code(0);
+    let left = "514 of the registry's leaves (leaves 4 to 259, leaves 262 to 519)";
+    audit
+        .run(&format!("{AUDIT} --monitors monitor"))
+        .says(0, &[left]);
+    fs::remove_dir_all(audit.path("monitor")).unwrap();
+    audit.run(AGAIN).says(0, &[left]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! `type u8 ‖ SHA-256(tenant salt ‖ run_id) ‖ log_id 16 B ‖ seq u64 big-endian ‖ record hash`
 
 use onlooker_tlog::Hash;
+use onlooker_tlog::merkle::leaf_hash;
 
 use super::{LogId, Record, spelling};
 
@@ -117,6 +118,15 @@ impl Leaf {
 /// How a leaf names a run without giving its id away.
 pub fn run_hash(tenant_salt: &[u8], run_id: &str) -> Hash {
     Hash::of_parts(&[tenant_salt, run_id.as_bytes()])
+}
+
+/// The hash under which a registry holds the leaf `unsalted`, once that names its run.
+pub fn salted_leaf_hash(unsalted: &[u8], tenant_salt: &[u8], run_id: &str) -> Option<Hash> {
+    let leaf = Leaf {
+        run_hash: run_hash(tenant_salt, run_id),
+        ..Leaf::parse(unsalted)?
+    };
+    Some(leaf_hash(&leaf.encode()))
 }
 
 const REGISTRY_INFIX: &str = "/registry/";

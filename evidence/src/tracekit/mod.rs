@@ -15,6 +15,7 @@ pub mod validity;
 
 pub use leaf::{
     Leaf, LeafType, is_registry_origin, parse_registry_origin, registry_origin, run_hash,
+    salted_leaf_hash,
 };
 pub use note::{OpenError, open_note, registry_keys};
 pub use record::{Claim, Event, Kind, LogId, Owed, Record, RecordError, run_digest, tenant_digest};

@@ -22,6 +22,9 @@ pub struct Run {
     pub run_id: String,
     /// Whether the bundle has it up to its `run.final`.
     pub is_final: bool,
+    /// The registry leaves of its start and its end, but for those in the bundle's own run-set.
+    #[serde(skip)]
+    pub leaves: Vec<UnsaltedLeaf>,
 }
 
 /// A range of a tenant's registry. The bundle holds every run that ended in that range.
@@ -35,4 +38,10 @@ pub struct RunSet {
     pub leaves: Range<u64>,
     /// The runs that began in the range and did not end in it, sorted.
     pub open_runs: Vec<String>,
+    /// The tenant's salt, which hides its runs' names in the leaves.
+    #[serde(skip)]
+    pub salt: Vec<u8>,
 }
+
+/// A registry leaf whose run hash is still to be filled in. That needs the tenant's salt, which only a run-set has.
+pub type UnsaltedLeaf = Vec<u8>;

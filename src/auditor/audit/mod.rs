@@ -103,8 +103,8 @@ pub fn run(
         progress.advance();
     }
     drop(progress);
+    result.conclude(&mut answers);
     answers.finish()?;
-    result.conclude();
     let fingerprint = folder.seal(&result)?;
     Ok(Audit {
         result,
@@ -166,7 +166,7 @@ pub fn again(request: &Request<'_>, path: &Path) -> Result<Repeat> {
     }
     drop(progress);
     result.notes.clone_from(&recorded.notes);
-    result.conclude();
+    result.conclude(&mut answers);
     Ok(Repeat::Done(Box::new(Audit {
         differences: recorded.differences(&result),
         fingerprint: sums.fingerprint(),

@@ -100,7 +100,7 @@ impl Page<'_> {
             .any(|registry| !registry.unaccounted.is_empty())
         {
             limits.push(
-                "The log lists runs or events that no run-set of this audit accounts for.".into(),
+                "The log lists runs or events that no bundle of this audit accounts for.".into(),
             );
         }
         limits

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::coverage::{self, Registry};
 use crate::auditor::inputs::Inputs;
+use crate::auditor::monitors::Answers;
 
 pub const FORMAT: &str = "onlooker.audit.v1";
 
@@ -131,8 +132,8 @@ impl AuditResult {
     }
 
     /// Works out what the bundles show between them.
-    pub fn conclude(&mut self) {
-        self.registries = coverage::of(&self.bundles);
+    pub fn conclude(&mut self, answers: &mut Answers<'_>) {
+        self.registries = coverage::of(&self.bundles, answers);
         self.forks = forks(&self.bundles);
         let outcomes = self.bundles.iter().map(|bundle| bundle.outcome);
         let forked = self.forks.iter().map(|_| Outcome::Failed);

@@ -313,7 +313,11 @@ fn check_contents<R: Source>(
         .extend((!retirements_proven).then(|| RETIREMENTS_CLAUSE.into()));
     examined.assurance = Some(assurance);
     examined.contents = Contents {
-        runs: runs.contents(),
+        runs: runs.contents(|run_id, record| {
+            run_set
+                .as_ref()
+                .is_some_and(|set| set.has_leaf(run_id, record))
+        }),
         run_set: run_set.map(|set| set.contents()),
     };
     Ok(())

@@ -33,6 +33,7 @@ pub(super) struct RunSet {
     /// For a range from the registry's start, the seq up to which it shows every retirement.
     pub proven_to: Option<u64>,
     origin: String,
+    salt: Vec<u8>,
     leaves: Range<u64>,
     /// The range as the bundle spells it.
     span: String,
@@ -65,6 +66,7 @@ impl RunSet {
             .ok_or_else(|| malformed("the run-set's tenant_salt is not base64"))?;
         let mut set = Self {
             origin: registry_origin(&basis.checkpoint.origin, &salt),
+            salt: salt.to_vec(),
             span: format!("registry {from:.20}..{to:.20}"),
             ..Self::default()
         };
@@ -239,7 +241,13 @@ impl RunSet {
             tenant: self.tenant.clone(),
             leaves: self.leaves.clone(),
             open_runs,
+            salt: self.salt.clone(),
         }
+    }
+
+    /// Whether the range has the leaf of `record`, as the start or the end of this run.
+    pub(super) fn has_leaf(&self, run_id: &str, record: &Record) -> bool {
+        [self.registered.get(run_id), self.finals.get(run_id)].contains(&Some(&record.hash))
     }
 
     fn check_runs(&mut self, runs: &Runs, tree_size: u64) {

@@ -11,7 +11,7 @@ use super::outline::Outline;
 use super::{Basis, Source, Stop, malformed};
 use crate::json::Json;
 use crate::tracekit::chain::Run as Chain;
-use crate::tracekit::{Kind, Record};
+use crate::tracekit::{Kind, Leaf, Record};
 use crate::verify::contents;
 use crate::verify::verdict::{Check, Integrity, Problems, Status, Verdict};
 use crate::zip::Archive;
@@ -314,11 +314,20 @@ impl Runs {
             .collect()
     }
 
-    pub(super) fn contents(&self) -> Vec<contents::Run> {
+    /// `is_in_run_set` says whether the bundle's run-set has the leaf of this record of this run.
+    pub(super) fn contents(
+        &self,
+        is_in_run_set: impl Fn(&str, &Record) -> bool,
+    ) -> Vec<contents::Run> {
         let describe = |run: &Run| contents::Run {
             tenant: run.tenant.clone(),
             run_id: run.run_id.clone(),
             is_final: run.is_final(),
+            leaves: [&run.first, &run.last]
+                .into_iter()
+                .filter(|record| !is_in_run_set(&run.run_id, record))
+                .filter_map(|record| Some(Leaf::of(record, Hash::default())?.encode()))
+                .collect(),
         };
         self.all.values().map(describe).collect()
     }

@@ -1,13 +1,16 @@
 //! Asking one monitor: which of its files to read, and which of them to believe.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
+use std::ops::Range;
 
-use onlooker_tlog::VerifierKey;
 use onlooker_tlog::tile::Tile;
+use onlooker_tlog::{Hash, VerifierKey};
 
 use super::Subject;
 use super::advice::{Access, Obstacle};
+use super::comparison::find_leaves;
+use super::judging::find_tree;
 use super::opinions::{CHECK, Opinions};
 use crate::documents::envelope::OpenError;
 use crate::documents::report::{self, Report};
@@ -167,6 +170,28 @@ impl<'a, S: Source> Monitor<'a, S> {
                 }
             }
         }
+    }
+
+    /// The positions, within `ranges` of the tree `origin`, of the leaves whose hashes are `wanted`. Each that is found
+    /// is proved against a statement that [`ask`](Self::ask) has read, and is taken out of `wanted`.
+    pub fn find_leaves(
+        &mut self,
+        origin: &str,
+        ranges: &[Range<u64>],
+        wanted: &mut HashSet<Hash>,
+    ) -> Vec<u64> {
+        let stated = self
+            .folders
+            .iter()
+            .find_map(|(path, folder)| match &folder.statement {
+                Document::Signed(_, statement) => Some((path, find_tree(statement, origin)?)),
+                _ => None,
+            });
+        let Some((path, tree)) = stated else {
+            return Vec::new();
+        };
+        let mut read = |tree: &_, tile| read_tile(&mut self.source, path, tree, tile);
+        find_leaves(tree, ranges, wanted, &mut read)
     }
 
     /// As [`ask`](Self::ask), for a kind of log with no Merkle tree, whose statement only `judge` can interpret.

@@ -1,6 +1,10 @@
 //! Comparing an auditor's checkpoints with the trees that a monitor checked.
 
-use onlooker_tlog::tile::{ProvedTiles, Tile};
+use std::collections::HashSet;
+use std::error::Error;
+use std::ops::Range;
+
+use onlooker_tlog::tile::{ProvedTiles, Tile, WIDTH};
 use onlooker_tlog::{Checkpoint, Hash};
 
 use super::advice::Obstacle;
@@ -70,7 +74,7 @@ fn relate_by_hashes(
     }
     let mut tiles = ProvedTiles::new(tree.size, tree.root);
     let prefix = 0..checkpoint.size;
-    let read = |tile| read_tile(tree, tile).map_err(Box::<dyn std::error::Error>::from);
+    let read = |tile| read_tile(tree, tile).map_err(Box::<dyn Error>::from);
     match tiles
         .load(std::slice::from_ref(&prefix), read)
         .and_then(|_| Ok(tiles.hash(prefix)?))
@@ -81,6 +85,36 @@ fn relate_by_hashes(
             format!("its tiles give no proof: {error}"),
         ),
     }
+}
+
+/// The positions in `ranges`, which are sorted, that hold one of the `wanted` leaf hashes. It takes those out of
+/// `wanted`, and stops when none is left or a tile cannot be proved.
+pub(super) fn find_leaves(
+    tree: &Tree,
+    ranges: &[Range<u64>],
+    wanted: &mut HashSet<Hash>,
+    read_tile: &mut ReadTile<'_>,
+) -> Vec<u64> {
+    let mut tiles = ProvedTiles::new(tree.size, tree.root);
+    let mut found = Vec::new();
+    let positions = ranges.iter().cloned().flatten();
+    for position in positions.take_while(|position| *position < tree.size) {
+        if wanted.is_empty() {
+            break;
+        }
+        let leaf = position..position + 1;
+        if tiles.tile(0, position / WIDTH).is_none() {
+            tiles.forget_before(position);
+            let read = |tile| read_tile(tree, tile).map_err(Box::<dyn Error>::from);
+            if tiles.load(std::slice::from_ref(&leaf), read).is_err() {
+                break;
+            }
+        }
+        if tiles.hash(leaf).is_ok_and(|hash| wanted.remove(&hash)) {
+            found.push(position);
+        }
+    }
+    found
 }
 
 /// How the evidence stands to what one monitor checked.

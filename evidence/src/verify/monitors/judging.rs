@@ -53,7 +53,7 @@ fn origins(statement: &Statement) -> impl Iterator<Item = &String> {
 }
 
 /// The tree that a note under `origin` is of. A registry is named after its log, so a renamed log renames them all.
-fn find_tree<'a>(statement: &'a Statement, origin: &str) -> Option<&'a Tree> {
+pub(super) fn find_tree<'a>(statement: &'a Statement, origin: &str) -> Option<&'a Tree> {
     let is_own = |rest: &&str| rest.is_empty() || rest.starts_with("/registry/");
     let under_another_name = || {
         let rest =
