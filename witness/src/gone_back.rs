@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use onlooker_host::alert::{Alert, Alerter, Severity};
 use onlooker_host::time;
-use onlooker_tlog::{Checkpoint, Hash, Note};
+use onlooker_tlog::{Checkpoint, Hash, Note, SignedCheckpoint};
 
 use crate::Witness;
 use crate::log::{Log, Source, log_id};
@@ -43,7 +43,9 @@ impl Witness {
         // A cosignature leaves only after its commit, so this read sees that commit, whichever replica made it.
         let known = self.read(id).await?;
         let log = known.as_ref().map(|known| &known.log);
-        if log.is_some_and(|log| has_reached(log, &tree)) || self.was_dropped(log, time).await? {
+        if log.is_some_and(|log| has_reached(log, &tree))
+            || self.was_dropped(log, note, time).await?
+        {
             return Ok(());
         }
         let proof = format!(
@@ -61,8 +63,14 @@ impl Witness {
 
     /// Whether a cosignature of this `time` may be from a witness that had our key before an import, and had forgotten
     /// the log on purpose. Tracekit's drops idle logs, and anyone could have registered one there to stop us with it.
-    async fn was_dropped(&self, log: Option<&Log>, time: u64) -> Result<bool> {
-        if log.is_some_and(|log| log.size() > 0 && log.source != Source::Registration) {
+    /// That origin may have been pinned or listed since, so the note must bear the log's own signature too.
+    async fn was_dropped(&self, log: Option<&Log>, note: &Note<'_>, time: u64) -> Result<bool> {
+        let was_kept = |log: &Log| {
+            log.size() > 0
+                && log.source != Source::Registration
+                && SignedCheckpoint::verify(note, &log.keys, []).is_ok()
+        };
+        if log.is_some_and(was_kept) {
             return Ok(false);
         }
         let imports = self.store.facts(Fact::TakenOverAt).await?;
