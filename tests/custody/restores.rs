@@ -320,6 +320,29 @@ fn a_restored_dump_is_refused_even_by_a_replica_with_no_mark() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_restore_of_the_table_of_logs_alone_is_refused() {
+    let log = Log::new("log.example");
+    let postgres = Postgres::start();
+    for (clearing, part) in [
+        ("TRUNCATE public.witness_logs;", "--data-only"),
+        ("DELETE FROM public.witness_logs;", "--data-only"),
+        ("", "--clean"),
+    ] {
+        postgres.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+        let witness = Witness::of(&[&log]).on(postgres.url());
+        let server = witness.start();
+        witness.cosigns(&log, 0, 5);
+        let dump = postgres.dump(&["--table=witness_logs", part]);
+        witness.cosigns(&log, 5, 8);
+        postgres.restore(&format!("SET search_path = ''; {clearing} {dump}"));
+        assert_ne!(witness.try_add(&log.fork(5, 1), 5, 8), Some(200));
+        server.wait().expect_error("onlooker witness carry-over");
+        witness.refuses_to_start("onlooker witness carry-over");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_role_that_cannot_identify_its_cluster_is_told_so() {
     let postgres = Postgres::start();
     postgres.sql("CREATE ROLE witness LOGIN; GRANT CREATE ON SCHEMA public TO witness");
@@ -434,6 +457,10 @@ fn a_log_that_the_keys_former_witness_dropped_stops_nothing() {
             .status,
         404
     );
+    // Someone else had registered the origin there, before its owner came.
+    let squatter = log.rekeyed().fork(0, 1);
+    let shown = showing(&lost_line(&squatter, 9), &squatter, 0, 9);
+    assert_eq!(witness.post(shown).status, 403);
     // A log that it kept, at a later tree, shows that the import was out of date.
     assert_eq!(
         witness

@@ -29,6 +29,18 @@ END $$;
 
 SELECT witness_bind();
 
+-- A restore of the logs' rows alone would leave every identifier and count as it was. It has to remove the rows first,
+-- whereas the witness removes only registrations that lapse. No transaction has the number -1.
+CREATE FUNCTION witness_unbind() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('UPDATE %I.witness_place SET written_by = -1 WHERE written_by <> -1', TG_TABLE_SCHEMA);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER emptied AFTER TRUNCATE ON witness_logs EXECUTE FUNCTION witness_unbind();
+CREATE TRIGGER forgotten AFTER DELETE ON witness_logs
+    FOR EACH ROW WHEN (OLD.expires IS NULL) EXECUTE FUNCTION witness_unbind();
+
 -- Format 1 did not record whether its key came from another witness.
 INSERT INTO witness_facts
     SELECT 'taken over at', sha256(convert_to(seconds, 'UTF8')), seconds
@@ -45,6 +57,7 @@ BEGIN
     IF NOT EXISTS (
             SELECT FROM witness_store, witness_place AS place
             WHERE id = store AND format = known_format AND NOT gone_back
+                AND logs_table = to_regclass('witness_logs')
                 AND place.xmin::text::bigint = written_by AND moved_to IS NULL)
         OR coalesce((SELECT commits FROM witness_writers WHERE id = last_writer), 0) < last_commit THEN
         RAISE 'the database is not as this witness left it';
