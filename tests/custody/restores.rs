@@ -100,7 +100,8 @@ fn an_old_file_that_is_copied_in_under_a_running_witness_is_noticed() {
         witness.cosigns(&log, 0, 5);
         server.terminate().expect_code(0);
         let server = witness.start();
-        witness.shell("cp backup.db state/witness.db");
+        // Not `cp`, which empties the file for a moment.
+        witness.shell("dd if=backup.db of=state/witness.db bs=1M conv=notrunc");
         if is_asked {
             // Whichever head it now reads, one of these would be cosigned.
             let statuses = [0, 5].map(|old| witness.try_add(&log, old, 6));
@@ -111,6 +112,23 @@ fn an_old_file_that_is_copied_in_under_a_running_witness_is_noticed() {
         }
         witness.refuses_to_start("while it was in use");
     }
+}
+
+#[test]
+fn a_witness_that_stops_in_the_middle_of_such_a_copy_does_not_hide_it() {
+    let log = Log::new("log.example");
+    let witness = Witness::of(&[&log]);
+    witness.start().terminate().expect_code(0);
+    witness.shell("cp state/witness.db backup.db");
+    let server = witness.start();
+    witness.cosigns(&log, 0, 5);
+    server.terminate().expect_code(0);
+    let server = witness.start();
+    witness.shell("head -c 8192 backup.db >state/witness.db");
+    assert_ne!(witness.try_add(&log, 5, 6), Some(200));
+    server.wait().expect_code(2);
+    witness.shell("dd if=backup.db of=state/witness.db bs=8192 skip=1 seek=1 conv=notrunc");
+    witness.refuses_to_start("onlooker witness carry-over");
 }
 
 #[test]

@@ -14,6 +14,7 @@ use onlooker_host::file_system::FileSystem;
 use onlooker_host::files;
 use onlooker_host::sqlite::{self, Database};
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 use serde::{Deserialize, Serialize};
 
 use super::tables::{self, SCHEMA};
@@ -72,6 +73,8 @@ pub(super) struct Bound {
     progress: Option<u64>,
     /// When the file had last been written, as of its last check against the write-ahead log.
     checked: Option<SystemTime>,
+    /// Its length at that check.
+    length: u64,
 }
 
 impl Bound {
@@ -109,6 +112,7 @@ impl Bound {
             database,
             progress,
             checked: None,
+            length: 0,
         })
     }
 
@@ -137,6 +141,7 @@ impl Bound {
             database,
             progress: Some(progress),
             checked: None,
+            length: 0,
         };
         bound.commit(|db| tables::set_place(db, &place))?;
         Ok(bound)
@@ -172,20 +177,28 @@ impl Bound {
     /// Notices an older copy that was written over the open file. The next checkpoint would hide that, so it is recorded.
     fn ensure_not_overwritten(&mut self) -> Result<()> {
         let path = self.database.path();
-        let modified = Some(fs::metadata(path)?.modified()?);
-        if modified != self.checked && !wal::continues_its_store(path, self.database.commits())? {
+        let file = fs::metadata(path)?;
+        let modified = Some(file.modified()?);
+        // `cp` empties the file first. A checkpoint in mid-copy would leave the latest count of commits beside old heads.
+        let is_being_copied = file.len() < self.length && !wal::is_whole(path);
+        if is_being_copied
+            || modified != self.checked && !wal::continues_its_store(path, self.database.commits())?
+        {
             let proof = format!(
                 "{} was overwritten with an older copy while it was in use",
                 path.display()
             );
             let fact = [proof.clone()];
-            // If this fails, the file is too damaged to be opened again.
+            // If the record fails, the write-ahead log that is kept shows the same at the next start.
+            self.connection()
+                .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
             let _ = self
                 .database
                 .commit(|db| tables::add_facts(db, Fact::GoneBack, &fact));
             bail!(Untrusted::GoneBack(proof));
         }
         self.checked = modified;
+        self.length = file.len();
         Ok(())
     }
 }

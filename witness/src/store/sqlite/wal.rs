@@ -35,6 +35,13 @@ pub(super) fn continues_its_store(store: &Path, held: u64) -> Result<bool> {
     Ok(in_file.saturating_add(in_log) >= held)
 }
 
+/// Whether the file can be read without its log.
+pub(super) fn is_whole(store: &Path) -> bool {
+    store
+        .canonicalize()
+        .is_ok_and(|store| commits_in_file(&store).is_ok())
+}
+
 fn commits_in_file(store: &Path) -> Result<u64> {
     // SQLite ignores the log of a file that is said to be immutable.
     let path = percent_encode(store.as_os_str().as_bytes(), NON_ALPHANUMERIC);
