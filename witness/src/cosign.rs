@@ -116,7 +116,7 @@ impl Witness {
             let log = consistent.advanced(time, now, &lines);
             let row = Row::of(&log).map_err(anyhow::Error::from)?;
             let known = Known::new(log, &row);
-            if !self.store.swap(view.known.digest, row).await? {
+            if !self.store.swap_alone(view.known.digest, row).await? {
                 return Ok(None);
             }
             self.cache.put(id, known);

@@ -28,6 +28,11 @@ pub trait Store: Send + Sync {
     /// Concurrent calls should share one commit. Two of them may name the same log.
     async fn swap(&self, was: Digest, row: Row) -> Result<bool>;
 
+    /// [`Self::swap`] for a task that awaits nothing else, and so can lend its thread to the commit.
+    async fn swap_alone(&self, was: Digest, row: Row) -> Result<bool> {
+        self.swap(was, row).await
+    }
+
     /// Adds the rows whose id is new, in one transaction, and returns the stored rows of the others.
     async fn insert(&self, rows: Vec<Row>) -> Result<Vec<Row>>;
 

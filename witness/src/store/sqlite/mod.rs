@@ -15,8 +15,11 @@ use anyhow::{Context, Error, Result};
 use async_trait::async_trait;
 use onlooker_host::files::{self, DirLock};
 use onlooker_host::sqlite::{Database, format_version};
+use parking_lot::Mutex;
 use rusqlite::Connection;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::block_in_place;
 
 use self::gathering::Gathering;
 pub(crate) use self::moving::adopt_copy;
@@ -57,8 +60,9 @@ pub struct SqliteStore {
     queue: mpsc::Sender<Job>,
     gathering: Arc<Gathering>,
     health: watch::Receiver<Health>,
+    worker: Arc<Mutex<Worker>>,
     /// After `queue`, whose drop ends the thread.
-    _worker: Joined,
+    _thread: Joined,
 }
 
 struct Joined(Option<thread::JoinHandle<()>>);
@@ -85,15 +89,17 @@ impl SqliteStore {
         }
         let (report, health) = watch::channel(Health::Auditing);
         let (queue, jobs) = mpsc::channel(worker::QUEUE);
-        let worker = Worker::open(path, access, report.clone())?;
-        let worker = thread::Builder::new()
+        let worker = Arc::new(Mutex::new(Worker::open(path, access, report.clone())?));
+        let shared = worker.clone();
+        let thread = thread::Builder::new()
             .name("store".into())
-            .spawn(move || worker.run(jobs))?;
+            .spawn(move || Worker::run(&shared, jobs))?;
         let store = Self {
             gathering: Gathering::new(&queue),
             queue,
             health,
-            _worker: Joined(Some(worker)),
+            worker,
+            _thread: Joined(Some(thread)),
         };
 
         let audited = Database::inspect(path, &tables::SCHEMA)?;
@@ -166,6 +172,22 @@ impl Store for SqliteStore {
     async fn swap(&self, was: Digest, row: Row) -> Result<bool> {
         let (reply, answer) = oneshot::channel();
         self.gathering.add(Swap { was, row, reply });
+        answer.await.context(ENDED)?
+    }
+
+    /// A quiet witness has nothing to gather, and saves waking the store's thread and being woken by it.
+    async fn swap_alone(&self, was: Digest, row: Row) -> Result<bool> {
+        let (reply, answer) = oneshot::channel();
+        let swap = Swap { was, row, reply };
+        let may_block = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        match self
+            .worker
+            .try_lock()
+            .filter(|worker| may_block && worker.is_quiet())
+        {
+            Some(mut worker) => block_in_place(|| worker.commit(vec![swap])),
+            None => self.gathering.add(swap),
+        }
         answer.await.context(ENDED)?
     }
 

@@ -1,9 +1,10 @@
-//! The thread that owns the connection. Whatever queued during one commit goes into the next, with no timer.
+//! The connection, and the thread that works on it. Whatever queued during one commit goes into the next, with no timer.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
+use parking_lot::Mutex;
 use rusqlite::ErrorCode;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -35,6 +36,10 @@ pub struct Worker {
     /// After any failure the store is closed, and nothing is read from it until it has been opened and written again.
     database: Result<Bound, Failure>,
     health: watch::Sender<Health>,
+    /// How many commits of swaps were made since the last checkpoint.
+    commits: u32,
+    /// The last commit of swaps held only one.
+    is_quiet: bool,
 }
 
 struct Failure {
@@ -49,37 +54,48 @@ impl Worker {
             access,
             path: path.into(),
             health,
+            commits: 0,
+            is_quiet: false,
         })
     }
 
-    pub fn run(mut self, mut queue: mpsc::Receiver<Job>) {
+    pub fn run(worker: &Mutex<Self>, mut queue: mpsc::Receiver<Job>) {
         let mut jobs = Vec::new();
-        let mut swaps = Vec::new();
-        let mut commits = 0;
         while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
+            let mut worker = worker.lock();
+            let mut swaps = Vec::new();
             for job in jobs.drain(..) {
                 match job {
                     Job::Swaps(more) => swaps.extend(more),
-                    Job::Other(job) => job(&mut self),
+                    Job::Other(job) => job(&mut worker),
                 }
             }
-            if swaps.is_empty() {
-                continue;
-            }
-            let rows = swaps.iter().map(|swap| (&swap.was, &swap.row));
-            let outcome = self.with(|database| database.commit(|db| tables::swap(db, rows)));
-            for (index, Swap { reply, .. }) in swaps.drain(..).enumerate() {
-                let swapped = outcome
-                    .as_ref()
-                    .map(|swapped| swapped.get(index) == Some(&true));
-                let _ = reply.send(swapped.map_err(|error| anyhow!("{error:#}")));
-            }
-            commits = (commits + 1) % COMMITS_PER_CHECKPOINT;
-            if commits == 0 {
-                // A failure closes the store, and the next request reports it.
-                let _ = self.with(Bound::checkpoint);
+            if !swaps.is_empty() {
+                worker.commit(swaps);
             }
         }
+    }
+
+    /// Makes one commit of `swaps`, and then answers each.
+    pub fn commit(&mut self, swaps: Vec<Swap>) {
+        self.is_quiet = swaps.len() == 1;
+        let rows = swaps.iter().map(|swap| (&swap.was, &swap.row));
+        let outcome = self.with(|database| database.commit(|db| tables::swap(db, rows)));
+        for (index, Swap { reply, .. }) in swaps.into_iter().enumerate() {
+            let swapped = outcome
+                .as_ref()
+                .map(|swapped| swapped.get(index) == Some(&true));
+            let _ = reply.send(swapped.map_err(|error| anyhow!("{error:#}")));
+        }
+        self.commits = (self.commits + 1) % COMMITS_PER_CHECKPOINT;
+        if self.commits == 0 {
+            // A failure closes the store, and the next request reports it.
+            let _ = self.with(Bound::checkpoint);
+        }
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.is_quiet
     }
 
     pub fn with<T>(&mut self, work: impl FnOnce(&mut Bound) -> Result<T>) -> Result<T> {
