@@ -114,6 +114,22 @@ fn an_old_file_that_is_copied_in_under_a_running_witness_is_noticed() {
     }
 }
 
+/// A command copies the write-ahead log to the file, after which SQLite no longer reads that log.
+#[test]
+fn an_old_file_that_is_copied_in_after_a_command_is_noticed() {
+    let log = Log::new("log.example");
+    let witness = Witness::of(&[&log]);
+    witness.start().terminate().expect_code(0);
+    let server = witness.start();
+    witness.shell("cp state/witness.db backup.db");
+    witness.cosigns(&log, 0, 5);
+    witness.admin(&["logs", "list"]).expect_code(0);
+    witness.shell("dd if=backup.db of=state/witness.db bs=1M conv=notrunc");
+    assert_ne!(witness.try_add(&log, 5, 6), Some(200));
+    server.wait().expect_error("carry-over");
+    witness.refuses_to_start("onlooker witness carry-over");
+}
+
 #[test]
 fn a_witness_that_stops_in_the_middle_of_such_a_copy_does_not_hide_it() {
     let log = Log::new("log.example");

@@ -153,6 +153,7 @@ impl Bound {
 
     /// The name changes after the commit is durable, so a crash can leave it behind the store but never ahead.
     pub(super) fn commit<T>(&mut self, change: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let last_check = self.checked;
         self.ensure_not_overwritten()?;
         let outcome = self.database.commit(|db| change(db));
         let outcome = outcome.map_err(with_way_out)?;
@@ -162,6 +163,11 @@ impl Bound {
             fs::rename(&old_name, progress_path(store, self.database.commits()))
                 .with_context(|| format!("cannot rename {}", old_name.display()))?;
             *progress = self.database.commits();
+        }
+        if self.checked != last_check {
+            // A commit starts the write-ahead log afresh if it has all been copied to the file, which may not be this one.
+            self.checked = None;
+            self.ensure_not_overwritten()?;
         }
         Ok(outcome)
     }
