@@ -45,20 +45,70 @@ impl ProvedNodes {
 
     /// The hash of a subtree, if the proofs so far give it. That of `0..n` is the root at size n.
     pub fn hash(&self, node: &Range<u64>) -> Option<Hash> {
-        if let Some(hash) = self.nodes.get(node) {
-            return Some(*hash);
-        }
-        let middle = node.start + (1 << node.end.checked_sub(node.start + 1)?.checked_ilog2()?);
-        Some(merkle::node_hash(
-            &self.hash(&(node.start..middle))?,
-            &self.hash(&(middle..node.end))?,
-        ))
+        hash_from_parts(node, &mut |part| self.nodes.get(part).copied())
     }
+
+    /// Saves a proof: takes the `claimed` hashes of the parts of the proved node around `node`, if
+    /// none is missing and they add up to it.
+    pub fn split(&mut self, node: &Range<u64>, claimed: &[(Range<u64>, Hash)]) {
+        let around = self
+            .nodes
+            .iter()
+            .filter(|(around, _)| around.start <= node.start && node.end <= around.end);
+        let Some((around, proved)) = around.min_by_key(|(around, _)| around.end - around.start)
+        else {
+            return;
+        };
+        let mut parts = Vec::new();
+        let hash = hash_from_parts(around, &mut |wanted| {
+            let (part, hash) = claimed.iter().find(|(part, _)| part == wanted)?;
+            parts.push((part.clone(), *hash));
+            Some(*hash)
+        });
+        if hash == Some(*proved) {
+            self.nodes.extend(parts);
+        }
+    }
+}
+
+fn hash_from_parts(
+    node: &Range<u64>,
+    part: &mut impl FnMut(&Range<u64>) -> Option<Hash>,
+) -> Option<Hash> {
+    if let Some(hash) = part(node) {
+        return Some(hash);
+    }
+    let middle = node.start + (1 << node.end.checked_sub(node.start + 1)?.checked_ilog2()?);
+    Some(merkle::node_hash(
+        &hash_from_parts(&(node.start..middle), part)?,
+        &hash_from_parts(&(middle..node.end), part)?,
+    ))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn claimed_hashes_count_only_if_they_add_up_to_a_proved_one() {
+        let leaves = [0u8, 1, 2, 3, 4, 5].map(|index| Hash::of([index]));
+        let honest = [0..2, 2..4, 4..6].map(|part: Range<u64>| {
+            let hash = merkle::root(&leaves[part.start as usize..part.end as usize]);
+            (part, hash)
+        });
+        let split = |claimed: &[(Range<u64>, Hash)]| {
+            let mut nodes = ProvedNodes::new(6, merkle::root(&leaves));
+            nodes.split(&(0..2), claimed);
+            nodes.hash(&(0..2))
+        };
+        assert_eq!(split(&honest), Some(honest[0].1));
+        assert_eq!(split(&honest[..2]), None);
+        for index in 0..honest.len() {
+            let mut changed = honest.clone();
+            changed[index].1.0[0] ^= 1;
+            assert_eq!(split(&changed), None);
+        }
+    }
 
     #[test]
     fn one_proof_gives_any_subtree_and_a_changed_proof_gives_none() {

@@ -14,15 +14,23 @@ pub const TREE_HEAD: &str = "get-tree-head";
 /// Twice what a leaf's line, or a proof in a tree of any size, needs.
 const MAX_LINE_BYTES: usize = 528;
 const MAX_PROOF_BYTES: usize = 10 << 10;
+/// As many as are ever read ahead.
+const MAX_SERVED: usize = 64;
 
 pub struct Api {
     key: VerifierKey,
     /// What the last proof showed. It often holds the next node that is wanted too.
     last_proved: Mutex<Option<(SignedTree, ProvedNodes)>>,
+    /// The roots of the latest bundles, not yet proved. Those read ahead let one proof do for many.
+    served: Mutex<Vec<(Range<u64>, Hash)>>,
 }
 
 fn malformed(path: &str) -> impl Fn(Malformed) -> Unreadable {
     move |problem| Unreadable::Wrong(format!("the answer to {path} is not Sigsum's: {problem}"))
+}
+
+fn hash_each(leaves: &[u8]) -> Vec<Hash> {
+    leaves.chunks(Leaf::BYTES).map(merkle::leaf_hash).collect()
 }
 
 impl Api {
@@ -30,6 +38,7 @@ impl Api {
         Self {
             key,
             last_proved: Mutex::default(),
+            served: Mutex::default(),
         }
     }
 
@@ -54,12 +63,27 @@ impl Api {
         server: &Remote,
         range: Range<u64>,
     ) -> Result<Vec<Hash>, Unreadable> {
-        Ok(self
-            .leaves(server, range)
-            .await?
-            .chunks(Leaf::BYTES)
-            .map(merkle::leaf_hash)
-            .collect())
+        Ok(hash_each(&self.leaves(server, range).await?))
+    }
+
+    fn note_served(&self, span: Range<u64>, leaves: &[u8]) {
+        let root = merkle::root(&hash_each(leaves));
+        let mut served = self.served.lock();
+        served.retain(|(other, _)| *other != span);
+        if served.len() == MAX_SERVED {
+            served.remove(0);
+        }
+        served.push((span, root));
+    }
+
+    /// The hash of `node`, if it takes no request.
+    fn remembered(&self, tree: SignedTree, node: &Range<u64>) -> Option<Hash> {
+        let mut last_proved = self.last_proved.lock();
+        let (_, proved) = last_proved.as_mut().filter(|(of, _)| *of == tree)?;
+        proved.hash(node).or_else(|| {
+            proved.split(node, &self.served.lock());
+            proved.hash(node)
+        })
     }
 
     async fn node(
@@ -70,15 +94,7 @@ impl Api {
     ) -> Result<Hash, Unreadable> {
         let (size, root) = tree;
         let mut proved = ProvedNodes::new(size, root);
-        let remembered = || {
-            self.last_proved
-                .lock()
-                .as_ref()
-                .filter(|(of, _)| *of == tree)?
-                .1
-                .hash(node)
-        };
-        if let Some(hash) = proved.hash(node).or_else(remembered) {
+        if let Some(hash) = proved.hash(node).or_else(|| self.remembered(tree, node)) {
             return Ok(hash);
         }
         let old_size = proved.old_size_for(node);
@@ -121,7 +137,11 @@ impl Layout for Api {
 
 impl Tileless for Api {
     fn bundle<'a>(&'a self, server: &'a Remote, tile: Tile) -> Fetching<'a, Vec<u8>> {
-        Box::pin(self.leaves(server, tile.span()))
+        Box::pin(async move {
+            let leaves = self.leaves(server, tile.span()).await?;
+            self.note_served(tile.span(), &leaves);
+            Ok(leaves)
+        })
     }
 
     fn prove<'a>(
