@@ -36,6 +36,6 @@ mod options;
 pub use clock::WallClock;
 pub use engine::{Monitor, Outcome, Service, inbox, rotate_key, sized_report};
 pub use fetch::{Body, Network, Reply};
-pub use kinds::{Match, Matches, is_signers_store};
+pub use kinds::{Match, Matches, MissingRun, is_signers_store, missing_runs};
 pub use options::{Environment, Options, RecoverOptions};
 pub use store::files::is_monitors_folder;

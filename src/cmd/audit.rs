@@ -254,6 +254,11 @@ fn summary(result: &AuditResult) -> Vec<String> {
     }
     lines.extend(
         result
+            .describe_tenant_monitors()
+            .map(|text| format!("Note: {text}")),
+    );
+    lines.extend(
+        result
             .notes
             .iter()
             .take(SHOWN)

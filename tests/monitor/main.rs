@@ -25,6 +25,7 @@ mod restores;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;
+mod tenant;
 mod third_parties;
 mod tiles;
 mod upgrade;

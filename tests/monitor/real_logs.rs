@@ -14,7 +14,8 @@ use crate::opinions::start_witness;
 use crate::records::write_wrongly;
 use crate::support::monitor::*;
 use crate::support::server::{Answer, Files};
-use crate::support::{Finished, free_address, run, shared, wait_for};
+use crate::support::{Finished, free_address, onlooker, run, shared, wait_for};
+use crate::tenant::{EXPECTED_RUNS, listed_by};
 
 /// `tracekit-live`. It stops its signer when its input closes.
 struct Live {
@@ -59,13 +60,16 @@ impl Live {
 
     /// Waits until its runs are over and cosigned, and gives the log's size.
     fn settle(&mut self) -> u64 {
+        self.summary()["size"].as_u64().unwrap()
+    }
+
+    /// What it prints once its runs are over and cosigned.
+    fn summary(&mut self) -> Value {
         let line = BufReader::new(self.child.stdout.take().unwrap())
             .lines()
             .next()
             .expect("tracekit-live failed");
-        serde_json::from_str::<Value>(&line.unwrap()).unwrap()["size"]
-            .as_u64()
-            .unwrap()
+        serde_json::from_str(&line.unwrap()).unwrap()
     }
 
     fn watch(&self, key: &VerifierKey, flags: &[&str]) -> Watch {
@@ -223,6 +227,57 @@ fn a_real_signer_that_serves_no_records_is_named_and_can_be_watched_without() {
     watch.add(&["--without-records"]);
     watch.poll(0);
     assert_eq!(watch.statement().trees[0].size, size);
+}
+
+#[test]
+#[ignore = "needs ../shared and tracekit"]
+fn a_real_tenant_catches_a_run_that_the_signer_left_out() {
+    // Each start records one run of each of two tenants, and gives the id of the first tenant's.
+    let record_a_run = |folder: &Path| {
+        let (mut live, key) = Live::start(folder, &["--runs", "2", "--no-records"]);
+        let run_id = live.summary()["run_id"].as_str().unwrap().to_owned();
+        (live, key, run_id)
+    };
+    let scratch = TempDir::new().unwrap();
+    let [kept, thrown_away] = ["kept", "thrown-away"].map(|name| scratch.path().join(name));
+    let first = record_a_run(&kept).2;
+    // The operator serves one agent from a copy of the signer and its witness, which no monitor sees.
+    run(Command::new("cp").arg("-a").args([&kept, &thrown_away])).expect_code(0);
+    let left_out = record_a_run(&thrown_away).2;
+    let (live, key, last) = record_a_run(&kept);
+
+    let mut watch = live.watch(&key, &NO_WINDOWS);
+    let list = watch.write("runs", format!("{first}\n{last}\n"));
+    let run_set = live.path("run-set.tkb");
+    watch.add(&["--run-set", &run_set, "--expect-runs", &list]);
+    watch.poll(0);
+    watch.poll(0);
+    watch.has_no_finding();
+    assert!(listed_by(&watch, "matches", "index").is_empty());
+    assert!(
+        !tracekit_verify(&live, &watch)
+            .expect_code(0)
+            .stdout
+            .contains("+monitored")
+    );
+    let verify = || {
+        let mut command = onlooker(["verify", &run_set, "--trust", &watch.path("pinned.json")]);
+        run(command.arg("--monitors").arg(&watch.state))
+    };
+    let verdict = verify().expect_code(0).stdout;
+    assert!(
+        verdict.contains("proves the checkpoint and the registry")
+            && !verdict.contains("+monitored"),
+        "{verdict}"
+    );
+
+    watch.write("runs", format!("{first}\n{left_out}\n{last}\n"));
+    watch.poll(0);
+    watch.poll(1);
+    assert!(!watch.finding(EXPECTED_RUNS, Conflict).proof);
+    assert_eq!(listed_by(&watch, "missing-runs", "run_id"), [left_out]);
+    verify().expect_code(1);
+    tracekit_verify(&live, &watch).expect_code(1);
 }
 
 #[track_caller]

@@ -18,4 +18,5 @@ mod reference;
 mod statements;
 #[path = "../support/mod.rs"]
 mod support;
+mod tenant;
 mod zips;

@@ -14,6 +14,8 @@ pub const FORMAT: &str = "onlooker.monitor.statement.v1";
 pub const FILE_NAME: &str = "statement.json";
 /// The size of the largest statement or report that is read.
 pub const MAX_BYTES: usize = 64 << 20;
+/// Among the `rules_checked` of a tenant's monitor, which follows one registry and says nothing of the others.
+pub const TENANT_REGISTRY: &str = "tenant registry";
 /// How it is signed.
 pub const ENVELOPE: Envelope = Envelope {
     name: "statement",
@@ -230,6 +232,13 @@ impl Statement {
     /// The tree with this origin.
     pub fn tree(&self, origin: &str) -> Option<&Tree> {
         self.trees.iter().find(|tree| tree.origin == origin)
+    }
+
+    /// Whether it is of a tenant's monitor.
+    pub fn is_of_one_tenant(&self) -> bool {
+        self.rules_checked
+            .iter()
+            .any(|rule| rule == TENANT_REGISTRY)
     }
 
     /// The findings of one standing.

@@ -22,7 +22,7 @@ use clap::ValueEnum;
 use self::hint::{Hints, Sign};
 pub use self::interface::Source;
 pub use self::setup::{LogOptions, Setup};
-pub use self::tracekit::is_signers_store;
+pub use self::tracekit::{MissingRun, is_signers_store, missing_runs};
 pub use self::watching::{Match, Matches};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -156,6 +156,10 @@ fn advice(finding: &Finding) -> &'static str {
             "Compare what the log has stored with what it serves, through any cache or proxy."
         }
         "registry leaves" => "Check that the signer still signs this registry.",
+        "expected runs" => {
+            "`onlooker monitor missing-runs` names the runs that have no leaf: ask the log's operator for them. See \
+             that each line of --expect-runs is whole."
+        }
         "key announcements" => {
             "Ask the log's operator whether the key change was theirs. If it was not, treat the signer as taken over."
         }

@@ -88,6 +88,7 @@ impl Page<'_> {
         ] {
             limits.extend((count > 0).then(|| format!("{} {what}.", counted(count, "bundle"))));
         }
+        limits.extend(self.audit.describe_tenant_monitors());
         if self.audit.registries.is_empty() {
             limits.push(
                 "No run-set passed, so this audit does not show whether other runs were left out."

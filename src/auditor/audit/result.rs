@@ -86,6 +86,9 @@ pub struct BundleResult {
     /// The lines of `verify` that did not pass.
     pub checks: Vec<Check>,
     pub notes: Vec<String>,
+    /// The tenants' monitors that prove its checkpoint and, for a run-set, its registry.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tenant_monitors: Vec<String>,
     /// For a run-set, the most leaves that a monitor has seen in its registry.
     #[serde(skip)]
     pub registry_size: Option<u64>,
@@ -138,6 +141,24 @@ impl AuditResult {
         let outcomes = self.bundles.iter().map(|bundle| bundle.outcome);
         let forked = self.forks.iter().map(|_| Outcome::Failed);
         self.outcome = outcomes.chain(forked).max().unwrap_or(Outcome::NotJudged);
+    }
+
+    /// What tenants' monitors add to the bundles that passed, since no assurance level shows it.
+    pub fn describe_tenant_monitors(&self) -> Option<String> {
+        let proved = self
+            .bundles
+            .iter()
+            .filter(|bundle| bundle.is_verified() && !bundle.tenant_monitors.is_empty());
+        let checkpoints = proved.clone().count();
+        let run_sets = proved
+            .filter(|bundle| bundle.contents.run_set.is_some())
+            .count();
+        (checkpoints > 0).then(|| {
+            format!(
+                "A tenant's monitor proves the checkpoint of {checkpoints} bundle(s) and the registry of {run_sets} \
+                 run-set(s). It reads no records, so it does not raise the assurance."
+            )
+        })
     }
 
     pub fn count(&self, outcome: Outcome) -> usize {
@@ -200,6 +221,7 @@ impl BundleResult {
             checkpoint,
             contents,
             notes: verdict.notes,
+            tenant_monitors: opinions.tenant_monitors.clone(),
             registry_size: opinions.registry_size,
             registry_heads,
         }

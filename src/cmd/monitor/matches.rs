@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     ensure!(
         has_watches,
-        "no monitor of a kind that takes --watch has used {}",
+        "no monitor with a --watch or --expect-runs has used {}",
         args.state.display()
     );
     Ok(())

@@ -1,6 +1,7 @@
 //! `onlooker monitor`, and the operator's commands for a monitor's folder.
 
 mod matches;
+mod missing_runs;
 mod retire;
 mod submit;
 
@@ -73,6 +74,8 @@ enum Command {
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
+    /// List the runs of --expect-runs that have no leaf
+    MissingRuns(missing_runs::Args),
     /// Make a lost or damaged store again, from the monitor's key and what it published
     Recover(RecoverOptions),
     /// The monitor's own key
@@ -118,6 +121,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     match command {
         Command::Matches(args) => matches::run(&args)?,
+        Command::MissingRuns(args) => missing_runs::run(&args)?,
         Command::Report { folder, size, key } => {
             std::io::stdout().write_all(&sized_report(&folder.state, key.as_deref(), size)?)?;
         }

@@ -36,6 +36,7 @@ use self::keyring::Keyring;
 use self::manifest::Manifest;
 pub use self::revocations::Revocations;
 use self::run_set::RunSet;
+pub use self::run_set::tenant_salt;
 use self::runs::Runs;
 pub use self::v1_ledger::{V1Ledger, V1LedgerError};
 use super::{ALGORITHM, open_note};

@@ -25,6 +25,17 @@ use crate::zip::{Archive, ZipError};
 const INDEX: &str = "registry/run-set.json";
 const POINTED: &str = "registry/records.jsonl";
 
+/// The tenant's salt in a run-set bundle, with nothing verified. `None` for a bundle that has none.
+pub fn tenant_salt(source: impl Source) -> Result<Option<Vec<u8>>, ZipError> {
+    let mut archive = super::archive(source)?;
+    if !archive.contains(INDEX) {
+        return Ok(None);
+    }
+    let text = archive.read(INDEX)?;
+    let index = view(INDEX, &text).ok();
+    Ok(index.and_then(|index| spelling::bytes(index.get("tenant_salt"))))
+}
+
 #[derive(Default)]
 pub(super) struct RunSet {
     /// The registry's checkpoints at the two ends of the range.

@@ -28,6 +28,8 @@ pub(super) enum Obstacle {
     /// It has seen a run go on past where the evidence stops.
     OldEvidence,
     OtherLog,
+    /// It is a tenant's monitor, and the run-set is another tenant's.
+    OtherTenant,
     Unpinned,
     Unreadable,
     BadTiles,
@@ -67,6 +69,9 @@ impl Obstacle {
             ),
             (Self::OldEvidence, _) => "the bundle is older than what the monitor has seen: ask for a new export".into(),
             (Self::OtherLog, _) => "that monitor watches another log: give the one that watches this log".into(),
+            (Self::OtherTenant, _) => {
+                "that monitor is another tenant's: give this tenant's monitor, or one that follows every registry".into()
+            }
             (Self::Unpinned, _) => {
                 "that monitor is not pinned: have its owner confirm its monitor.vkey by another channel, then add the \
                  key to `monitors` in the trust config with `onlooker pin --monitor`"

@@ -63,6 +63,16 @@ pub(super) fn find_tree<'a>(statement: &'a Statement, origin: &str) -> Option<&'
     statement.tree(origin).or_else(under_another_name)
 }
 
+/// How a checkpoint stands to a statement that lacks its tree.
+fn unseen_tree(statement: &Statement) -> Relation {
+    if statement.is_of_one_tenant() && statement.trees.len() > 1 {
+        let why = "it follows only another tenant's registry";
+        Relation::Unproved(Obstacle::OtherTenant, why.into())
+    } else {
+        Relation::Unproved(Obstacle::Behind, "it has not checked this tree".into())
+    }
+}
+
 impl Opinions {
     /// Adds what a report, opened under `pin`, says of `subject` at the time `now`.
     pub fn judge_report(&mut self, subject: &Subject, pin: &MonitorPin, report: &Report, now: u64) {
@@ -139,9 +149,7 @@ impl Opinions {
         for checkpoint in [&subject.checkpoint].into_iter().chain(&subject.registries) {
             let Some(tree) = find_tree(statement, &checkpoint.origin) else {
                 // A registry that the monitor was never shown could leave out any run, so it is not taken on trust.
-                let unseen =
-                    Relation::Unproved(Obstacle::Behind, "it has not checked this tree".into());
-                comparison.add(checkpoint, origin, unseen);
+                comparison.add(checkpoint, origin, unseen_tree(statement));
                 continue;
             };
             let relation = relate(checkpoint, tree, read_tile);
@@ -154,7 +162,16 @@ impl Opinions {
         }
         self.note_partings(statement, &compared);
         let from = log.map_or(0, |tree| tree.from);
-        let hashes_only = if !statement.records_checked {
+        let hashes_only = if statement.is_of_one_tenant() {
+            let proved = if subject.registries.is_empty() {
+                "the checkpoint"
+            } else {
+                "the checkpoint and the registry"
+            };
+            Some(format!(
+                "it is a tenant's monitor, which proves {proved} but reads no records"
+            ))
+        } else if !statement.records_checked {
             Some("it runs without records".into())
         } else if subject.kind.is_some_and(|kind| kind != statement.kind) {
             Some(format!(
@@ -164,7 +181,11 @@ impl Opinions {
         } else {
             (from > subject.first_entry).then(|| format!("it read entries from {from} on"))
         };
+        let vouchers_before = self.vouchers.len();
         self.weigh(pin, statement, now, comparison, hashes_only);
+        if statement.is_of_one_tenant() && self.vouchers.len() > vouchers_before {
+            self.tenant_monitors.push(pin.vkey.name().into());
+        }
     }
 
     /// A fork fails all of a log's evidence. These notes say whether this evidence is from before it.

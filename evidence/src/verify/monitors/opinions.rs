@@ -17,6 +17,8 @@ pub struct Opinions {
     pub proof_required: bool,
     /// For a run-set, the most leaves that a monitor has seen in a registry that extends the run-set's.
     pub registry_size: Option<u64>,
+    /// The names of the tenants' monitors that prove the subject.
+    pub tenant_monitors: Vec<String>,
     pub(super) notes: Vec<String>,
     pub(super) vouchers: Vec<Voucher>,
     /// How the monitor that is being asked was reached.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::records::Records;
-use super::registries::{LeafFormat, registry};
+use super::registries::LeafFormat;
 use super::rules::log_chain::LogChain;
 use super::rules::{leaves, lost_registries};
 use super::tail::Tail;
@@ -66,7 +66,7 @@ impl Tracekit {
         if id.is_empty() {
             Some(log.clone())
         } else {
-            registry(log, &format!("{}/registry/{id}", log.origin))
+            self.followed_registry(&format!("{}/registry/{id}", log.origin))
         }
     }
 

@@ -9,6 +9,7 @@ mod rules;
 mod sql;
 mod tail;
 mod takeover;
+mod tenant;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use onlooker_evidence::documents::statement::Statement;
-use onlooker_evidence::tracekit::open_note;
+use onlooker_evidence::tracekit::{open_note, parse_registry_origin};
 use onlooker_tlog::{Checkpoint, KeyType, NoteError, PublishedKey, SignedCheckpoint};
 
 pub use self::options::TracekitOptions;
@@ -29,6 +30,8 @@ use self::rules::leaves::LEAVES;
 use self::rules::log_chain::LogChain;
 use self::rules::lost_registries;
 pub use self::tail::is_signers_store;
+use self::tenant::Tenant;
+pub use self::tenant::{MissingRun, missing_runs};
 use super::hint::{Bundles, Sign, is_checkpoint};
 use super::interface::{Kind, Source, TreeKind};
 use super::pins::{PinChange, Pins};
@@ -50,6 +53,7 @@ pub const FLAGS: &[&[&str]] = &[
     tiled::FLAGS,
     &["without-records"],
     &["allow", "leaf-window", "rekor"],
+    &["run-set", "tenant-salt", "expect-runs"],
 ];
 /// The names of pins.
 const ALLOWED: &str = "allowed";
@@ -63,6 +67,8 @@ struct Tracekit {
     decoder: Arc<Decoder>,
     leaf_window: Duration,
     rekor: Option<Rekor>,
+    /// Set if only one tenant's registry is followed.
+    tenant: Option<Tenant>,
     folder: PathBuf,
 }
 
@@ -89,6 +95,8 @@ pub fn open(setup: &Setup<'_>, options: &TracekitOptions) -> Result<Source> {
         log.tree.keys[0].kind() == KeyType::Ed25519,
         "a Tracekit log's --log-key is its Ed25519 key, of type 0x01"
     );
+    let tenant = Tenant::new(options, &log.tree.origin)?;
+    log.reads_records &= tenant.is_none();
     let allowed = options.allow.iter().copied().collect();
     Ok(Source::Tree(Box::new(Tracekit {
         rekor: Rekor::new(options, &log.tree, setup.networks.for_others())?,
@@ -100,6 +108,7 @@ pub fn open(setup: &Setup<'_>, options: &TracekitOptions) -> Result<Source> {
         log,
         decoder: Arc::default(),
         leaf_window: options.leaf_window(),
+        tenant,
         folder: setup.folder.into(),
     })))
 }
@@ -116,6 +125,16 @@ impl Tracekit {
         let touches_rules =
             touches_certificates || touches_announcements || change.touches(RECORD_RULE);
         Ok(change.touches(tiled::ORIGIN) || self.log.reads_records && touches_rules)
+    }
+
+    /// The registry that `origin` names, unless it is not this monitor's to follow.
+    fn followed_registry(&self, origin: &str) -> Option<Tree> {
+        let is_followed = |tree: &Tree| {
+            self.tenant
+                .iter()
+                .all(|tenant| tenant.registry == tree.origin)
+        };
+        registry(&self.log.tree, origin).filter(is_followed)
     }
 
     async fn read_all(&self, poll: &Poll<'_>) -> Result<()> {
@@ -169,6 +188,7 @@ impl Kind for Tracekit {
         } else {
             names.push(LEAVES);
         }
+        names.extend(self.tenant.iter().flat_map(Tenant::rules));
         names.extend(self.rekor.as_ref().map(|_| rekor::ANCHORS));
         names
     }
@@ -210,10 +230,9 @@ impl Kind for Tracekit {
 
     fn start(&self, tx: &Transaction<'_>) -> Result<()> {
         if self.inherits_folder() {
-            takeover::import(tx, &self.folder, self)
-        } else {
-            Ok(())
+            takeover::import(tx, &self.folder, self)?;
         }
+        tenant::start(tx, self.tenant.as_ref())
     }
 
     fn started(&self) -> Result<()> {
@@ -225,7 +244,10 @@ impl Kind for Tracekit {
     }
 
     fn read<'a>(&'a self, poll: &'a Poll<'a>) -> BoxFuture<'a, Result<()>> {
-        Box::pin(self.read_all(poll))
+        match &self.tenant {
+            Some(tenant) => Box::pin(tenant.poll(poll, self.read_all(poll))),
+            None => Box::pin(self.read_all(poll)),
+        }
     }
 }
 
@@ -253,10 +275,18 @@ impl TreeKind for Tracekit {
 
     fn submit(&self, tx: &Transaction<'_>, note: &str) -> Result<()> {
         let origin = Checkpoint::unverified(note.as_bytes())?.origin;
-        registry(&self.log.tree, &origin)
-            .as_ref()
-            .unwrap_or(&self.log.tree)
-            .submit(tx, note)
+        let is_registry = parse_registry_origin(&origin).is_some();
+        match self.followed_registry(&origin) {
+            Some(registry) => registry.submit(tx, note),
+            // The same bundle's note of the record log may show a fork, so the submission is not refused.
+            None if is_registry => {
+                tracing::warn!(
+                    "the submitted note of {origin:?} is not compared: it is another tenant's registry"
+                );
+                Ok(())
+            }
+            None => self.log.tree.submit(tx, note),
+        }
     }
 
     fn submit_entries(&self, tx: &Transaction<'_>, path: &Path) -> Result<()> {

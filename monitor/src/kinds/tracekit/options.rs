@@ -16,9 +16,18 @@ pub struct TracekitOptions {
     /// A record key that the log may declare after seq 0, or retire
     #[arg(long, value_name = "KID", value_parser = parse_kid, help_heading = HEADING)]
     pub allow: Vec<Hash>,
-    /// How long a registry may be behind or ahead of the record log [default: 1h]
+    /// How long a registry may be behind or ahead of the record log, or of --expect-runs [default: 1h]
     #[arg(long, value_name = "D", value_parser = parse_duration, help_heading = HEADING)]
     leaf_window: Option<Duration>,
+    /// Watch as one tenant, given any of its run-set bundles: follow the log by hashes, and this registry only
+    #[arg(long, value_name = "BUNDLE", conflicts_with_all = ["tenant_salt", "on_entries"], help_heading = HEADING)]
+    pub run_set: Option<PathBuf>,
+    /// The same, given the tenant's salt in base64 or hex, or a file of it
+    #[arg(long, value_name = "FILE|SALT", conflicts_with = "on_entries", help_heading = HEADING)]
+    pub tenant_salt: Option<String>,
+    /// The ids of the runs that the tenant's agents started, one on each line; it is read at each poll
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
+    pub expect_runs: Option<PathBuf>,
     /// Sigstore's trusted_root.json, to check the signer's Rekor anchors
     #[arg(long, value_name = "FILE", requires = "publishing_key", help_heading = HEADING)]
     pub rekor: Option<PathBuf>,
@@ -35,6 +44,9 @@ impl TracekitOptions {
         given([
             ("allow", !self.allow.is_empty()),
             ("leaf-window", self.leaf_window.is_some()),
+            ("run-set", self.run_set.is_some()),
+            ("tenant-salt", self.tenant_salt.is_some()),
+            ("expect-runs", self.expect_runs.is_some()),
             ("rekor", self.rekor.is_some()),
         ])
     }

@@ -116,6 +116,9 @@ impl Tracekit {
         known: &BTreeSet<String>,
         reading: &Reading,
     ) -> Result<BTreeSet<String>> {
+        if let Some(tenant) = &self.tenant {
+            return Ok(&BTreeSet::from([tenant.registry.clone()]) - known);
+        }
         let log = &self.log.tree;
         let problem = match log
             .remote
@@ -228,7 +231,7 @@ impl Tracekit {
         let standing = poll.write(lost_registries::Standing::load)?;
         let mut is_reported = false;
         for origin in poll.write(|tx| pending::origins(tx.db))? {
-            if let Some(registry) = registry(&self.log.tree, &origin) {
+            if let Some(registry) = self.followed_registry(&origin) {
                 let waiting = registry.compare_pending(poll).await?;
                 if heads_are_current && !standing.is_lost(&origin) {
                     registry

@@ -13,10 +13,12 @@ use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::tenant;
 use crate::findings::WatchTime;
+use crate::kinds::watching::MATCH_TABLES;
 use crate::store::Db;
 
-pub const MIGRATIONS: &[&str] = &[VERSION_1, VERSION_2];
+pub const MIGRATIONS: &[&str] = &[VERSION_1, VERSION_2, MATCH_TABLES, tenant::MIGRATION];
 
 const VERSION_1: &str = "
 -- Tenants and runs are known by digests alone. A finished run has no run_seq.

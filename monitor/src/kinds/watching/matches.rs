@@ -11,10 +11,13 @@ use crate::store::{Db, Store, files};
 pub struct Matches(Connection);
 
 impl Matches {
-    /// `None` if the folder is of a kind of log that has no watches.
+    /// `None` if the folder has neither a watch nor a match.
     pub fn open(folder: &Path) -> Result<Option<Self>> {
         let connection = Store::inspect(&folder.join(files::STORE))?;
-        Ok(sql::has_tables(Db(&connection))?.then_some(Self(connection)))
+        let db = Db(&connection);
+        let has_watched =
+            sql::has_tables(db)? && (!sql::watches(db)?.is_empty() || sql::count_matches(db)? > 0);
+        Ok(has_watched.then_some(Self(connection)))
     }
 
     /// Each watch, and the entry from which it counts, unless the log has yet to answer.

@@ -5,6 +5,7 @@ mod matches;
 mod options;
 mod past;
 mod reader;
+mod recorder;
 mod sql;
 
 use std::marker::PhantomData;
@@ -19,7 +20,8 @@ pub use self::matches::Matches;
 pub use self::options::{FLAGS as WATCH_FLAGS, WatchOptions};
 pub use self::reader::EntryFormat;
 use self::reader::MatchReader;
-pub use self::sql::Match;
+pub use self::recorder::{MatchRecorder, alert_the_rest};
+pub use self::sql::{Match, VERSION_1 as MATCH_TABLES, set_only_watch};
 use super::interface::{Kind, Source, TreeKind};
 use super::pins::{PinChange, Pins};
 use super::setup::Setup;
@@ -107,7 +109,7 @@ impl<E: EntryFormat> PublicLog<E> {
         if self.watches.is_some() {
             poll.write(|tx| {
                 self.begin_new_watches(tx, |tree| tree.start)?;
-                reader::alert_the_rest(tx)
+                alert_the_rest(tx)
             })?;
         }
         let Some(reading) = reading else {
@@ -142,7 +144,7 @@ impl<E: EntryFormat> PublicLog<E> {
         let mut reader = self.reader();
         if let Some(from) = self.options.watch_from.filter(|_| self.log.is_served()) {
             let outcome = past::look_through(poll, &self.log.tree, &mut reader, from).await;
-            poll.write(reader::alert_the_rest)?;
+            poll.write(alert_the_rest)?;
             outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
         }
         self.log

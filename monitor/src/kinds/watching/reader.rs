@@ -1,21 +1,15 @@
-//! Holding entries against the watches, and storing and alerting what they find.
+//! Holding entries against the watches.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::Result;
 use onlooker_evidence::watch::{self, Known, Unparsable, Watchlist};
-use onlooker_host::alert::Severity;
-use onlooker_host::text::printable;
 use onlooker_tlog::Hash;
 
-use super::sql::{self, Match};
+use super::recorder::MatchRecorder;
 use crate::poll::Transaction;
 use crate::tree::{Entry, Format, Framing, Reader};
-
-/// In one poll. Any more matches share one alert.
-const MAX_ALERTS: usize = 100;
-const MATCH: &str = "match";
 
 /// How one kind of log puts its entries into bundles.
 pub trait EntryFormat: Send + Sync + 'static {
@@ -33,7 +27,7 @@ pub struct Matcher<E> {
 
 pub struct MatchReader<E> {
     matcher: Arc<Matcher<E>>,
-    alerts_left: usize,
+    recorder: MatchRecorder,
 }
 
 type Found = Result<Vec<watch::Match>, Unparsable>;
@@ -71,41 +65,8 @@ impl<E: EntryFormat> MatchReader<E> {
         };
         Self {
             matcher: matcher.into(),
-            alerts_left: MAX_ALERTS,
+            recorder: MatchRecorder::default(),
         }
-    }
-
-    fn record(
-        &mut self,
-        tx: &Transaction<'_>,
-        index: u64,
-        watch: Option<String>,
-        description: String,
-    ) -> Result<()> {
-        let found = Match {
-            index,
-            watch,
-            description,
-            found_at: tx.now,
-        };
-        let has_own_alert = self.alerts_left > 0;
-        if !(sql::add_match(tx.db, &found, has_own_alert)? && has_own_alert) {
-            return Ok(());
-        }
-        self.alerts_left -= 1;
-        let description = printable(&found.description);
-        let (kind, summary) = match &found.watch {
-            Some(watch) => (
-                MATCH,
-                format!("entry {index} matches {watch}: {description}"),
-            ),
-            None => ("unparsable entry", format!("entry {index} {description}")),
-        };
-        let id = format!(
-            "match-{index}-{:.16}",
-            Hash::of(found.watch.unwrap_or_default()).to_hex()
-        );
-        tx.findings.alert(id, Severity::Warning, kind, summary)
     }
 }
 
@@ -122,10 +83,11 @@ impl<E: EntryFormat> Reader for MatchReader<E> {
             match found {
                 Ok(matches) => {
                     for found in matches {
-                        self.record(tx, index, Some(found.watch), found.description)?;
+                        self.recorder
+                            .record(tx, index, Some(found.watch), found.description)?;
                     }
                 }
-                Err(why) => self.record(
+                Err(why) => self.recorder.record(
                     tx,
                     index,
                     None,
@@ -137,20 +99,9 @@ impl<E: EntryFormat> Reader for MatchReader<E> {
     }
 }
 
-/// Sends one alert for all the matches that had none of their own.
-pub fn alert_the_rest(tx: &Transaction<'_>) -> Result<()> {
-    let Some((count, first, last)) = sql::take_unalerted(tx.db)? else {
-        return Ok(());
-    };
-    let summary = format!(
-        "{count} more matches, from entry {first} to {last}; `onlooker monitor matches` lists them"
-    );
-    let id = format!("matches-{first}-{last}-{}", sql::count_matches(tx.db)?);
-    tx.findings.alert(id, Severity::Warning, MATCH, summary)
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::sql;
     use super::*;
     use crate::poll::testing::TestStore;
 

@@ -7,7 +7,8 @@ use crate::store::Db;
 
 pub const MIGRATIONS: &[&str] = &[VERSION_1];
 
-const VERSION_1: &str = "
+/// It is one of the Tracekit kind's migrations too, so a later one must be added there as well.
+pub const VERSION_1: &str = "
 -- Every entry from `since` on has been held against the watch. It is null until the log has answered.
 CREATE TABLE watches (watch TEXT PRIMARY KEY, since INTEGER) STRICT, WITHOUT ROWID;
 
@@ -46,6 +47,12 @@ pub fn set_watches(db: Db<'_>, watches: &[String]) -> Result<bool> {
         "INSERT OR IGNORE INTO watches SELECT value, NULL FROM json_each(?)",
         [&list],
     )? > 0)
+}
+
+/// For a kind with at most one watch, which counts from the first entry.
+pub fn set_only_watch(db: Db<'_>, watch: Option<&str>) -> Result<()> {
+    set_watches(db, watch.map(String::from).as_slice())?;
+    begin_new_watches(db, 0).map(drop)
 }
 
 /// Has the new watches count from `entry`, and gives how many they are.

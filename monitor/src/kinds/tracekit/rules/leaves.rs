@@ -35,7 +35,7 @@ pub fn leaf_fault(registry: &str, index: u64, problem: &str) -> Fault {
 }
 
 /// Whether a registry that has been behind or ahead `since` may only be catching up.
-fn is_in_grace(tx: &Transaction<'_>, since: WatchTime, window: Duration) -> bool {
+pub fn is_in_grace(tx: &Transaction<'_>, since: WatchTime, window: Duration) -> bool {
     !tx.clock.has_outlasted(since, GRACE.min(window / 2))
 }
 
