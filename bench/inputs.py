@@ -9,6 +9,7 @@ import importlib
 import random
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,20 +29,37 @@ def tracekit_log(records: int, tenants: int = 8) -> Path:
     return cached(f"log-{records}-{tenants}", lambda out: subprocess.run([*command, "--out", out], check=True))
 
 
-def large_records(records: int) -> Path:
-    """A Tracekit log whose records are just under 1 MiB each."""
+def custom_log(name: str, fill: Callable[[Any], object]) -> Path:
+    """A Tracekit log with the records that `fill` writes."""
 
     def write(out: Path) -> None:
         rng = random.Random(0)
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            log = big.StreamedLog(out, pool, rng)
-            run = log.open_run()
-            for _ in range(records):
-                log.emit(run, "ext", {"name": "blob", "text": rng.randbytes(523_000).hex()})
+            log = big.StreamedLog(out, pool, rng, clock=time.time() - 3600)
+            fill(log)
             log.flush()
         big.write_static(out, log, [big.Witness(rng)])
 
-    return cached(f"large-{records}", write)
+    return cached(name, write)
+
+
+def one_run_each(tenants: int) -> Path:
+    return custom_log(f"tenants-{tenants}", lambda log: [log.open_run(f"tenant-{i}") for i in range(tenants)])
+
+
+def open_runs(runs: int) -> Path:
+    return custom_log(f"open-runs-{runs}", lambda log: [log.open_run() for _ in range(runs)])
+
+
+def large_records(records: int) -> Path:
+    """A Tracekit log whose records are just under 1 MiB each."""
+
+    def fill(log: Any) -> None:
+        run = log.open_run()
+        for _ in range(records):
+            log.emit(run, "ext", {"name": "blob", "text": log.rng.randbytes(523_000).hex()})
+
+    return custom_log(f"large-{records}", fill)
 
 
 def root(hashes: list[bytes]) -> bytes:

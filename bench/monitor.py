@@ -25,11 +25,12 @@ def signer_like(log: Path, delay: float = 0) -> contextlib.AbstractContextManage
 
 
 @contextlib.contextmanager
-def nginx(log: Path, rules: str = "") -> Iterator[str]:
+def nginx(log: Path, rules: str = "", requests: Path | None = None) -> Iterator[str]:
     port = free_port()
     with tempfile.TemporaryDirectory() as work:
         paths = "".join(f"{kind}_temp_path {work};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
-        server = f"access_log off; sendfile on; {paths} server {{ listen 127.0.0.1:{port}; root {log}; {rules} }}"
+        site = f"listen 127.0.0.1:{port}; root {log}; {rules}"
+        server = f"access_log {requests or 'off'}; sendfile on; {paths} server {{ {site} }}"
         config = Path(work) / "nginx.conf"
         config.write_text(f"daemon off; master_process off; pid {work}/pid; events {{}} http {{ {server} }}")
         with serving(["nginx", "-e", "stderr", "-c", config], port) as url:

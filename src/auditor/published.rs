@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fmt, fs, io};
 
 use anyhow::{Context, Result};
@@ -9,10 +10,14 @@ use onlooker_evidence::documents::PUBLIC_FOLDER;
 use onlooker_evidence::verify::monitors::{Access, ReadError, Source};
 use onlooker_host::client::{Client, FetchError, Url, redact};
 use onlooker_host::files;
+use onlooker_host::http::Bytes;
 use tokio::runtime::Handle;
 
 /// The saved copy of a document that was named by itself, which must not read as a folder that lacks the others.
 const NAMED_DOCUMENT: &str = "document.json";
+
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 enum Place {
@@ -81,13 +86,28 @@ impl Published {
             }
             Place::Web(url, client) => {
                 let url = url.join(name)?;
-                let body = Handle::current().block_on(client.get(&url, limit));
+                let body = Handle::current().block_on(fetch(client, &url, limit));
                 Ok(body
                     .with_context(|| format!("cannot fetch {}", redact(&url)))?
                     .into())
             }
         }
     }
+}
+
+/// Tries again after a broken connection or a busy server, unless that asks for a long wait.
+async fn fetch(client: &Client, url: &Url, limit: usize) -> Result<Bytes, FetchError> {
+    for pause in RETRY_PAUSES {
+        match client.get(url, limit).await {
+            Err(error)
+                if error.is_transient() && error.retry_after() <= Some(LONGEST_RETRY_AFTER) =>
+            {
+                tokio::time::sleep(error.retry_after().unwrap_or(pause)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+    client.get(url, limit).await
 }
 
 impl fmt::Display for Published {

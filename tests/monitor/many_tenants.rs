@@ -1,6 +1,11 @@
 //! One cause gives one finding however many tenants it touches, and one tenant's loss is not the others'.
 
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
 use onlooker_evidence::documents::statement::Standing::Conflict;
+use onlooker_evidence::tracekit::sample::Log;
+use onlooker_monitor::Outcome;
 
 use crate::support::in_process::*;
 use crate::support::monitor::*;
@@ -45,4 +50,62 @@ fn an_acknowledged_lost_registry_leaves_the_other_tenants_their_reports() {
     log.registries.insert(GLOBEX.into(), lost);
     watch.see(&log, 0);
     assert!(watch.statement().trees.iter().all(|tree| !tree.lost));
+}
+
+/// Enough that not all are asked for in every poll.
+const TENANTS: usize = 1200;
+
+/// Serves `log`, and gives the registries whose notes have been asked for since.
+fn serve_counting(watch: &InProcess, log: &Log) -> Arc<Mutex<HashSet<String>>> {
+    let asked = Arc::new(Mutex::new(HashSet::new()));
+    let (log, noted) = (log.clone(), asked.clone());
+    watch.machine.answer(move |request| {
+        let registry = request.path.strip_suffix("checkpoint");
+        noted
+            .lock()
+            .unwrap()
+            .extend(registry.filter(|path| !path.is_empty()).map(Into::into));
+        Response::file(log.get(request.path))
+    });
+    asked
+}
+
+#[test]
+fn registries_that_are_owed_a_leaf_are_asked_at_once_and_the_rest_in_turn() {
+    let mut log = sample_log();
+    for tenant in 2..TENANTS {
+        log.register(&format!("tenant-{tenant}"), "run");
+    }
+    let watch = InProcess::new(Watch::new(log.vkey(), &[]), &log);
+    let monitor = watch.open();
+    let poll = |log: &Log, after: u64| {
+        watch.machine.wait(after);
+        let asked = serve_counting(&watch, log);
+        let outcome = watch.machine.poll(&monitor);
+        (outcome, std::mem::take(&mut *asked.lock().unwrap()))
+    };
+    assert_eq!(poll(&log, 0).1.len(), TENANTS);
+    poll(&log, 60);
+
+    let mut in_turn = HashSet::new();
+    for _ in 0..3 {
+        grow(&mut log, 2);
+        let (outcome, asked) = poll(&log, 60);
+        assert!(outcome == Outcome::Clean && asked.len() <= 501);
+        assert!(asked.contains(&registry_path(&log, ACME)));
+        in_turn.extend(asked);
+    }
+    assert_eq!(in_turn.len(), TENANTS);
+
+    // A monitor that is run once an hour asks all. One that fails is then asked in every poll.
+    let lost = log.registries.remove(GLOBEX).unwrap();
+    for after in [HOUR, 60, 60, 60] {
+        assert_eq!(poll(&log, after).0, Outcome::Unfinished);
+    }
+    log.registries.insert(GLOBEX.into(), lost);
+    assert_eq!(poll(&log, 60).0, Outcome::Clean);
+    watch.has_no_finding();
+
+    log.add_leaf(GLOBEX, b"that no record is owed");
+    assert!((0..3).any(|_| poll(&log, 60).0 == Outcome::Conflicts));
 }

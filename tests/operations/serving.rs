@@ -360,3 +360,28 @@ fn a_port_that_is_taken_or_useless_is_an_error() {
     support::run(&mut watch.command(&["--listen", taken])).expect_error("cannot listen on");
     watch.refuses_to_start(&["--listen", "127.0.0.1:0"], "cannot be used with");
 }
+
+#[test]
+fn the_statement_is_served_compressed_and_not_again_to_one_who_has_it() {
+    let watch = Watch::started(&sample_log(), &[]);
+    watch.order(&["retire", "--reason", "It stays as it is."]);
+    watch.poll(0);
+    let served = Served::start(&watch);
+    let ask = |header: &str| {
+        support::request(served.address, "GET", "/statement.json", &[header], b"").unwrap()
+    };
+    let plain = ask("Accept-Encoding: identity");
+    assert_eq!(
+        plain.body,
+        fs::read(watch.public().join("statement.json")).unwrap()
+    );
+
+    let compressed = ask("Accept-Encoding: br, gzip");
+    assert_eq!(compressed.header("content-encoding"), Some("gzip"));
+    let text = std::io::read_to_string(flate2::read::GzDecoder::new(&*compressed.body));
+    assert_eq!(text.unwrap(), plain.text());
+
+    let tag = plain.header("etag").unwrap();
+    assert_eq!(ask(&format!("If-None-Match: {tag}")).status, 304);
+    assert_eq!(ask("If-None-Match: \"another\"").status, 200);
+}

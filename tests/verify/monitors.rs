@@ -1,6 +1,7 @@
 //! `--monitors` and `--monitor-report`, against what the real monitor publishes.
 
 use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use onlooker_evidence::documents::report::utc;
 use onlooker_evidence::tracekit::sample::{Log, kid, record_key};
@@ -12,6 +13,7 @@ use crate::audit::{
     Audit, MONITORED, ONLY_WITNESSED, Report, UNPROVED, cosigned, new_log, serve, witness,
 };
 use crate::export::{self, TENANT};
+use crate::support::server::{Answer, Host};
 use crate::support::zip::{Entry, zip};
 use crate::support::{Process, free_address, get};
 
@@ -591,4 +593,17 @@ fn a_token_goes_to_one_server_only() {
     audit
         .verify(&format!("run.tkb --token-file token {servers}"))
         .expect_error("a token is for one server");
+}
+
+#[test]
+fn a_monitor_that_is_busy_at_first_is_asked_again() {
+    let (audit, _) = split_view();
+    let host = Host::new();
+    let has_refused = AtomicBool::new(false);
+    host.serve_but(&audit.path("monitor/public"), move |_| {
+        (!has_refused.swap(true, Ordering::Relaxed)).then(|| Answer::status(503))
+    });
+    audit
+        .verify(&format!("honest.tkb --strict --monitors {}", host.url))
+        .says(0, &[MONITORED]);
 }

@@ -13,7 +13,9 @@ pub const FORMAT: &str = "onlooker.monitor.statement.v1";
 /// Its name in a monitor's public folder.
 pub const FILE_NAME: &str = "statement.json";
 /// The size of the largest statement or report that is read.
-pub const MAX_BYTES: usize = 64 << 20;
+pub const MAX_BYTES: usize = 128 << 20;
+/// A statement with more is written on one line.
+const MAX_INDENTED_TREES: usize = 100;
 /// Among the `rules_checked` of a tenant's monitor, which follows one registry and says nothing of the others.
 pub const TENANT_REGISTRY: &str = "tenant registry";
 /// How it is signed.
@@ -178,7 +180,17 @@ pub struct End {
 impl Statement {
     /// The signed document.
     pub fn sign(&self, signer: &Signer) -> Vec<u8> {
-        ENVELOPE.sign(serde_json::json!(self), signer)
+        let is_large = self.trees.len() > MAX_INDENTED_TREES;
+        is_large
+            .then(|| self.sign_compactly(signer))
+            .flatten()
+            .unwrap_or_else(|| ENVELOPE.sign(serde_json::json!(self), signer))
+    }
+
+    /// It builds no tree of values, which takes a kilobyte for each registry. That fails only for a number past 2^53.
+    fn sign_compactly(&self, signer: &Signer) -> Option<Vec<u8>> {
+        let body = Canonical::parse(&serde_json::to_vec(self).ok()?).ok()?;
+        Some(ENVELOPE.sign_parts(&[body.as_bytes()], signer))
     }
 
     /// As [`sign`](Self::sign), with `details` in place of its own. Those may run to tens of megabytes.
@@ -216,11 +228,15 @@ impl Statement {
         read: impl FnOnce(Json<'_>) -> T,
     ) -> Result<(Self, T), OpenError> {
         ENVELOPE.read(document, key, |body| {
+            let details = body.get("details");
+            if !details.exists() {
+                return Ok((serde_json::from_slice(body.as_bytes())?, read(details)));
+            }
             let others = body.members().filter(|(name, _)| !name.is("details"));
             let others: Value = others
                 .map(|(name, value)| (name.to_string(), value.to_value()))
                 .collect();
-            Ok((serde_json::from_value(others)?, read(body.get("details"))))
+            Ok((serde_json::from_value(others)?, read(details)))
         })?
     }
 

@@ -101,7 +101,9 @@ impl<H: Handler> Exchange<H> {
             );
         } else if is_multiplexed || body.len() > REQUEST_OVERHEAD {
             let mut charge = Charge::new(self.seat.clone());
-            charge.add(REQUEST_OVERHEAD + body.len());
+            // A body that the role keeps anyway, such as a large statement, takes no more memory for one more reader.
+            let own_bytes = if body.is_unique() { body.len() } else { 0 };
+            charge.add(REQUEST_OVERHEAD + own_bytes);
             body = Bytes::from_owner(Unsent {
                 body,
                 _charge: charge,

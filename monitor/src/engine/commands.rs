@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use onlooker_evidence::documents::statement::End;
 
 use super::inbox::{self, Command};
+use super::signing::Occasion;
 use super::{Monitor, facts, take_back};
 use crate::kinds::Source;
 use crate::poll::Transaction;
@@ -27,7 +28,7 @@ impl Monitor {
             }
             let outcome =
                 command.and_then(|command| self.writer.write(|tx| self.carry_out(tx, command)));
-            self.publish(false)?;
+            self.publish(Occasion::Other)?;
             received.answer(outcome)?;
         }
         Ok(())

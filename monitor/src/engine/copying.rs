@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::facts::{PUBLISH_EPISODE, PUBLISH_FAILURE};
+use super::signing::Occasion;
 use super::{Monitor, take_back};
 use crate::publish::{Copier, Visit};
 use crate::status::{PublishFailure, Status};
@@ -96,7 +97,7 @@ impl Monitor {
             take_back::findings(tx, self.origin(), theirs)
         })?;
         if has_learnt {
-            self.publish(false)
+            self.publish(Occasion::Other)
         } else {
             Ok(())
         }

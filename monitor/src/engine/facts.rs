@@ -19,3 +19,5 @@ pub const RESUMED: &str = "resumed";
 pub const CLOSED_AT: &str = "closed at";
 /// Whether a log with no tree has been read.
 pub const HAS_READ: &str = "has read";
+/// The digest of the details in the last statement.
+pub const DETAILS_DIGEST: &str = "details digest";

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
-use onlooker_evidence::documents::statement::Standing;
+use onlooker_evidence::documents::statement::{Standing, Statement};
 use onlooker_host::alert::Alerter;
 use onlooker_host::files::DirLock;
 use onlooker_tlog::VerifierKey;
@@ -13,14 +13,15 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::config::Config;
-use super::signing::Signing;
+use super::signing::{Occasion, Signing};
 use super::{facts, identity, inbox, key, take_back};
 use crate::clock::WallClock;
 use crate::fetch::Pace;
 use crate::findings::Alerts;
 use crate::kinds::Source;
 use crate::poll::{Progress, Writer};
-use crate::publish::{Copier, NoConditionalWrites, Target, folder, guard};
+use crate::publish::writing::remove_leftovers;
+use crate::publish::{Copier, NoConditionalWrites, Target, guard};
 use crate::status::{Live, Polls, Status};
 use crate::store::files;
 use crate::threads::blocking;
@@ -99,12 +100,12 @@ impl Monitor {
         kind.started()?;
         key::write_vkey(&config.folder, signer.vkey())?;
         inbox::create(&config.folder)?;
-        folder::remove_leftovers(&config.folder);
-        folder::remove_leftovers(&config.public_folder());
+        remove_leftovers(&config.folder);
+        remove_leftovers(&config.public_folder());
 
         let public = config.public_folder();
         let local = take_back_local(&writer, kind.origin(), &config, &vkeys, is_new);
-        local
+        let last_statement = local
             .await
             .with_context(|| format!("cannot go on from what is in {}", public.display()))?;
         if let Some(copier) = &copier {
@@ -120,7 +121,9 @@ impl Monitor {
             writer: &writer,
             signer: &signer,
         };
-        let (signed, status) = signing.publish(false, signing.last_report())?;
+        let draft = signing.draft(last_statement.as_ref())?;
+        drop(last_statement);
+        let (signed, status) = signing.publish(draft, Occasion::Other, signing.last_report())?;
         let live = Arc::new(Live {
             signed: watch::Sender::new(signed.into()),
             status: status.into(),
@@ -164,8 +167,7 @@ impl Monitor {
         self.source.kind().origin()
     }
 
-    /// `finished` says that a poll has just read everything.
-    pub(super) fn publish(&self, finished: bool) -> Result<()> {
+    pub(super) fn publish(&self, occasion: Occasion) -> Result<()> {
         let Self {
             config,
             source,
@@ -186,8 +188,12 @@ impl Monitor {
             .findings_that_are(Standing::Conflict)
             .next()
             .is_some();
-        let (signed, status) =
-            signing.publish(finished, last.report_json.clone().filter(|_| !had_conflict))?;
+        let draft = signing.draft(Some(&last.statement))?;
+        if occasion == Occasion::ReadEverything && !draft.has_news {
+            return Ok(());
+        }
+        let last_report = last.report_json.clone().filter(|_| !had_conflict);
+        let (signed, status) = signing.publish(draft, occasion, last_report)?;
         *live.status.write() = status;
         live.signed.send_replace(signed.into());
         Ok(())
@@ -195,7 +201,7 @@ impl Monitor {
 
     pub(super) fn publish_news(&self) -> Result<()> {
         if self.writer.take_news() {
-            self.publish(false)
+            self.publish(Occasion::Other)
         } else {
             Ok(())
         }
@@ -209,20 +215,21 @@ impl Monitor {
     }
 }
 
-/// A statement in the public folder that is damaged is simply written again.
+/// Gives the statement in the public folder. One that is damaged is simply written again.
 async fn take_back_local(
     writer: &Writer,
     origin: &str,
     config: &Config,
     vkeys: &[VerifierKey],
     is_new: bool,
-) -> Result<()> {
+) -> Result<Option<Statement>> {
     let public = Target::Folder(config.public_folder());
     let Ok(Some(document)) = guard::statement_at(&public).await else {
-        return Ok(());
+        return Ok(None);
     };
     if let Ok(signed) = blocking(|| guard::open_own(&document, vkeys)) {
-        return take_back::everything(writer, origin, &signed, &public).await;
+        take_back::everything(writer, origin, &signed, &public).await?;
+        return Ok(Some(signed));
     }
     let other_key = key::read_vkey(&config.public_folder())
         .ok()
@@ -232,7 +239,7 @@ async fn take_back_local(
         "its statement is signed by a key that this store does not know. If the store is from before a rotation, move it \
          away and run `onlooker monitor recover` with the new key"
     );
-    Ok(())
+    Ok(None)
 }
 
 /// A destination that is out of reach, or not ours, does not keep the monitor from starting. Each copy says what is wrong.

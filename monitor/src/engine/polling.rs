@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::facts::{CLOCK, PINS, POLLS, RULES};
+use super::signing::Occasion;
 use super::watchdog::Watchdog;
 use super::{Monitor, stall};
 use crate::findings::WindowClock;
@@ -19,11 +20,16 @@ use crate::tree::{stored, third_parties};
 /// How often the inbox is looked at, and new findings are published during a long poll.
 pub(super) const TICK: Duration = Duration::from_secs(1);
 
+/// The most work that a kill takes back. The first commits of a poll come sooner, so that even a process that keeps being
+/// killed gets on.
+const MAX_UNCOMMITTED: Duration = Duration::from_secs(16);
+
 impl Monitor {
     /// `longest_wait` is the longest that it waits at a time for a log that limits its rate.
     pub(super) async fn poll(&self, longest_wait: Duration) -> Result<()> {
         self.take_commands()?;
         self.wants_poll.store(false, Ordering::Relaxed);
+        let batching = self.writer.store.batch();
         self.writer
             .write(|tx| mend(tx, &self.config.public_folder()))?;
         if !self.is_retired() {
@@ -35,6 +41,8 @@ impl Monitor {
                 self.take_commands()?;
             }
         }
+        self.writer.store.commit()?;
+        drop(batching);
         self.writer.store.rest()?;
         self.alive.notify_one();
         Ok(())
@@ -94,6 +102,8 @@ impl Monitor {
     pub(super) async fn with_chores(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
         let chores = async {
             let mut last_heartbeat = Instant::now();
+            let mut last_commit = Instant::now();
+            let mut commit_after = TICK;
             let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
@@ -108,6 +118,11 @@ impl Monitor {
                 }
                 self.publish_news()?;
                 self.show_progress()?;
+                if last_commit.elapsed() >= commit_after {
+                    self.writer.store.commit()?;
+                    last_commit = Instant::now();
+                    commit_after = MAX_UNCOMMITTED.min(2 * commit_after);
+                }
                 if last_heartbeat.elapsed() >= self.config.every {
                     self.alive.notify_one();
                     last_heartbeat = Instant::now();
@@ -163,6 +178,10 @@ impl Monitor {
             tx.db.set_fact(CLOCK, &poll.clock())?;
             tx.db.set_fact(POLLS, &polls)
         })?;
-        self.publish(finished)
+        self.publish(match (finished, is_over) {
+            (false, _) => Occasion::Other,
+            (true, false) => Occasion::ReadEverything,
+            (true, true) => Occasion::FinishedPoll,
+        })
     }
 }

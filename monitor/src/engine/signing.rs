@@ -8,13 +8,14 @@ use onlooker_evidence::documents::report::{self, Report};
 use onlooker_evidence::documents::statement::{self, End, Finding, Standing, Statement};
 use onlooker_evidence::json::Canonical;
 use onlooker_host::files::{create_dir, read};
-use onlooker_tlog::Signer;
+use onlooker_tlog::{Checkpoint, Hash, Signer};
 
 use super::config::Config;
 use super::facts;
 use super::key::{self, KeyConfig};
 use crate::kinds::Source;
 use crate::poll::{Transaction, Writer};
+use crate::publish::writing::{Durability, replace};
 use crate::publish::{Signed, folder, reports};
 use crate::status::{History, Polls, Status};
 use crate::store::files;
@@ -29,37 +30,90 @@ pub(super) struct Signing<'a> {
     pub signer: &'a Signer,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    /// A poll has read everything, and has yet to ask third parties.
+    ReadEverything,
+    FinishedPoll,
+    Other,
+}
+
+/// A statement that is not signed yet.
+pub(super) struct Draft {
+    statement: Statement,
+    details: Option<Canonical>,
+    status: Status,
+    /// Whether it says more than a fresher time. A time that is lost in a power cut harms nobody, so needs no fsync.
+    pub has_news: bool,
+}
+
 impl Signing<'_> {
-    /// `finished` says that a poll has just read everything. Without that or a conflict, `report.json` stays as it was,
-    /// which is `last_report`; if that is `None` and there was one, it is made again.
-    pub fn publish(&self, finished: bool, last_report: Option<Bytes>) -> Result<(Signed, Status)> {
+    pub fn draft(&self, last: Option<&Statement>) -> Result<Draft> {
+        self.writer.take_news();
+        self.writer.write(|tx| {
+            let (mut statement, details) = self.statement(tx)?;
+            let status = self.status(tx, &mut statement)?;
+            let digest = details.as_ref().map(|details| Hash::of(details.as_bytes()));
+            let has_news = last.is_none_or(|last| !differ_only_in_time(last, &statement))
+                || digest != tx.db.fact(facts::DETAILS_DIGEST)?;
+            digest
+                .iter()
+                .try_for_each(|digest| tx.db.set_fact(facts::DETAILS_DIGEST, digest))?;
+            Ok(Draft {
+                statement,
+                details,
+                status,
+                has_news,
+            })
+        })
+    }
+
+    /// Unless a poll has just read everything or there is a conflict, `report.json` stays as it was, which is
+    /// `last_report`; if that is `None` and there was one, it is made again.
+    pub fn publish(
+        &self,
+        draft: Draft,
+        occasion: Occasion,
+        last_report: Option<Bytes>,
+    ) -> Result<(Signed, Status)> {
         let Self {
             config,
             writer,
             signer,
             ..
         } = self;
+        let Draft {
+            statement,
+            details,
+            status,
+            has_news,
+        } = draft;
         let public = config.public_folder();
-        writer.take_news();
-        let (statement, details, status) = writer.write(|tx| {
-            let (mut statement, details) = self.statement(tx)?;
-            let status = self.status(tx, &mut statement)?;
-            Ok((statement, details, status))
-        })?;
-        writer.store.sync()?;
-
+        if has_news {
+            writer.store.sync()?;
+        }
         create_dir(&public)?;
         writer.write(|tx| folder::write_trees(tx, &public))?;
+        // The statement may be the only copy of a fork's evidence, so a power cut must leave the old one or the new.
+        let (of_statement, of_report) = if has_news {
+            (Durability::Full, Durability::Full)
+        } else {
+            (Durability::OldOrNew, Durability::None)
+        };
         blocking(|| {
             let statement_json = Bytes::from(match &details {
                 Some(details) => statement.sign_with_details(details, signer),
                 None => statement.sign(signer),
             });
-            folder::replace_durably(&public.join(statement::FILE_NAME), &statement_json)?;
+            replace(
+                &public.join(statement::FILE_NAME),
+                &statement_json,
+                of_statement,
+            )?;
             let was_ever_in_conflict = statement.findings.iter().any(was_conflict);
             let has_had_report =
                 statement.checked_at.is_some() || public.join(report::FILE_NAME).exists();
-            let report = (finished
+            let report = (occasion != Occasion::Other
                 || was_ever_in_conflict
                 || last_report.is_none() && has_had_report)
                 .then(|| match details {
@@ -69,7 +123,7 @@ impl Signing<'_> {
                 });
             if let Some(report) = &report {
                 for place in [&public, &config.folder] {
-                    folder::replace_durably(&place.join(report::FILE_NAME), report)?;
+                    replace(&place.join(report::FILE_NAME), report, of_report)?;
                 }
             }
             key::write_vkey(&public, signer.vkey())?;
@@ -79,6 +133,7 @@ impl Signing<'_> {
                     statement: statement.into(),
                     statement_json,
                     report_json: report.or(last_report),
+                    encoded: Default::default(),
                 },
                 status,
             ))
@@ -224,6 +279,31 @@ impl Signing<'_> {
         statement.trees.extend(registries);
         Ok(status)
     }
+}
+
+/// A fresher cosignature on the same checkpoint counts as a time.
+fn differ_only_in_time(old: &Statement, new: &Statement) -> bool {
+    let timeless = |statement: &Statement| {
+        let mut main = statement.trees.first().cloned();
+        let note = main.as_mut().and_then(|tree| tree.note.take());
+        let head = note.and_then(|note| Checkpoint::unverified(note.as_bytes()).ok());
+        let rest = Statement {
+            format: statement.format.clone(),
+            kind: statement.kind.clone(),
+            origin: statement.origin.clone(),
+            former_origins: statement.former_origins.clone(),
+            time: 0,
+            checked_at: statement.checked_at.map(|_| 0),
+            rules_checked: statement.rules_checked.clone(),
+            trees: main.into_iter().collect(),
+            findings: statement.findings.clone(),
+            end: statement.end.clone(),
+            details: serde_json::Value::Null,
+            ..*statement
+        };
+        (head, rest)
+    };
+    old.trees.get(1..) == new.trees.get(1..) && timeless(old) == timeless(new)
 }
 
 fn was_conflict(finding: &Finding) -> bool {

@@ -1,28 +1,22 @@
 //! Writing `DIR/public/`. Tiles come first and the statement last, so a reader finds all that a statement names.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::io;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use onlooker_evidence::documents::{report, statement};
 use onlooker_host::files;
 use onlooker_tlog::Hash;
 use onlooker_tlog::tile::{ProvedTiles, Tile};
-use rayon::prelude::*;
 
+use super::writing::Writer;
 use crate::poll::Transaction;
 use crate::store::files::VKEY;
 use crate::tree::stored::{Unpublished, read_tile};
 
-/// Up to this many files are synced one by one. After a catch-up, syncing the file system once is far quicker.
-const FEW_FILES: usize = 16;
-/// At most 16 MiB, and two folders of tiles, so that two cores do not wait for one folder's lock.
-const BATCH_FILES: usize = 2000;
 /// Of a tile that is still filling, this many widths stay, for readers who have fetched an earlier statement.
 const WIDTHS_KEPT: usize = 4;
-/// The ending of a file that is being written.
-const STAGED: &str = "staged";
 
 /// The content type and the cache rule of the file `name`, if the folder can have one of that name.
 pub fn headers(name: &str) -> Option<(&'static str, &'static str)> {
@@ -160,108 +154,10 @@ pub fn write_trees(tx: &Transaction<'_>, folder: &Path) -> Result<()> {
     notes
         .into_iter()
         .try_for_each(|(name, note)| writer.add(&name, note.into()))?;
-    writer.finish()?;
+    writer.flush()?;
     for tile in outgrown {
         tile.remove_from(folder)
             .unwrap_or_else(|error| tracing::warn!("cannot remove old partial tiles: {error}"));
     }
-    Ok(())
-}
-
-/// Removes from `folder`, but not from those in it, the files that a kill left half written.
-pub fn remove_leftovers(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let path = entry.path();
-        if entry.file_name().as_encoded_bytes().starts_with(b".tmp")
-            || path.extension().is_some_and(|end| end == STAGED)
-        {
-            let _ = fs::remove_file(path);
-        }
-    }
-}
-
-pub(super) struct Writer<'a> {
-    folder: &'a Path,
-    waiting: Vec<(PathBuf, Vec<u8>)>,
-    /// Some files were written without a sync of their own.
-    is_bulk: bool,
-}
-
-impl<'a> Writer<'a> {
-    pub fn new(folder: &'a Path) -> Self {
-        Self {
-            folder,
-            waiting: Vec::new(),
-            is_bulk: false,
-        }
-    }
-
-    pub fn add(&mut self, name: &str, content: Vec<u8>) -> Result<()> {
-        self.waiting.push((self.folder.join(name), content));
-        if self.waiting.len() < BATCH_FILES {
-            Ok(())
-        } else {
-            self.flush()
-        }
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.is_bulk |= self.waiting.len() > FEW_FILES;
-        let waiting = std::mem::take(&mut self.waiting);
-        if !self.is_bulk {
-            return waiting
-                .iter()
-                .try_for_each(|(path, content)| replace_durably(path, content));
-        }
-        waiting.into_par_iter().try_for_each(|(path, content)| {
-            replace(&path, &content).with_context(|| format!("cannot write {}", path.display()))
-        })
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        self.flush()?;
-        if self.is_bulk {
-            sync_file_system(&File::open(self.folder)?)
-                .with_context(|| format!("cannot sync {}", self.folder.display()))?;
-        }
-        Ok(())
-    }
-}
-
-/// For a file that only this monitor writes. Its staged copy always has one name, so the next try takes over what a
-/// kill has left.
-pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
-    files::create_dir(files::parent(path))?;
-    let staged = path.with_extension(STAGED);
-    let write = || {
-        let mut file = File::create(&staged)?;
-        file.write_all(content)?;
-        file.sync_all()?;
-        fs::rename(&staged, path)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
-    files::sync_dir(files::parent(path))
-}
-
-/// Atomic for readers, but not yet durable.
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    // After a crash the store may not know of a tile that a statement already rests on. A power cut could empty a copy.
-    if fs::read(path).is_ok_and(|written| written == content) {
-        return Ok(());
-    }
-    let staged = path.with_extension(STAGED);
-    fs::create_dir_all(files::parent(path))?;
-    fs::write(&staged, content)?;
-    fs::rename(&staged, path)
-}
-
-#[cfg(target_os = "linux")]
-fn sync_file_system(folder: &File) -> rustix::io::Result<()> {
-    rustix::fs::syncfs(folder)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn sync_file_system(_: &File) -> rustix::io::Result<()> {
-    rustix::fs::sync();
     Ok(())
 }

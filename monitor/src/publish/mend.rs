@@ -9,7 +9,7 @@ use onlooker_host::files;
 use onlooker_tlog::tile::{Tile, WIDTH};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{self, Writer};
+use super::writing::{Writer, remove_leftovers};
 use crate::poll::Transaction;
 use crate::tree::stored::{Published, read_tile};
 
@@ -66,11 +66,11 @@ pub fn mend(tx: &Transaction<'_>, public: &Path) -> Result<()> {
             public.display()
         );
     }
-    mender.writer.finish()?;
+    mender.writer.flush()?;
     mender
         .folders
         .iter()
-        .for_each(|folder| folder::remove_leftovers(folder));
+        .for_each(|folder| remove_leftovers(folder));
     tx.db.set_fact(CURSOR, &cursor)
 }
 

@@ -10,11 +10,13 @@ mod options;
 pub mod reports;
 mod target;
 mod transport;
+pub mod writing;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use onlooker_evidence::documents::statement::Statement;
+use parking_lot::Mutex;
 
 pub use self::bucket::NoConditionalWrites;
 pub use self::copy::{Copier, Visit};
@@ -28,4 +30,15 @@ pub struct Signed {
     pub statement: Arc<Statement>,
     pub statement_json: Bytes,
     pub report_json: Option<Bytes>,
+    /// Made for its first reader over HTTP.
+    pub encoded: Mutex<Option<Encoded>>,
+}
+
+/// A statement as it is served.
+#[derive(Clone)]
+pub struct Encoded {
+    /// Its ETag, in quotes.
+    pub tag: String,
+    pub plain: Bytes,
+    pub gzipped: Bytes,
 }

@@ -12,6 +12,7 @@ use tokio::task::spawn_blocking;
 use super::bucket::Bucket;
 use super::folder::Outgrown;
 use super::options::Destination;
+use super::writing::{Durability, replace};
 use super::{BucketOptions, PublishConfig, folder};
 use crate::fetch::Remote;
 use crate::store::files::PUBLIC;
@@ -95,7 +96,7 @@ impl Target {
             Self::Bucket(bucket) => bucket.write(name, content, condition).await,
             Self::Folder(folder) => {
                 let path = folder.join(name);
-                spawn_blocking(move || folder::replace_durably(&path, &content)).await?
+                spawn_blocking(move || replace(&path, &content, Durability::Full)).await?
             }
             Self::Served(_) => bail!("a URL cannot be written to"),
         }

@@ -24,16 +24,25 @@ pub struct History {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Period {
     /// In Unix seconds.
     pub start: u64,
     pub finished: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub unfinished: u32,
     /// The log's size at the period's last poll, and how much it grew in the period.
     pub size: u64,
+    #[serde(skip_serializing_if = "is_default")]
     pub added: u64,
     /// The size that each pinned witness had cosigned by then, by the id of its key.
+    #[serde(skip_serializing_if = "is_default")]
     pub cosigned: BTreeMap<String, u64>,
+}
+
+/// Every poll writes the history twice, so it is kept small.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 pub(super) fn key_id(vkey: &VerifierKey) -> String {

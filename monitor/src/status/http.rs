@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 
 use super::page::{Links, View};
-use super::{Live, metrics};
+use super::{Live, metrics, statement_reply};
 use crate::publish::folder;
 use crate::publish::reports::SizedError;
 
@@ -70,12 +70,17 @@ pub async fn respond(monitor: &Arc<Live>, request: &Request, path: &str, links: 
     let Some((content_type, caching)) = folder::headers(path) else {
         return http::not_found();
     };
-    let (mut response, caching) =
-        match content(monitor, path, request.uri().query().unwrap_or_default()).await {
-            Ok(body) => (http::reply(StatusCode::OK, content_type, body), caching),
-            // What is missing now may be there after the next poll.
-            Err(Refusal(status, cause)) => (http::text(status, format!("{cause}\n")), "no-store"),
-        };
+    let found = if path == statement::FILE_NAME {
+        statement(monitor, request, content_type).await
+    } else {
+        let content = content(monitor, path, request.uri().query().unwrap_or_default()).await;
+        content.map(|body| http::reply(StatusCode::OK, content_type, body))
+    };
+    let (mut response, caching) = match found {
+        Ok(response) => (response, caching),
+        // What is missing now may be there after the next poll.
+        Err(Refusal(status, cause)) => (http::text(status, format!("{cause}\n")), "no-store"),
+    };
     response
         .headers_mut()
         .insert(header::CACHE_CONTROL, HeaderValue::from_static(caching));
@@ -115,9 +120,18 @@ impl From<anyhow::Error> for Refusal {
     }
 }
 
+async fn statement(
+    monitor: &Live,
+    request: &Request,
+    content_type: &'static str,
+) -> Result<Response, Refusal> {
+    let signed = monitor.signed();
+    let encoded = work(move || statement_reply::encode(&signed)).await??;
+    Ok(statement_reply::reply(request, content_type, encoded)?)
+}
+
 async fn content(monitor: &Arc<Live>, name: &str, query: &str) -> Result<Bytes, Refusal> {
     match name {
-        statement::FILE_NAME => Ok(monitor.signed().statement_json.clone()),
         report::FILE_NAME => match size_asked(query)? {
             Some(size) => sized_report(monitor.clone(), size).await,
             None => monitor

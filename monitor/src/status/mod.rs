@@ -7,6 +7,7 @@ pub mod metrics;
 mod next_step;
 pub mod page;
 mod public;
+mod statement_reply;
 mod verdict;
 mod words;
 
@@ -23,6 +24,7 @@ pub use self::history::{History, Period};
 pub use self::live::Live;
 pub use self::next_step::{Action, NextStep};
 pub use self::verdict::Verdict;
+use crate::publish::writing::{Durability, replace};
 use crate::store::files::STATUS;
 pub use crate::tree::reread::Rereading;
 pub use crate::tree::third_parties::{ThirdParty, Trouble, TroubleKind};
@@ -91,6 +93,11 @@ impl Status {
     }
 
     pub(crate) fn write(&self, dir: &Path) -> Result<()> {
-        files::write_atomic(&dir.join(STATUS), &serde_json::to_vec(self)?)
+        // A monitor writes it again whenever it starts.
+        replace(
+            &dir.join(STATUS),
+            &serde_json::to_vec(self)?,
+            Durability::None,
+        )
     }
 }

@@ -3,16 +3,18 @@
 //! Progress is committed without an fsync: a power cut takes back whole transactions only, and those entries are read
 //! again. Whatever others get to see, a finding or a report, is synced first.
 
+mod batch;
 mod db;
 pub mod files;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use onlooker_host::alert::{Alert, Channel, Outbox, outbox};
 use onlooker_host::sqlite::{Database, Schema};
 use parking_lot::Mutex;
 
+use self::batch::Batch;
 pub use self::db::Db;
 use crate::threads::blocking;
 
@@ -27,7 +29,32 @@ const SCHEMA: Schema = Schema {
 /// The fact that counts the migrations that the kind's own tables have had.
 const KIND_VERSION: &str = "kind version";
 
-pub struct Store(Mutex<Database>);
+/// A catch-up needs its tables in memory to commit seldom. The second limit is for all stores of a node together.
+const SETTINGS: &str = "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -16384; PRAGMA soft_heap_limit = 50331648";
+/// Idle polls may fill the write-ahead log this far before it is moved into the store, which takes three fsyncs.
+const MAX_IDLE_WAL_PAGES: i64 = 64;
+
+pub struct Store(Mutex<Open>);
+
+struct Open {
+    database: Database,
+    batch: Batch,
+    /// The connection's count of changed rows at the last sync.
+    synced_changes: u64,
+    has_synced_since_rest: bool,
+}
+
+/// While this lives, transactions are committed only by [`Store::commit`] and [`Store::sync`].
+pub struct Batching<'a>(&'a Store);
+
+impl Drop for Batching<'_> {
+    fn drop(&mut self) {
+        // An error loses only what a kill would have.
+        let _ = self.0.commit();
+        self.0.0.lock().batch = Batch::Off;
+    }
+}
 
 impl Store {
     pub fn create(path: &Path) -> Result<Self> {
@@ -44,11 +71,14 @@ impl Store {
     }
 
     fn new(database: Database) -> Result<Self> {
-        database
-            .connection()
-            .pragma_update(None, "synchronous", "NORMAL")?;
+        database.connection().execute_batch(SETTINGS)?;
         outbox::create(database.connection())?;
-        Ok(Self(Mutex::new(database)))
+        Ok(Self(Mutex::new(Open {
+            database,
+            batch: Batch::Off,
+            synced_changes: 0,
+            has_synced_since_rest: false,
+        })))
     }
 
     /// Brings the kind's own tables up to date, with one transaction for each of its `migrations`.
@@ -98,38 +128,67 @@ impl Store {
     /// Runs `work` in one transaction. An error undoes it.
     pub fn write<T>(&self, work: impl FnOnce(Db<'_>) -> Result<T>) -> Result<T> {
         blocking(|| {
-            let database = self.0.lock();
-            let transaction = database.connection().unchecked_transaction()?;
-            let outcome = work(Db(&transaction))?;
-            transaction
-                .commit()
-                .with_context(|| format!("cannot commit to {}", database.path().display()))?;
-            Ok(outcome)
+            let Open {
+                database, batch, ..
+            } = &mut *self.0.lock();
+            batch.run(database.connection(), work)
+        })
+    }
+
+    pub fn batch(&self) -> Batching<'_> {
+        self.0.lock().batch = Batch::On;
+        Batching(self)
+    }
+
+    /// Has every transaction so far outlast the process, if not a power cut.
+    pub fn commit(&self) -> Result<()> {
+        blocking(|| {
+            let Open {
+                database, batch, ..
+            } = &mut *self.0.lock();
+            batch.commit(database.connection())
         })
     }
 
     /// Makes every transaction so far durable, and moves the mark that shows if one is ever lost.
     pub fn sync(&self) -> Result<()> {
         blocking(|| {
-            let mut database = self.0.lock();
+            let Open {
+                database,
+                batch,
+                synced_changes,
+                has_synced_since_rest,
+            } = &mut *self.0.lock();
+            batch.commit(database.connection())?;
+            if database.connection().total_changes() == *synced_changes {
+                return Ok(());
+            }
             database
                 .connection()
                 .pragma_update(None, "synchronous", "FULL")?;
             database.commit(|_| Ok(()))?;
+            *synced_changes = database.connection().total_changes();
+            *has_synced_since_rest = true;
             Ok(database
                 .connection()
                 .pragma_update(None, "synchronous", "NORMAL")?)
         })
     }
 
-    /// Gives back the cached pages and statements and the WAL's 4 MiB of disk, which a thousand idle logs should not hold.
+    /// Gives back the cached pages and statements and the WAL's disk, which a thousand idle logs should not hold. After
+    /// this, `monitor.db` by itself has all that was ever synced.
     pub fn rest(&self) -> Result<()> {
         blocking(|| {
-            let database = self.0.lock();
-            database.connection().flush_prepared_statement_cache();
-            Ok(database
-                .connection()
-                .execute_batch("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory")?)
+            let mut open = self.0.lock();
+            let has_synced = std::mem::take(&mut open.has_synced_since_rest);
+            let connection = open.database.connection();
+            let wal_pages: i64 =
+                connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get(1))?;
+            if has_synced || wal_pages > MAX_IDLE_WAL_PAGES {
+                connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+            }
+            connection.flush_prepared_statement_cache();
+            Ok(connection.execute_batch("PRAGMA shrink_memory")?)
         })
     }
 }
@@ -140,7 +199,8 @@ impl Outbox for Store {
     }
 
     async fn mark_delivered(&self, channel: Channel, id: &str) -> Result<()> {
-        self.write(|db| outbox::mark_delivered(db.0, channel, id))
+        self.write(|db| outbox::mark_delivered(db.0, channel, id))?;
+        self.commit()
     }
 }
 

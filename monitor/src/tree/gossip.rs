@@ -22,7 +22,6 @@ const TIME_LIMIT: Duration = Duration::from_secs(3);
 /// Each poll asks each party about the next few registries.
 const REGISTRIES_PER_POLL: usize = 64;
 const REGISTRIES_TIME_LIMIT: Duration = Duration::from_secs(1);
-const MAX_STATEMENT_BYTES: usize = 16 << 20;
 const MAX_FORKS: usize = 200;
 const DISPUTED: Topic = Topic("disputed");
 
@@ -163,7 +162,7 @@ impl Tree {
     async fn ask_peer(&self, poll: &Poll<'_>, peer: &Contact, side_tree: SideTree) -> Result<u64> {
         let document = peer
             .remote
-            .get(statement::FILE_NAME, MAX_STATEMENT_BYTES)
+            .get(statement::FILE_NAME, statement::MAX_BYTES)
             .await?;
         // Nothing else is parsed, as a tree of JSON values takes many times the size of its text.
         let read = |body: Json<'_>| (self.note_in(body), self.fork_in(body, side_tree));

@@ -355,6 +355,17 @@ pub fn side_origins(tx: &Transaction<'_>) -> Result<Vec<String>> {
         })
 }
 
+pub fn count_side_trees(tx: &Transaction<'_>) -> Result<u64> {
+    let sql = "SELECT count(*) FROM trees WHERE path > ''";
+    Ok(tx.db.row(sql, [], |row| row.get(0))?.unwrap_or(0))
+}
+
+/// Those of [`side_origins`] that are empty, or not read to their head.
+pub fn unread_side_origins(tx: &Transaction<'_>) -> Result<Vec<String>> {
+    let sql = "SELECT origin FROM trees WHERE +path <> '' AND (read < head_size OR head_size = 0)";
+    tx.db.rows(sql, [], |row| row.get(0))
+}
+
 /// A tree of which the public folder lacks tiles, or the note.
 pub struct Unpublished {
     pub id: i64,

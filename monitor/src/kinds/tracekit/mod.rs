@@ -1,6 +1,7 @@
 //! A Tracekit signer: its record log, a registry for each tenant, and its Rekor anchors.
 
 mod closing;
+mod listing;
 mod options;
 mod records;
 mod registries;
@@ -10,6 +11,7 @@ mod sql;
 mod tail;
 mod takeover;
 mod tenant;
+mod turns;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -1,33 +1,28 @@
-//! Finding and reading the tenants' registries.
+//! Reading the tenants' registries.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use onlooker_evidence::tracekit::{Leaf, is_registry_origin, parse_registry_origin, registry_keys};
-use onlooker_tlog::{Checkpoint, log_list};
+use onlooker_evidence::tracekit::{Leaf, parse_registry_origin, registry_keys};
+use onlooker_tlog::Checkpoint;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::rules::leaves::{self, leaf_fault};
 use super::rules::log_chain::LogChain;
 use super::rules::{leaves_by_hash, lost_registries};
+use super::turns::Turn;
 use super::{Tracekit, sql};
-use crate::fetch::Unreadable;
-use crate::findings::{AVAILABILITY, Fault};
 use crate::kinds::tiled::Reading;
 use crate::poll::{Poll, Transaction};
 use crate::tree::stored::{self, StoredTree};
 use crate::tree::{Entry, Format, Framing, Reader, STUCK, Stop, Tree, pending};
 
-const MAX_REGISTRIES: usize = 50_000;
-const MAX_LIST_BYTES: usize = 24 << 20;
 /// The time that one poll gives to registries that fail, all added up. Without a limit, a list of registries that hang
 /// would keep the monitor from the record log for days.
 const MAX_WASTED: Duration = Duration::from_secs(120);
-const LIST: &str = "logs/v0";
 
 /// The registry that `origin` names, under the origin that `log` has today. `None` if it names no registry.
 pub fn registry(log: &Tree, origin: &str) -> Option<Tree> {
@@ -52,14 +47,16 @@ struct Tally {
     failing: Vec<lost_registries::Failing>,
     /// Those that had a conflict standing for them, and can be read again.
     back: Vec<String>,
+    /// Those that were not read to their end, for whatever cause.
+    unsettled: Vec<String>,
     wasted: Duration,
 }
 
 impl Tracekit {
-    /// The list is unsigned, so a registry whose note ever opened is followed whether or not it is still listed.
     pub(super) async fn read_registries(&self, poll: &Poll<'_>, reading: &Reading) -> Result<()> {
-        let known: BTreeSet<String> = poll.write(stored::side_origins)?.into_iter().collect();
-        let new = self.listed(poll, &known, reading).await?;
+        let new = self.new_registries(poll, reading).await?;
+        let (known, turn) =
+            poll.write(|tx| Turn::next(tx, self.may_any_registry_have_grown(tx)?))?;
         poll.write(|tx| tx.findings.end_unseen(STUCK))?;
         // Otherwise the failure of a registry most likely has the cause that has been reported already.
         let is_rest_served = poll.has_read_everything() && reading.serves_entries;
@@ -79,7 +76,11 @@ impl Tracekit {
             .buffer_unordered(2 * self.log.tree.remote.width())
             .try_collect::<()>()
             .await?;
-        let unread = origins.filter(|origin| !standing.is_lost(origin)).count();
+        let left: Vec<_> = origins.collect();
+        let unread = left
+            .iter()
+            .filter(|origin| !standing.is_lost(origin))
+            .count();
         if unread > 0 {
             poll.unfinished(format!(
                 "so many registries fail that {unread} more are left to the next poll"
@@ -90,9 +91,13 @@ impl Tracekit {
             ahead,
             failing,
             back,
+            mut unsettled,
             ..
         } = tally.into_inner();
+        unsettled.extend(left);
         poll.write(|tx| {
+            sql::set_unsettled_registries(tx.db, &unsettled)?;
+            turn.iter().try_for_each(|turn| turn.save(tx))?;
             back.iter()
                 .try_for_each(|origin| sql::forget_lost(tx.db, origin))?;
             if is_rest_served {
@@ -109,36 +114,19 @@ impl Tracekit {
         })
     }
 
-    /// The registries that the log lists, but for the `known` ones.
-    async fn listed(
-        &self,
-        poll: &Poll<'_>,
-        known: &BTreeSet<String>,
-        reading: &Reading,
-    ) -> Result<BTreeSet<String>> {
-        if let Some(tenant) = &self.tenant {
-            return Ok(&BTreeSet::from([tenant.registry.clone()]) - known);
+    /// Without records, nothing says which tenant a new record is of. Its leaf may come up to a leaf window later.
+    fn may_any_registry_have_grown(&self, tx: &Transaction<'_>) -> Result<bool> {
+        if self.log.reads_records {
+            return Ok(false);
         }
-        let log = &self.log.tree;
-        let problem = match log
-            .remote
-            .get(LIST, MAX_LIST_BYTES)
-            .await
-            .and_then(|list| new_in(&list, &log.origin, known))
-        {
-            Ok(new) => return Ok(new),
-            Err(problem) => problem,
+        let is_recent = |records: StoredTree| {
+            records.read > records.vouched_size
+                || tx.now.saturating_sub(records.head_seen) <= self.leaf_window.as_secs()
         };
-        if reading.serves_entries {
-            let fault = Fault::new(
-                AVAILABILITY,
-                STUCK.key(LIST),
-                format!("the list of registries: {}", problem.public()),
-            );
-            poll.write(|tx| tx.findings.lapse(fault, log.availability_window))?;
-        }
-        log.give_up(poll, problem.into(), false)
-            .map(|()| BTreeSet::new())
+        Ok(
+            StoredTree::find(tx, &self.log.tree.origin)?.is_none_or(is_recent)
+                || !sql::lacking_leaves(tx.db, 1)?.is_empty(),
+        )
     }
 
     async fn read_registry(
@@ -165,6 +153,7 @@ impl Tracekit {
             Err(stop) => stop,
         };
         tally.lock().wasted += started.elapsed();
+        tally.lock().unsettled.push(origin.clone());
         if let Stop::Unreadable(problem) = &stop {
             if standing.is_lost(&origin) {
                 return Ok(());
@@ -246,30 +235,6 @@ impl Tracekit {
             Ok(())
         }
     }
-}
-
-/// The registries of the log `log` that are in `list`, but for the `known` ones.
-fn new_in(
-    list: &[u8],
-    log: &str,
-    known: &BTreeSet<String>,
-) -> Result<BTreeSet<String>, Unreadable> {
-    let malformed =
-        |line: usize| Unreadable::Wrong(format!("{LIST} is not a list of logs at line {line}"));
-    let text = str::from_utf8(list).map_err(|_| malformed(1))?;
-    let mut new = BTreeSet::new();
-    for listed in log_list::entries(text).map_err(|error| malformed(error.line))? {
-        let origin = listed.map_err(|error| malformed(error.line))?.origin;
-        if is_registry_origin(&origin, log) && !known.contains(&origin) {
-            new.insert(origin);
-        }
-        if known.len() + new.len() > MAX_REGISTRIES {
-            return Err(Unreadable::Wrong(format!(
-                "{LIST} names more than {MAX_REGISTRIES} registries"
-            )));
-        }
-    }
-    Ok(new)
 }
 
 pub(super) struct LeafFormat;

@@ -91,6 +91,9 @@ WHERE key LIKE 'leaf/missing/%' AND standing <> 'warning';
 -- The registries, by id, that a conflict stands for since they cannot be read.
 CREATE TABLE lost_registries (id TEXT PRIMARY KEY, acknowledged INTEGER NOT NULL) STRICT, WITHOUT ROWID;
 
+-- The registries that the last poll could not read, which the next one asks for again.
+CREATE TABLE unsettled_registries (origin TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
 -- Bundles and signers' stores that may have entries which the log no longer serves.
 CREATE TABLE handed_in (path BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 ";
@@ -99,7 +102,7 @@ CREATE TABLE handed_in (path BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
 /// it the mark of which missing leaves have been reported.
 pub fn forget_records(db: Db<'_>) -> Result<()> {
     db.execute_batch(
-        "DELETE FROM rule_states; DELETE FROM runs; DELETE FROM keys;
+        "DELETE FROM rule_states; DELETE FROM unsettled_registries; DELETE FROM runs; DELETE FROM keys;
          UPDATE tenants SET registry = NULL, cursor = id; DELETE FROM owed; DELETE FROM run_hashes;
          DELETE FROM spans; DELETE FROM run_leaves; DELETE FROM shared_leaves; DELETE FROM lacking_leaves",
     )
@@ -381,6 +384,12 @@ pub fn oldest_missing(db: Db<'_>) -> Result<Vec<MissingLeaf>> {
     )
 }
 
+pub fn registries_owed_a_leaf(db: Db<'_>) -> Result<Vec<String>> {
+    let sql = "SELECT registry FROM tenants WHERE registry IS NOT NULL AND (
+        id IN (SELECT tenant FROM owed) OR cursor < (SELECT max(seq) FROM owed WHERE tenant = ?))";
+    db.rows(sql, [EVERY_TENANT], |row| row.get(0))
+}
+
 /// Whether a leaf that a conflict stands for is still missing.
 pub fn is_any_reported_missing(db: Db<'_>) -> Result<bool> {
     let sql = "SELECT 1 FROM tenants WHERE reported >= 0 AND (
@@ -473,6 +482,24 @@ pub fn lacking_leaves(db: Db<'_>, limit: u64) -> Result<Vec<(u64, String)>> {
 /// The end of a registry's origin, which stays when the log changes its own.
 pub fn registry_id(origin: &str) -> &str {
     origin.rsplit('/').next().unwrap_or_default()
+}
+
+/// Those of which the store has a note. Another is asked for as long as it is listed.
+pub fn unsettled_registries(db: Db<'_>) -> Result<Vec<String>> {
+    let sql = "SELECT origin FROM unsettled_registries JOIN trees USING (origin)";
+    db.rows(sql, [], |row| row.get(0))
+}
+
+pub fn set_unsettled_registries(db: Db<'_>, origins: &[String]) -> Result<()> {
+    let origins = serde_json::to_string(origins)?;
+    db.change(
+        "DELETE FROM unsettled_registries WHERE origin NOT IN (SELECT value FROM json_each(?))",
+        [&origins],
+    )?;
+    db.change(
+        "INSERT OR IGNORE INTO unsettled_registries SELECT value FROM json_each(?)",
+        [&origins],
+    )
 }
 
 /// Each as its id, and whether its loss is acknowledged.
