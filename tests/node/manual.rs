@@ -1,4 +1,47 @@
-use crate::support::{onlooker, run};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::{onlooker, repository, run};
+
+fn pages() -> Vec<PathBuf> {
+    ["", "docs"]
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(repository(folder)).unwrap())
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
+        .collect()
+}
+
+/// The anchor of each heading, as GitHub spells it.
+fn anchors(page: &Path) -> Vec<String> {
+    let is_dropped = |letter: char| !letter.is_alphanumeric() && !" -_".contains(letter);
+    fs::read_to_string(page)
+        .unwrap()
+        .lines()
+        .filter(|line| line.starts_with('#'))
+        .map(|heading| heading.to_lowercase().replace(is_dropped, ""))
+        .map(|words| words.trim().replace(' ', "-"))
+        .collect()
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_its_heading() {
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1);
+        let links = links.map(|rest| rest.split_once(')').unwrap().0);
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => page.clone(),
+                _ => page.with_file_name(file),
+            };
+            let is_there =
+                target.exists() && (anchor.is_empty() || anchors(&target).contains(&anchor.into()));
+            assert!(is_there, "{}: {link}", page.display());
+        }
+    }
+}
 
 #[test]
 fn completions_and_manual_pages_cover_the_subcommands() {

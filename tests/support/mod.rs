@@ -24,6 +24,7 @@ pub mod postgres;
 mod process;
 pub mod server;
 pub mod signer_store;
+pub mod tutorial;
 pub mod witness;
 pub mod zip;
 

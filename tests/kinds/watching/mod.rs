@@ -1,5 +1,6 @@
 //! Go's checksum database, Sigsum, static CT and Rekor: following them, and finding watched entries.
 
+mod guide;
 mod mock;
 mod real;
 mod servers;
