@@ -368,7 +368,7 @@ fn the_statement_is_served_compressed_and_not_again_to_one_who_has_it() {
     watch.poll(0);
     let served = Served::start(&watch);
     let ask = |header: &str| {
-        support::request(served.address, "GET", "/statement.json", &[header], b"").unwrap()
+        support::http::request(served.address, "GET", "/statement.json", &[header], b"").unwrap()
     };
     let plain = ask("Accept-Encoding: identity");
     assert_eq!(
