@@ -5,13 +5,14 @@ use onlooker_evidence::json::canonical;
 use onlooker_evidence::tracekit::sample::{Log, Tree, kid, record_key};
 use onlooker_evidence::tracekit::{SIGNER_RUN_ID, SIGNER_TENANT, spell_hash};
 use onlooker_host::time::now;
-use onlooker_tlog::encoding::to_base64;
+use onlooker_tlog::encoding::{from_base64, to_base64};
 use onlooker_tlog::{Hash, Signer};
 use serde_json::{Value, json};
 
 use crate::support::monitor::{
     ACME, GLOBEX, NO_WINDOWS, ORIGIN, RUN, Watch, grow, grown, sample_log, witness,
 };
+use crate::support::run;
 
 const SIGNATURES: &str = "record signatures";
 const ANNOUNCEMENTS: &str = "key announcements";
@@ -344,4 +345,28 @@ fn a_flood_of_one_rule_is_capped_and_hides_neither_another_rule_nor_the_latest_w
             .as_u64(),
         last_gap
     );
+}
+
+#[test]
+fn a_program_gets_no_event_that_was_changed_after_it_was_read() {
+    let log = sample_log();
+    let mut watch = Watch::started(&log, &[]);
+    let taken = watch.write("taken", "");
+    watch.add(&["--on-entries", &format!("cat >> '{taken}'")]);
+    let mut edited = log.clone();
+    for entry in &mut edited.records.entries {
+        let line = String::from_utf8(entry.clone()).unwrap();
+        *entry = line.replace("sample-tool", "simple-tool").into();
+    }
+    watch.host.serve(&edited);
+    run(&mut watch.command(&["--once"])).expect_error("its hash is not its event's");
+    watch.see(&log, 0);
+
+    let line_of = |handed: &str| {
+        let handed: Value = serde_json::from_str(handed).unwrap();
+        let record = from_base64(handed["entry"].as_str().unwrap()).unwrap();
+        [record, b"\n".into()].concat()
+    };
+    let taken = std::fs::read_to_string(taken).unwrap();
+    assert!(taken.lines().map(line_of).eq(log.records.entries));
 }

@@ -3,6 +3,7 @@
 mod closing;
 mod listing;
 mod options;
+mod proved_records;
 mod records;
 mod registries;
 mod rekor;
@@ -24,6 +25,7 @@ use onlooker_evidence::tracekit::{open_note, parse_registry_origin};
 use onlooker_tlog::{Checkpoint, KeyType, NoteError, PublishedKey, SignedCheckpoint};
 
 pub use self::options::TracekitOptions;
+use self::proved_records::ProvedRecords;
 use self::records::{Decoder, Records};
 use self::registries::registry;
 use self::rekor::Rekor;
@@ -271,7 +273,7 @@ impl TreeKind for Tracekit {
             if let Some(rekor) = &self.rekor {
                 rekor.scan(poll).await?;
             }
-            self.log.hand_over(poll, self.decoder.clone()).await
+            self.log.hand_over(poll, Arc::new(ProvedRecords)).await
         })
     }
 

@@ -20,7 +20,7 @@ use crate::tree::stored::StoredTree;
 use crate::tree::{Entry, Format, Framing, Reader, STUCK, Tree};
 
 const UNDECLARED: &str = "it is signed by a key that no signer.epoch declared";
-const HASH_MISMATCH: &str = "its hash is not its event's";
+pub(super) const HASH_MISMATCH: &str = "its hash is not its event's";
 /// Each poll fetches this many bundles again for the bad signatures in them.
 const RETRIED_BUNDLES: usize = 16;
 const MAX_CACHED_KEYS: usize = 256;
