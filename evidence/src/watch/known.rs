@@ -22,11 +22,8 @@ impl Known {
     /// Adds PEM certificates and public keys, and lines that each hold a public key, a checksum in
     /// hex (as `sha256sum` prints it), or a line of a `go.sum` file. `#` starts a comment line.
     pub fn add(&mut self, text: &str) -> Result<(), LineError> {
-        let mut lines = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
-            .zip(1..);
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let mut lines = text.split(['\n', '\r']).map(str::trim).zip(1..);
         while let Some((line, number)) = lines.next() {
             let added = match line.strip_prefix("-----BEGIN ") {
                 Some(label) => {
@@ -64,9 +61,6 @@ impl Known {
     }
 
     fn add_line(&mut self, line: &str) -> Result<(), &'static str> {
-        if line.contains('\r') {
-            return Err("it holds a carriage return; end lines in LF or CRLF");
-        }
         let words: Vec<_> = line.split_whitespace().collect();
         if let [module, version, hash] = words[..]
             && hash.starts_with("h1:")

@@ -15,7 +15,8 @@ const RAW_ISSUER: &[u8] = b"\x2b\x06\x01\x04\x01\x83\xbf\x30\x01\x01";
 const ISSUER: &[u8] = b"\x2b\x06\x01\x04\x01\x83\xbf\x30\x01\x08";
 
 const EXPECTED: &str = "expected a public key, or an email address or URI and then, if you like, \
-    a space and its issuer; a * may stand only before an @, or at the end after a / or an @";
+    a space and its issuer. It is no regular expression and no list, and takes no quotes; a * may \
+    stand only before an @, or at the end after a / or an @";
 
 /// Signers: public keys, and the identities in certificates, each with an optional issuer.
 #[derive(Debug, Default)]
@@ -125,9 +126,7 @@ impl Signers {
         let words: Vec<_> = watch.split_whitespace().collect();
         let (identity, issuer) = match words[..] {
             [identity] => (identity, None),
-            [identity, issuer] if issuer.contains("://") && !issuer.contains('*') => {
-                (identity, Some(issuer.trim_end_matches('/')))
-            }
+            [identity, issuer] if is_uri(issuer) => (identity, Some(issuer.trim_end_matches('/'))),
             _ => return None,
         };
         let domain = identity
@@ -140,8 +139,9 @@ impl Signers {
             Some(text) => (&mut self.patterns, text),
             None => (&mut self.identities, identity),
         };
-        // The mistyped name of a key's file must not pass for an identity.
-        if text.contains('*') || !text.contains(['@', ':', '!']) {
+        // A watch that no certificate can match would be silent for ever.
+        let example = identity.replace('*', "x");
+        if text.contains('*') || !(is_uri(&example) || is_address(&example)) {
             return None;
         }
         let watch = issuer.map_or(identity.into(), |issuer| format!("{identity} {issuer}"));
@@ -225,6 +225,28 @@ impl<'a> Signer<'a> {
             (None, _) => key,
         }
     }
+}
+
+fn is_made_of(text: &str, signs: &str) -> bool {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || signs.contains(letter);
+    !text.is_empty() && text.chars().all(is_allowed)
+}
+
+/// One URI, with nothing of a list or a regular expression around it.
+fn is_uri(text: &str) -> bool {
+    text.split_once("://").is_some_and(|(scheme, rest)| {
+        is_made_of(scheme, "+-.")
+            && is_made_of(rest, "-._~:/?#[]@!$&'()+,;=%")
+            && !rest.contains("://")
+            && !rest.ends_with([',', ';', '$'])
+    })
+}
+
+/// An email address, or Fulcio's `user!domain`.
+fn is_address(text: &str) -> bool {
+    text.rsplit_once(['@', '!']).is_some_and(|(user, domain)| {
+        is_made_of(user, "-._~/?#[]!$&'+=%") && is_made_of(domain, "-._")
+    })
 }
 
 /// An email address, a URI, or the user name that Fulcio puts into an `otherName`.

@@ -48,7 +48,7 @@ pub struct Unreadable {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ListError {
     /// It is not JSON.
-    #[error("it is not strict JSON: {0}")]
+    #[error("it is not strict JSON")]
     Json(#[from] json::Error),
     /// It is the JSON of something else.
     #[error("{0}")]

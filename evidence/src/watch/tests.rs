@@ -189,7 +189,7 @@ fn a_known_certificate_covers_its_precertificate_and_no_other_key() {
     for known in [
         pem("CERTIFICATE", &certificate(&own)),
         pem("PUBLIC KEY", &spki(1)),
-        Hash::of(spki(1)).to_hex(),
+        format!("# Ours\r{}\r", Hash::of(spki(1)).to_hex()),
     ] {
         assert!(found_unless(&list, &ct_entry(&own, true), &known).is_empty());
         assert!(found_unless(&list, &ct_entry(&own, false), &known).is_empty());
@@ -277,8 +277,39 @@ fn a_rekor_identity_matches_under_its_issuer_and_a_key_in_either_place() {
     ] {
         assert!(list.matches(entry, &Known::default()).is_err());
     }
-    for watch in ["cosign.pub", "https://github.com/org*", "a@b c", "*"] {
-        assert!(rekor::Signers::default().add(watch).is_err(), "{watch}");
+}
+
+#[test]
+fn a_rekor_watch_is_taken_only_if_a_certificate_could_match_it() {
+    let is_taken = |watch| rekor::Signers::default().add(watch).is_ok();
+    for watch in [
+        "ada@*",
+        "ada!example.com",
+        "41898282+github-actions[bot]@users.noreply.github.com",
+        "spiffe://example.com/app",
+        "https://gitlab.com/org/app//.gitlab-ci.yml@* https://gitlab.com",
+    ] {
+        assert!(is_taken(watch), "{watch}");
+    }
+    for watch in [
+        "cosign.pub",
+        "*",
+        "https://github.com/org*",
+        "@example.com",
+        "a@b c",
+        "\"ada@example.com\"",
+        "<ada@example.com>",
+        "mailto:ada@example.com",
+        "ada@example.com,",
+        "ada@example.com,bob@example.com",
+        "ada@example.com;https://id.example",
+        "ada@example.com https://id.example,",
+        "https://a.example/app,https://id.example",
+        "^ada@example\\.com$",
+        "https://github\\.com/org/*",
+        "\u{feff}ada@example.com",
+    ] {
+        assert!(!is_taken(watch), "{watch}");
     }
 }
 
