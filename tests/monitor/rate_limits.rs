@@ -7,6 +7,7 @@ use onlooker_monitor::status::Status;
 
 use crate::support::in_process::*;
 use crate::support::monitor::*;
+use crate::support::server::Answer;
 
 #[test]
 fn a_catch_up_ends_under_any_limit_and_fetches_no_bundle_twice() {
@@ -42,4 +43,20 @@ fn a_catch_up_ends_under_any_limit_and_fetches_no_bundle_twice() {
         watch.vouches_for(&tree);
         watch.has_no_finding();
     }
+}
+
+#[test]
+fn a_rate_limit_suggests_a_contact_which_goes_into_the_user_agent() {
+    let tree = plain_log("first", 3);
+    let mut watch = Watch::of_tiles(&tree, &[]);
+    watch
+        .host
+        .answer(|_| Answer::with("429 Too Many Requests\r\nRetry-After: 3600", ""));
+    assert!(watch.poll(2).stderr.contains("--contact"));
+
+    watch.add(&["--contact", "ops@example.com"]);
+    assert!(!watch.poll(2).stderr.contains("--contact"));
+    let head = watch.host.requests().pop().unwrap().head;
+    let user_agent = head.lines().find(|line| line.starts_with("user-agent: "));
+    assert!(user_agent.unwrap().ends_with("(ops@example.com)"), "{head}");
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::support::in_process::{HOUR, InProcess, MINUTE, alerts_in};
 use crate::support::monitor::*;
+use crate::support::run;
 
 pub const EXPECTED_RUNS: &str = "expected runs";
 /// The lines of [`ACME`]'s runs in the sample log.
@@ -266,6 +267,17 @@ fn a_wrong_salt_passes_nothing_and_can_be_corrected_but_a_folder_keeps_its_tenan
     use_salt_of(&watch, ACME);
     watch.watch.flags = flags;
     watch.refuses_to_start(&[], "another tenant's registry");
+}
+
+#[test]
+fn a_salt_on_the_wrong_flag_is_not_shown() {
+    let watch = Watch::of(&sample_log(), &[]);
+    let salt = to_base64(salt(ACME));
+    let refused = run(&mut watch.command(&["--once", "--run-set", &salt]));
+    assert!(!refused.expect_error("--run-set").stderr.contains(&salt));
+    watch
+        .order(&["missing-runs"])
+        .expect_error("not a monitor's folder");
 }
 
 #[test]

@@ -21,6 +21,7 @@ use super::TracekitOptions;
 use super::sql::registry_id;
 use crate::kinds::watching;
 use crate::poll::{Poll, Transaction};
+use crate::store::files::{STORE, is_monitors_folder};
 use crate::store::{Db, Store};
 use crate::tree::stored::{self, StoredTree};
 
@@ -41,9 +42,8 @@ impl Tenant {
     /// `None` unless the flags name a tenant.
     pub fn new(options: &TracekitOptions, log_origin: &str) -> Result<Option<Self>> {
         let salt = match (&options.run_set, &options.tenant_salt) {
-            (Some(path), _) => {
-                salt_of_run_set(path).with_context(|| format!("--run-set {}", path.display()))?
-            }
+            // The value is not quoted, since it may be the salt on the wrong flag.
+            (Some(path), _) => salt_of_run_set(path).context("--run-set")?,
             (None, Some(value)) => files::value_or_file(value, parse_salt)
                 .map_err(|problem| anyhow!("--tenant-salt: {problem}"))?,
             (None, None) => {
@@ -139,7 +139,12 @@ pub fn start(tx: &Transaction<'_>, tenant: Option<&Tenant>) -> Result<()> {
 
 /// The expected runs that have no leaf, oldest first, from a monitor's folder whether or not it is running.
 pub fn missing_runs(folder: &Path) -> Result<Vec<MissingRun>> {
-    let connection = Store::inspect(&folder.join(crate::store::files::STORE))?;
+    ensure!(
+        is_monitors_folder(folder),
+        "{} is not a monitor's folder; in a node's, give monitor/NAME",
+        folder.display()
+    );
+    let connection = Store::inspect(&folder.join(STORE))?;
     let db = Db(&connection);
     ensure!(
         run_list::was_read(db)?,
