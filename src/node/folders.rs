@@ -1,6 +1,6 @@
 //! The monitors' folders in a node's `state`: which table each belongs to, and which belong to none.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::board::State;
 use super::config::{Role, RoleOptions};
-use super::shards::Coverage;
+use super::shards::{Coverage, is_folder_of_list};
 
 const FILE_NAME: &str = "node.json";
 const MAX_BYTES: u64 = 16 << 20;
@@ -71,19 +71,35 @@ impl Roster {
         let monitors = self.monitors.iter();
         monitors.map(move |(name, place)| (name, folder.join(place)))
     }
+
+    /// The folders of [`Self::monitors`], and of the shards that their lists no longer have.
+    pub fn folders_with_former_shards(&self, folder: &Path) -> BTreeSet<PathBuf> {
+        let mut folders: BTreeSet<_> = self.monitors(folder).map(|(_, place)| place).collect();
+        let of_tables: BTreeSet<_> = folders
+            .iter()
+            .map(|place| files::parent(place).to_owned())
+            .chain(children(&folder.join("monitor")))
+            .collect();
+        for table in of_tables.iter().filter(|table| is_folder_of_list(table)) {
+            folders.extend(children(table).filter(|shard| is_monitors_folder(shard)));
+        }
+        folders
+    }
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
 }
 
 /// The name and the relative path of each `monitor/NAME` in `folder` that a monitor has used.
 fn default_folders(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
-    let entries = std::fs::read_dir(folder.join("monitor")).into_iter();
-    entries
-        .flatten()
-        .flatten()
-        .filter(|entry| is_monitors_folder(&entry.path()))
-        .map(|entry| {
-            let name = entry.file_name();
-            let place = Path::new("monitor").join(&name);
-            (name.to_string_lossy().into_owned(), place)
+    children(&folder.join("monitor"))
+        .filter(|path| is_monitors_folder(path))
+        .filter_map(|path| {
+            let name = path.file_name()?;
+            let place = Path::new("monitor").join(name);
+            Some((name.to_string_lossy().into_owned(), place))
         })
 }
 

@@ -4,7 +4,7 @@
 //! cannot be read stops no monitor.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use onlooker_host::client::{Client, is_loopback, parse_url};
 use onlooker_host::text::printable;
 use onlooker_host::{files, time};
 use onlooker_monitor::Options;
+use onlooker_monitor::status::Status;
 use onlooker_tlog::VerifierKey;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -30,6 +31,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(60);
 const FAILURES_TO_ALERT: u32 = 3;
 /// A shard is still followed for this long after its end, so that its last entries are read.
 const GRACE: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// How long a shard that has left its list has to be read to its end. Its server may be gone.
+const LAST_READING: Duration = Duration::from_secs(86_400);
 
 /// What a list last said.
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +50,9 @@ struct Shard {
     key: VerifierKey,
     /// Whether the list had it from the first. `start-at` is for those alone, or a new shard's first entries would be missed.
     is_original: bool,
+    /// When the list was first found to lack it, in Unix seconds.
+    #[serde(default)]
+    unlisted_at: Option<u64>,
 }
 
 /// Where a list leaves the node blind.
@@ -54,7 +60,7 @@ struct Shard {
 pub struct Coverage {
     /// The URL of each log of the list that no monitor reads, and why.
     pub not_watched: BTreeMap<String, String>,
-    /// Whether the list has yet to be read, or cannot be, so that new shards go unnoticed.
+    /// Whether the list has yet to be read, cannot be, or has no shard, so that new shards go unnoticed.
     pub is_outdated: bool,
 }
 
@@ -67,6 +73,33 @@ impl Shard {
             .replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
         format!("{plain:.80}-{:08x}", u32::from_be_bytes(self.key.id()))
     }
+
+    /// For one that the list lacks: itself, while it may have unread entries, as after an outage of the node.
+    fn until_read(&self, table: &ListTable, now: u64) -> Option<Self> {
+        let unlisted_at = self.unlisted_at.map_or(now, |time| time.min(now));
+        let status = Status::read(&table.template.state.join(self.name()));
+        let checked_at = status.ok().and_then(|status| status.polls.checked_at);
+        if checked_at.is_some_and(|time| time > unlisted_at) {
+            return None;
+        }
+        if now - unlisted_at > LAST_READING.as_secs() {
+            tracing::warn!(
+                "[{}] gives up on {}, which has left its list and could not be read to its end",
+                table.template.table,
+                printable(&self.url)
+            );
+            return None;
+        }
+        Some(Self {
+            unlisted_at: Some(unlisted_at),
+            ..self.clone()
+        })
+    }
+}
+
+/// Whether `folder` is that of a table with a list, and so holds a folder for each shard that it ever had.
+pub fn is_folder_of_list(folder: &Path) -> bool {
+    folder.join(FILE_NAME).exists()
 }
 
 fn options(table: &ListTable) -> Result<&Options> {
@@ -143,7 +176,7 @@ impl Saved {
         })
     }
 
-    fn after(&self, list: List) -> Self {
+    fn after(&self, table: &ListTable, list: List) -> Self {
         let is_original = |key: &VerifierKey| {
             !self.has_been_read
                 || self
@@ -151,20 +184,26 @@ impl Saved {
                     .iter()
                     .any(|known| known.key == *key && known.is_original)
         };
-        let shards = list.shards.into_iter().map(|shard| Shard {
+        let listed = list.shards.iter().map(|shard| Shard {
             is_original: is_original(&shard.key),
-            url: shard.url,
-            key: shard.key,
+            url: shard.url.clone(),
+            key: shard.key.clone(),
+            unlisted_at: None,
         });
+        let ending = self
+            .shards
+            .iter()
+            .filter(|known| list.shards.iter().all(|shard| shard.key != known.key))
+            .filter_map(|known| known.until_read(table, time::now()));
         Self {
-            shards: shards.collect(),
+            shards: listed.chain(ending).collect(),
             unreadable: list
                 .unreadable
                 .into_iter()
                 .map(|log| (log.url, log.reason.into()))
                 .collect(),
             has_been_read: true,
-            is_failing: false,
+            is_failing: list.shards.is_empty(),
         }
     }
 }
@@ -218,7 +257,7 @@ pub async fn follow(table: ListTable, alerter: Alerter, changed: Arc<Notify>) {
                 kind: "log list".into(),
                 origin: format!("[{name}]"),
                 summary:
-                    "its list cannot be read, so new shards go unnoticed; the node's log says why"
+                    "its list cannot be read or has no shard, so new shards go unnoticed; the node's log says why"
                         .into(),
                 time,
             };
@@ -247,7 +286,7 @@ async fn refresh(table: &ListTable, changed: &Notify) -> Result<()> {
         None => read_file(table)?,
     };
     let before = Saved::read(table)?;
-    let saved = before.after(list);
+    let saved = before.after(table, list);
     for (url, reason) in saved
         .unreadable
         .iter()
@@ -262,6 +301,11 @@ async fn refresh(table: &ListTable, changed: &Notify) -> Result<()> {
     if saved != before {
         save(table, &saved, changed)?;
     }
+    // A list that is never updated comes to this, as its shards end one by one.
+    ensure!(
+        !saved.is_failing,
+        "`log-list` has no shard that is in use and can be read; is it out of date?"
+    );
     Ok(())
 }
 

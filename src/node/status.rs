@@ -106,7 +106,7 @@ impl NodeStatus {
         for (table, list) in &self.lists {
             if list.is_outdated {
                 sentences.push(format!(
-                    "[{table}] has not been able to read its list, so new shards go unnoticed."
+                    "[{table}] has not been able to read its list, or found no shard in it, so new shards go unnoticed."
                 ));
             }
             let not_watched = list.not_watched.iter();

@@ -31,11 +31,10 @@ struct Line<'a> {
 
 pub fn run(args: &Args) -> Result<()> {
     let folders = match Roster::read(&args.state)? {
-        Some(node) if !is_monitors_folder(&args.state) => node
-            .monitors(&args.state)
-            .map(|(_, folder)| folder)
-            .collect(),
-        _ => vec![args.state.clone()],
+        Some(node) if !is_monitors_folder(&args.state) => {
+            node.folders_with_former_shards(&args.state)
+        }
+        _ => [args.state.clone()].into(),
     };
     let mut has_watches = false;
     for folder in folders.iter().filter(|folder| is_monitors_folder(folder)) {

@@ -144,6 +144,48 @@ fn known_entries_make_no_noise() {
 }
 
 #[test]
+fn a_look_through_the_past_leaves_the_older_watches_alone() {
+    let log = Log::start("sumdb");
+    let own = log.add("ada", 1);
+    log.add("eve", 1);
+    let watch = log
+        .monitor()
+        .with_file("--watch-file", "ada.example")
+        .with("--watch-from", "0")
+        .with_file("--known", own);
+    assert!(watch.matched().is_empty());
+    let watch = watch
+        .with_file("--watch-file", "ada.example\neve.example")
+        .with_file("--known", "");
+    assert_eq!(watch.matched(), [1]);
+
+    let watch = watch.with_file("--watch-file", "eve.example");
+    assert!(
+        watch
+            .poll()
+            .stderr
+            .contains("1 watch(es) of the last start")
+    );
+}
+
+#[test]
+fn a_wrong_leaf_among_sigsum_bundles_that_share_a_proof_hides_no_match() {
+    let log = Log::start("sigsum");
+    log.add("bob", 1800);
+    log.add("ada", 1);
+    log.add("bob", 300);
+    let hidden = log.state().entries[1800].clone();
+    let other = log.state().entries[0].clone();
+    log.state().entries[1800] = other;
+    let watch = log.monitor().with("--watch", log.watch_of("ada"));
+    watch
+        .poll()
+        .expect_error("the leaves 1792 to 2048 are not those");
+    log.state().entries[1800] = hidden;
+    assert_eq!(watch.matched(), [1800]);
+}
+
+#[test]
 fn an_entry_that_cannot_be_parsed_is_reported_and_reading_goes_on() {
     for (kind, entry) in [
         ("sumdb", b"nonsense\n".to_vec()),
@@ -345,5 +387,20 @@ fn a_node_follows_every_shard_of_a_list_and_names_what_it_cannot_read() {
     });
     second.add("ada", 1);
     node.wait_until("a third match", || found().len() == 3);
+    node.terminate().expect_code(0);
+
+    // A shard that left the list during an outage is still read to its end, and its matches stay listed.
+    first.add("ada", 1);
+    write_list(&[&second]);
+    let is_followed = |log: &Log| stdout("status --json state").contains(&log.state().origin);
+    let mut node = Process::spawn(onlooker(["run"]).current_dir(&dir));
+    node.wait_until("the first shard to end", || !is_followed(&first));
+    assert!(is_followed(&second));
+    assert_eq!(found().len(), 4);
+
+    write_list(&[]);
+    node.wait_until("the last shard to end", || !is_followed(&second));
+    assert!(stdout("status state").contains("found no shard"));
+    assert_eq!(found().len(), 4);
     node.terminate().expect_code(0);
 }

@@ -1,11 +1,13 @@
 //! `--watch-from`: holding entries against watches that were added after those were read.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use onlooker_tlog::tile::ProvedTiles;
 use tokio::time::Instant;
 
+use super::reader::{EntryFormat, MatchReader};
 use super::sql;
 use crate::poll::{Poll, Transaction};
 use crate::tree::stored::StoredTree;
@@ -25,13 +27,17 @@ pub fn start_over(tx: &Transaction<'_>) -> Result<()> {
 pub async fn look_through(
     poll: &Poll<'_>,
     tree: &Tree,
-    reader: &mut (impl Reader + Send),
+    reader: &mut MatchReader<impl EntryFormat>,
     from: u64,
 ) -> Result<()> {
     let stored = poll.write(|tx| StoredTree::find(tx, &tree.origin))?;
-    let end = poll
-        .write(|tx| sql::latest_since(tx.db))?
-        .filter(|end| from < *end);
+    let counts_from: HashMap<String, u64> = poll
+        .write(|tx| sql::watches(tx.db))?
+        .into_iter()
+        .filter_map(|(watch, since)| Some((watch, since?)))
+        .collect();
+    let end = counts_from.values().copied().max();
+    let end = end.filter(|end| from < *end);
     let (Some(stored), Some(end)) = (stored, end) else {
         return Ok(());
     };
@@ -42,8 +48,18 @@ pub async fn look_through(
     let mut tiles = ProvedTiles::new(stored.head.size, stored.head.root);
     let mut entries = ProvedEntries::new(tree, reader.format(), next..end, &mut tiles);
     let deadline = Instant::now() + TIME_LIMIT;
-    while let Some(batch) = entries.next().await.context("--watch-from")? {
+    while let Some(mut batch) = entries.next().await.context("--watch-from")? {
         let next = batch.end();
+        // What an older watch let pass as known stays so, even if `--known` no longer names it.
+        for (index, found) in (batch.first..).zip(&mut batch.items) {
+            if let Ok(matches) = found {
+                matches.retain(|found| {
+                    counts_from
+                        .get(&found.watch)
+                        .is_none_or(|&since| index < since)
+                });
+            }
+        }
         poll.write(|tx| {
             reader.apply(tx, batch.first, batch.items)?;
             tx.db.set_fact(LOOKED_THROUGH, &(from, next))

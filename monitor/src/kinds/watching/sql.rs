@@ -39,10 +39,13 @@ pub struct Match {
 /// Makes `watches` the only ones. Gives whether any is new.
 pub fn set_watches(db: Db<'_>, watches: &[String]) -> Result<bool> {
     let list = serde_json::to_string(watches)?;
-    db.change(
+    let ended = db.execute(
         "DELETE FROM watches WHERE watch NOT IN (SELECT value FROM json_each(?))",
         [&list],
     )?;
+    if ended > 0 {
+        tracing::warn!("{ended} watch(es) of the last start are no longer given, and end here");
+    }
     Ok(db.execute(
         "INSERT OR IGNORE INTO watches SELECT value, NULL FROM json_each(?)",
         [&list],
@@ -58,13 +61,6 @@ pub fn set_only_watch(db: Db<'_>, watch: Option<&str>) -> Result<()> {
 /// Has the new watches count from `entry`, and gives how many they are.
 pub fn begin_new_watches(db: Db<'_>, entry: u64) -> Result<usize> {
     db.execute("UPDATE watches SET since = ? WHERE since IS NULL", [entry])
-}
-
-/// The last entry from which a watch counts.
-pub fn latest_since(db: Db<'_>) -> Result<Option<u64>> {
-    Ok(db
-        .row("SELECT max(since) FROM watches", [], |row| row.get(0))?
-        .flatten())
 }
 
 pub fn extend_watches_back(db: Db<'_>, entry: u64) -> Result<()> {
