@@ -79,7 +79,6 @@ fn interrupt(mount: impl FnOnce(&mut Watch) -> Option<Disk>) {
     let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
     let (mut log, mut random) = (sample_log(), fastrand::Rng::with_seed(seed));
     log.register(ACME, RUN);
-    // So many files are synced together, not one by one.
     (0..20).for_each(|tenant| log.run(&format!("tenant {tenant}"), RUN, 1));
     let [unbroken, mut killed] = [(); 2].map(|()| Watch::of(&log, &[]));
     let (host, disk) = (webhook(&mut killed), mount(&mut killed));

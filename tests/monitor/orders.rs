@@ -9,8 +9,9 @@ use serde_json::json;
 
 use crate::leaves::without_last_leaf;
 use crate::records::write_wrongly;
-use crate::support::Process;
 use crate::support::monitor::*;
+use crate::support::server::Answer;
+use crate::support::{Process, wait_until};
 
 #[test]
 fn a_running_monitor_takes_an_acknowledgement_and_keeps_it_on_the_record() {
@@ -111,6 +112,26 @@ fn a_retired_log_gets_a_final_statement_and_no_more_requests() {
     watch.see(&forked(&sample_log(), 5), 0);
     assert!(watch.statement().is_final() && watch.host.requests().is_empty());
     assert_eq!(watch.report(), report);
+}
+
+#[test]
+fn a_note_that_is_submitted_during_a_slow_poll_outlasts_a_kill() {
+    let common = sample_log();
+    let (log, fork) = (grown(&common, 8), forked(&common, 8));
+    let watch = Watch::started(&log, &[]);
+    let asked = watch.host.requests().len();
+    watch.host.serve_but(&log, |_| Some(Answer::silence()));
+    let monitor = Process::spawn(&mut watch.command(&[]));
+    wait_until("a request", || watch.host.requests().len() > asked);
+    // The second comes between two of the poll's own commits.
+    for note in [common.records.note(), fork.records.note()] {
+        watch
+            .order(&["submit", &watch.write("note", note)])
+            .expect_code(0);
+    }
+    drop(monitor);
+    watch.see(&log, 1);
+    watch.finding(CONSISTENCY, Conflict);
 }
 
 #[test]

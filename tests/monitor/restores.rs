@@ -164,6 +164,28 @@ fn no_flag_alters_a_final_statement_and_resume_undoes_it() {
 }
 
 #[test]
+fn a_file_that_was_not_synced_is_back_at_the_first_start_after_a_power_cut() {
+    let mut log = sample_log();
+    let tenants: Vec<_> = (0..200).map(|number| format!("tenant-{number}")).collect();
+    for tenant in &tenants {
+        log.register(tenant, "run");
+    }
+    let watch = Watch::started(&log, &[]);
+    // The polls' own checks would come to this one last.
+    let paths = tenants.iter().map(|tenant| registry_path(&log, tenant));
+    let lost = watch.public().join(paths.max().unwrap()).join("checkpoint");
+    let intact = fs::read(&lost).unwrap();
+    fs::write(&lost, "").unwrap();
+    let store = rusqlite::Connection::open(watch.state.join("monitor.db")).unwrap();
+    let restart = "UPDATE facts SET value = json_set(value, '$.boot_id', 'earlier') WHERE name = 'unsynced files'";
+    assert_eq!(store.execute(restart, []).unwrap(), 1);
+    drop(store);
+
+    watch.poll(0);
+    assert_eq!(fs::read(lost).unwrap(), intact);
+}
+
+#[test]
 fn the_public_folder_mends_itself_and_leftovers_go() {
     let log = grown(&sample_log(), 600);
     let watch = Watch::started(&log, &[]);

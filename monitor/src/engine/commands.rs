@@ -28,6 +28,7 @@ impl Monitor {
             }
             let outcome =
                 command.and_then(|command| self.writer.write(|tx| self.carry_out(tx, command)));
+            self.writer.store.sync()?;
             self.publish(Occasion::Other)?;
             received.answer(outcome)?;
         }

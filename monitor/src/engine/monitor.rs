@@ -21,7 +21,7 @@ use crate::findings::Alerts;
 use crate::kinds::Source;
 use crate::poll::{Progress, Writer};
 use crate::publish::writing::remove_leftovers;
-use crate::publish::{Copier, NoConditionalWrites, Target, guard};
+use crate::publish::{Copier, NoConditionalWrites, Target, guard, mend_after_restart};
 use crate::status::{Live, Polls, Status};
 use crate::store::files;
 use crate::threads::blocking;
@@ -114,6 +114,7 @@ impl Monitor {
                 .with_context(|| copier.cannot_publish())?;
         }
 
+        writer.write(|tx| mend_after_restart(tx, &public))?;
         // A crash may have come between a finding and its publication.
         let signing = Signing {
             config: &config,

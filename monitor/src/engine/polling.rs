@@ -15,7 +15,7 @@ use crate::kinds::Source;
 use crate::poll::{Poll, Transaction};
 use crate::publish::mend;
 use crate::status::Polls;
-use crate::tree::{stored, third_parties};
+use crate::tree::{pending, stored, third_parties};
 
 /// How often the inbox is looked at, and new findings are published during a long poll.
 pub(super) const TICK: Duration = Duration::from_secs(1);
@@ -40,6 +40,10 @@ impl Monitor {
             {
                 self.take_commands()?;
             }
+        }
+        // A note that waits to be compared may be the only evidence of a fork.
+        if !self.writer.write(|tx| pending::origins(tx.db))?.is_empty() {
+            self.writer.store.sync()?;
         }
         self.writer.store.commit()?;
         drop(batching);
@@ -147,7 +151,7 @@ impl Monitor {
     /// Publishes what `poll` has found. It is counted once it `is_over`.
     fn conclude(&self, poll: &Poll<'_>, is_over: bool) -> Result<()> {
         let finished = poll.has_read_everything();
-        poll.write(|tx| {
+        let has_checked = poll.write(|tx| {
             let mut polls: Polls = tx.db.fact(POLLS)?.unwrap_or_default();
             polls.polled_at = Some(tx.now);
             polls.problems = poll.problems();
@@ -176,9 +180,11 @@ impl Monitor {
                 }
             }
             tx.db.set_fact(CLOCK, &poll.clock())?;
-            tx.db.set_fact(POLLS, &polls)
+            tx.db.set_fact(POLLS, &polls)?;
+            Ok(polls.checked_at == Some(tx.clock.started()))
         })?;
-        self.publish(match (finished, is_over) {
+        // The log stays checked even if the asking of third parties then failed.
+        self.publish(match (has_checked, is_over) {
             (false, _) => Occasion::Other,
             (true, false) => Occasion::ReadEverything,
             (true, true) => Occasion::FinishedPoll,

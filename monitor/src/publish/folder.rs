@@ -10,6 +10,7 @@ use onlooker_host::files;
 use onlooker_tlog::Hash;
 use onlooker_tlog::tile::{ProvedTiles, Tile};
 
+use super::mend;
 use super::writing::Writer;
 use crate::poll::Transaction;
 use crate::store::files::VKEY;
@@ -134,6 +135,7 @@ pub fn write_trees(tx: &Transaction<'_>, folder: &Path) -> Result<()> {
     let mut writer = Writer::new(folder);
     let mut notes = Vec::new();
     let mut outgrown = Vec::new();
+    let published_before = mend::published_size(tx)?;
     for tree in Unpublished::all(tx)? {
         tree.mark_published(tx)?;
         let Unpublished {
@@ -155,6 +157,9 @@ pub fn write_trees(tx: &Transaction<'_>, folder: &Path) -> Result<()> {
         .into_iter()
         .try_for_each(|(name, note)| writer.add(&name, note.into()))?;
     writer.flush()?;
+    if writer.has_unsynced {
+        mend::note_unsynced(tx, published_before)?;
+    }
     for tile in outgrown {
         tile.remove_from(folder)
             .unwrap_or_else(|error| tracing::warn!("cannot remove old partial tiles: {error}"));

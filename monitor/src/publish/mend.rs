@@ -14,6 +14,7 @@ use crate::poll::Transaction;
 use crate::tree::stored::{Published, read_tile};
 
 const CURSOR: &str = "mending";
+const UNSYNCED: &str = "unsynced files";
 /// Once one file is found wrong, all are looked at.
 const FILES_PER_POLL: usize = 128;
 const ENTRIES_PER_STEP: u64 = 32 * WIDTH;
@@ -35,15 +36,53 @@ struct Mender<'a> {
     folders: BTreeSet<PathBuf>,
 }
 
-pub fn mend(tx: &Transaction<'_>, public: &Path) -> Result<()> {
-    let mut mender = Mender {
-        tx,
-        public,
-        writer: Writer::new(public),
-        checked: 0,
-        mended: 0,
-        folders: BTreeSet::new(),
+/// Files that were written and not synced, which only a restart of the machine can lose.
+#[derive(Serialize, Deserialize)]
+struct Unsynced {
+    boot_id: Option<String>,
+    /// They are of any registry, and of the log's own tree from this entry on.
+    entry: u64,
+}
+
+fn boot_id() -> Option<String> {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+}
+
+/// How much of the log's own tree the folder has.
+pub(super) fn published_size(tx: &Transaction<'_>) -> Result<u64> {
+    let tree = Published::first_from(tx, "")?.filter(|tree| tree.path.is_empty());
+    Ok(tree.map_or(0, |tree| tree.size))
+}
+
+pub(super) fn note_unsynced(tx: &Transaction<'_>, entry: u64) -> Result<()> {
+    let earlier: Option<Unsynced> = tx.db.fact(UNSYNCED)?;
+    let unsynced = match earlier {
+        Some(earlier) => Unsynced {
+            entry: entry.min(earlier.entry),
+            ..earlier
+        },
+        None => Unsynced {
+            boot_id: boot_id(),
+            entry,
+        },
     };
+    tx.db.set_fact(UNSYNCED, &unsynced)
+}
+
+/// Checks every file that a power cut may have lost, if the machine has restarted since it was written.
+pub fn mend_after_restart(tx: &Transaction<'_>, public: &Path) -> Result<()> {
+    let unsynced: Option<Unsynced> = tx.db.fact(UNSYNCED)?;
+    let Some(Unsynced { entry, .. }) = unsynced.filter(|files| files.boot_id != boot_id()) else {
+        return Ok(());
+    };
+    tx.db.forget_fact(UNSYNCED)?;
+    let mut mender = Mender::new(tx, public);
+    mender.check_all_from(entry)?;
+    mender.finish()
+}
+
+pub fn mend(tx: &Transaction<'_>, public: &Path) -> Result<()> {
+    let mut mender = Mender::new(tx, public);
     // Every proof needs the edge of the log's own tree, and a folder that was emptied or put back lacks it.
     if let Some(tree) = Published::first_from(tx, "")? {
         mender.check_edge(&tree)?;
@@ -56,31 +95,59 @@ pub fn mend(tx: &Transaction<'_>, public: &Path) -> Result<()> {
         }
     }
     if mender.mended > 0 {
-        cursor = mender.step(&Cursor::default())?;
-        while cursor != Cursor::default() {
-            cursor = mender.step(&cursor)?;
-        }
-        tracing::warn!(
-            "{} file(s) in {} were missing or wrong, and are written again",
-            mender.mended,
-            public.display()
-        );
+        mender.check_all_from(0)?;
+        cursor = Cursor::default();
     }
-    mender.writer.flush()?;
-    mender
-        .folders
-        .iter()
-        .for_each(|folder| remove_leftovers(folder));
+    mender.finish()?;
     tx.db.set_fact(CURSOR, &cursor)
 }
 
-impl Mender<'_> {
+impl<'a> Mender<'a> {
+    fn new(tx: &'a Transaction<'a>, public: &'a Path) -> Self {
+        Self {
+            tx,
+            public,
+            writer: Writer::new(public),
+            checked: 0,
+            mended: 0,
+            folders: BTreeSet::new(),
+        }
+    }
+
+    /// Checks the log's own tree from `entry` on, and every registry.
+    fn check_all_from(&mut self, entry: u64) -> Result<()> {
+        let path = String::new();
+        let mut cursor = self.step(&Cursor { path, entry })?;
+        while cursor != Cursor::default() {
+            cursor = self.step(&cursor)?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<()> {
+        if self.mended > 0 {
+            tracing::warn!(
+                "{} file(s) in {} were missing or wrong, and are written again",
+                self.mended,
+                self.public.display()
+            );
+        }
+        self.writer.flush()?;
+        self.folders
+            .iter()
+            .for_each(|folder| remove_leftovers(folder));
+        if self.writer.has_unsynced {
+            note_unsynced(self.tx, 0)?;
+        }
+        Ok(())
+    }
+
     /// Checks the next few files from `cursor`, and gives where to go on. After the last file that is the start.
     fn step(&mut self, cursor: &Cursor) -> Result<Cursor> {
         let Some(tree) = Published::first_from(self.tx, &cursor.path)? else {
             return Ok(Cursor::default());
         };
-        let from = cursor.entry.max(tree.start);
+        let from = cursor.entry.max(tree.start).min(tree.size);
         let to = tree.size.min(from + ENTRIES_PER_STEP);
         for tile in Tile::added(from, to).filter(|tile| tile.is_full()) {
             self.check_tile(&tree, tile)?;

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 
 pub use self::bucket::NoConditionalWrites;
 pub use self::copy::{Copier, Visit};
-pub use self::mend::mend;
+pub use self::mend::{mend, mend_after_restart};
 pub use self::options::{BucketOptions, PublishConfig, PublishOptions};
 pub use self::target::Target;
 

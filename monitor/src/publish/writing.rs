@@ -11,12 +11,10 @@ use rayon::prelude::*;
 
 /// The ending of a file that is being written.
 const STAGED: &str = "staged";
-/// Up to this many files are written one after the other.
-const FEW_FILES: usize = 16;
+/// Up to this many files are synced. Each of more would wait for the disk, and `syncfs` would wait for others' files too.
+const FEW_FILES: usize = 32;
 /// At most 16 MiB, and two folders of tiles, so that two cores do not wait for one folder's lock.
 const BATCH_FILES: usize = 2000;
-/// They only wait for the disk, which serves those that wait together with one flush.
-const SYNCING_THREADS: usize = 16;
 
 /// What a power cut may leave of a file that was just replaced.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,10 +64,12 @@ pub fn remove_leftovers(folder: &Path) {
     }
 }
 
-/// Writes any number of files. Those that were added before a [`flush`](Self::flush) are on disk after it.
+/// Writes any number of files. Those that were added before a [`flush`](Self::flush) can be read after it.
 pub(super) struct Writer<'a> {
     folder: &'a Path,
     waiting: Vec<(PathBuf, Vec<u8>)>,
+    /// Whether a power cut could still lose some of those that were written.
+    pub has_unsynced: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -77,6 +77,7 @@ impl<'a> Writer<'a> {
         Self {
             folder,
             waiting: Vec::new(),
+            has_unsynced: false,
         }
     }
 
@@ -98,47 +99,15 @@ impl<'a> Writer<'a> {
                 .iter()
                 .try_for_each(|(path, content)| replace(path, content, Durability::Full));
         }
-        replace_together(&waiting)
+        self.has_unsynced = true;
+        let write = |(path, content): &(PathBuf, Vec<u8>)| {
+            fs::create_dir_all(files::parent(path))?;
+            stage(path, content)?;
+            fs::rename(staged(path), path)
+        };
+        waiting
+            .par_iter()
+            .try_for_each(write)
             .with_context(|| format!("cannot write in {}", self.folder.display()))
     }
 }
-
-/// All are staged before any is synced, so that the file system commits its journal once for them and not once each.
-/// Nothing here syncs a whole file system, which others may share.
-fn replace_together(files: &[(PathBuf, Vec<u8>)]) -> Result<()> {
-    files.par_iter().try_for_each(|(path, content)| {
-        fs::create_dir_all(files::parent(path))?;
-        stage(path, content).map(|file| start_writing_out(&file))
-    })?;
-    let sync = |share: &[(PathBuf, Vec<u8>)]| {
-        share
-            .iter()
-            .try_for_each(|(path, _)| File::open(staged(path))?.sync_data())
-    };
-    std::thread::scope(|scope| {
-        let shares = files.chunks(files.len().div_ceil(SYNCING_THREADS));
-        let threads: Vec<_> = shares
-            .map(|share| scope.spawn(move || sync(share)))
-            .collect();
-        threads.into_iter().try_for_each(|thread| {
-            thread
-                .join()
-                .unwrap_or_else(|_| Err(io::Error::other("a thread failed")))
-        })
-    })?;
-    files
-        .iter()
-        .try_for_each(|(path, _)| fs::rename(staged(path), path))?;
-    // A journal commits in order, so the last rename stands for all. Without one, the mending finds what was lost.
-    files
-        .last()
-        .map_or(Ok(()), |(path, _)| files::sync_dir(files::parent(path)))
-}
-
-#[cfg(target_os = "linux")]
-fn start_writing_out(file: &File) {
-    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_writing_out(_: &File) {}

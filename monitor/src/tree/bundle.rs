@@ -13,6 +13,8 @@ use crate::threads::on_shared_cores;
 
 /// More than an ordinary bundle of records, so that one is decoded after its connection is free again.
 const BATCH_BYTES: usize = 512 << 10;
+/// Decoding so few takes less than waking another thread.
+const FEW_BYTES: usize = 4 << 10;
 
 /// The wanted entries of a bundle, not yet bound to a root. If some are lacking, `problem` says why.
 pub(super) struct Bundle<T> {
@@ -130,6 +132,10 @@ async fn decode<F: Format>(
     mut decoder: Decoder<F::Item>,
     format: Arc<F>,
 ) -> Result<Decoder<F::Item>, Unreadable> {
+    if decoder.buffer.len() <= FEW_BYTES {
+        decoder.run(format.as_ref());
+        return Ok(decoder);
+    }
     let decoded = on_shared_cores(move || {
         decoder.run(format.as_ref());
         decoder

@@ -59,6 +59,16 @@ impl Unreadable {
         matches!(self.status(), Some(403 | 404 | 410))
     }
 
+    pub fn is_too_large(&self) -> bool {
+        matches!(
+            self,
+            Self::Fetch {
+                error: FetchError::TooLarge(_),
+                ..
+            }
+        )
+    }
+
     pub fn is_rate_limit(&self) -> bool {
         matches!(self, Self::Fetch { error, .. } if is_rate_limit(error))
     }

@@ -18,16 +18,21 @@ use crate::tree::stored::{self, StoredTree};
 
 const LIST: &str = "logs/v0";
 const MAX_REGISTRIES: usize = 200_000;
-/// The list is held in memory. Each registry takes a record, so only a log that has many may have a long one.
-const LIST_BYTES_PER_RECORD: u64 = 512;
-const LIST_BYTES_ALWAYS_TAKEN: u64 = 24 << 20;
-const MAX_LIST_BYTES: u64 = 96 << 20;
+/// The list is held in memory. Each registry takes a record, so only a log that has many may list more than this.
+const REGISTRIES_ALWAYS_TAKEN: usize = 50_000;
+const LIST_BYTES_PER_REGISTRY: usize = 504;
 /// From here on, the operator is told of each further `TOLD_EVERY` registries.
 const TOLD_FROM: usize = 150_000;
 const TOLD_EVERY: usize = 10_000;
 /// The names of what is remembered.
 const KNOWN_LIST: &str = "known list";
 const TOLD_AT: &str = "registries told at";
+
+/// Why a list is not taken.
+enum Refusal {
+    TooLong(Unreadable),
+    Unreadable(Unreadable),
+}
 
 impl Tracekit {
     /// The origins of the registries that the log lists and the store lacks.
@@ -46,18 +51,21 @@ impl Tracekit {
                 .collect());
         }
         let log = &self.log.tree;
-        let limit = reading
-            .read
-            .saturating_mul(LIST_BYTES_PER_RECORD)
-            .clamp(LIST_BYTES_ALWAYS_TAKEN, MAX_LIST_BYTES);
-        let problem = match log.remote.get(LIST, limit.try_into()?).await {
-            Ok(list) => match poll.write(|tx| take_list(tx, &list, &log.origin))? {
+        let most = usize::try_from(reading.read.saturating_mul(2))?
+            .clamp(REGISTRIES_ALWAYS_TAKEN, MAX_REGISTRIES);
+        let refusal = match log.remote.get(LIST, most * LIST_BYTES_PER_REGISTRY).await {
+            Ok(list) => match poll.write(|tx| take_list(tx, &list, &log.origin, most))? {
                 Ok(new) => return Ok(new),
-                Err(problem) => problem,
+                Err(refusal) => refusal,
             },
-            Err(problem) => problem,
+            Err(problem) if problem.is_too_large() => Refusal::TooLong(problem),
+            Err(problem) => Refusal::Unreadable(problem),
         };
-        if reading.serves_entries {
+        let (problem, is_our_limit) = match refusal {
+            Refusal::TooLong(problem) => (problem, most == MAX_REGISTRIES),
+            Refusal::Unreadable(problem) => (problem, false),
+        };
+        if reading.serves_entries && !is_our_limit {
             let detail = format!("the list of registries: {}", problem.public());
             let fault = Fault::new(AVAILABILITY, STUCK.key(LIST), detail);
             poll.write(|tx| tx.findings.lapse(fault, log.availability_window))?;
@@ -72,13 +80,14 @@ fn take_list(
     tx: &Transaction<'_>,
     list: &[u8],
     log: &str,
-) -> Result<Result<BTreeSet<String>, Unreadable>> {
+    most: usize,
+) -> Result<Result<BTreeSet<String>, Refusal>> {
     let digest = Some(Hash::of(list));
     if sql::rule_state::<Option<Hash>>(tx.db, KNOWN_LIST)? == digest {
         return Ok(Ok(BTreeSet::new()));
     }
     let known = stored::side_origins(tx)?.into_iter().collect();
-    let new = new_in(list, log, &known);
+    let new = new_in(list, log, &known, most);
     if let Ok(new) = &new {
         tell_if_near_the_limit(tx, known.len() + new.len())?;
         if new.is_empty() {
@@ -92,9 +101,12 @@ fn new_in(
     list: &[u8],
     log: &str,
     known: &BTreeSet<String>,
-) -> Result<BTreeSet<String>, Unreadable> {
-    let malformed =
-        |line: usize| Unreadable::Wrong(format!("{LIST} is not a list of logs at line {line}"));
+    most: usize,
+) -> Result<BTreeSet<String>, Refusal> {
+    let malformed = |line: usize| {
+        let problem = format!("{LIST} is not a list of logs at line {line}");
+        Refusal::Unreadable(Unreadable::Wrong(problem))
+    };
     let text = str::from_utf8(list).map_err(|_| malformed(1))?;
     let mut new = BTreeSet::new();
     for listed in log_list::entries(text).map_err(|error| malformed(error.line))? {
@@ -102,10 +114,9 @@ fn new_in(
         if is_registry_origin(&origin, log) && !known.contains(&origin) {
             new.insert(origin);
         }
-        if known.len() + new.len() > MAX_REGISTRIES {
-            return Err(Unreadable::Wrong(format!(
-                "{LIST} names more than {MAX_REGISTRIES} registries"
-            )));
+        if known.len() + new.len() > most && !new.is_empty() {
+            let problem = format!("{LIST} names more than {most} registries");
+            return Err(Refusal::TooLong(Unreadable::Wrong(problem)));
         }
     }
     Ok(new)
