@@ -30,6 +30,14 @@ impl PublicKey {
 
     /// Whether `signature` is this key's signature of `message`.
     pub fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+        // Both libraries accept the same signatures. dalek is the faster only with these instructions.
+        #[cfg(curve25519_dalek_backend = "avx512")]
+        if is_x86_feature_detected!("avx512ifma") {
+            use ed25519_dalek::{Signature, Verifier};
+            return Signature::from_slice(signature)
+                .and_then(|signature| self.0.verify(message, &signature))
+                .is_ok();
+        }
         UnparsedPublicKey::new(&ED25519, self.as_bytes())
             .verify(message, signature)
             .is_ok()

@@ -103,7 +103,9 @@ impl Multiples {
 
 #[cfg(test)]
 mod tests {
+    use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
     use curve25519_dalek::constants::EIGHT_TORSION;
+    use ed25519_dalek::Verifier;
 
     use super::*;
 
@@ -189,6 +191,13 @@ mod tests {
                 .map(|(message, signature)| key.verify(message, *signature))
                 .collect();
             assert_eq!(FixedKey::new(&key).verify_each(&signed), plain);
+            // The plain check is one of these two, by the processor.
+            for ((message, signature), is_good) in signed.iter().zip(&plain) {
+                let by_aws_lc =
+                    UnparsedPublicKey::new(&ED25519, key.as_bytes()).verify(message, *signature);
+                let by_dalek = key.as_dalek().verify(message, &(*signature).into());
+                assert_eq!([by_aws_lc.is_ok(), by_dalek.is_ok()], [*is_good; 2]);
+            }
 
             // With a clean key, just the 8 clean R and the 8 canonical identities pass; with torsion, about as many.
             let accepted = plain.iter().filter(|good| **good).count();
