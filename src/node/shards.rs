@@ -74,11 +74,19 @@ impl Shard {
         format!("{plain:.80}-{:08x}", u32::from_be_bytes(self.key.id()))
     }
 
-    /// For one that the list lacks: itself, while it may have unread entries, as after an outage of the node.
+    /// For one that the list lacks: itself, while it may have unread entries, as after an outage of the node, or has a
+    /// conflict, which a list must not be able to hide.
     fn until_read(&self, table: &ListTable, now: u64) -> Option<Self> {
         let unlisted_at = self.unlisted_at.map_or(now, |time| time.min(now));
-        let status = Status::read(&table.template.state.join(self.name()));
-        let checked_at = status.ok().and_then(|status| status.polls.checked_at);
+        let kept = Self {
+            unlisted_at: Some(unlisted_at),
+            ..self.clone()
+        };
+        let status = Status::read(&table.template.state.join(self.name())).ok();
+        if status.as_ref().is_some_and(Status::has_conflict) {
+            return Some(kept);
+        }
+        let checked_at = status.and_then(|status| status.polls.checked_at);
         if checked_at.is_some_and(|time| time > unlisted_at) {
             return None;
         }
@@ -90,10 +98,7 @@ impl Shard {
             );
             return None;
         }
-        Some(Self {
-            unlisted_at: Some(unlisted_at),
-            ..self.clone()
-        })
+        Some(kept)
     }
 }
 

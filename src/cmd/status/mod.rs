@@ -151,5 +151,8 @@ fn node_text(node: &NodeStatus, folders: &Folders, now: u64) -> Result<String> {
             text += &format!("\n== {name} ==\n{details}");
         }
     }
+    for name in node.logs.keys() {
+        text += &matches_text(folders.of(name))?;
+    }
     Ok(text)
 }

@@ -172,7 +172,10 @@ impl Config {
             (logs > 0, monitors),
             (
                 !self.lists.is_empty(),
-                format!("the shards of {} list(s)", self.lists.len()),
+                match self.lists.len() {
+                    1 => "the shards of 1 list".into(),
+                    lists => format!("the shards of {lists} lists"),
+                },
             ),
         ];
         let parts = parts

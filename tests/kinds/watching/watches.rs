@@ -381,6 +381,8 @@ fn a_node_follows_every_shard_of_a_list_and_names_what_it_cannot_read() {
             .contains("does not watch https://old.example/: it is an RFC 6962 log")
     );
 
+    assert!(stdout("status state").contains("1 match(es)"));
+
     fs::write(dir.path().join("list.json"), "<html>").unwrap();
     node.wait_until("the failure to show", || {
         stdout("status state").contains("new shards go unnoticed")
@@ -402,5 +404,16 @@ fn a_node_follows_every_shard_of_a_list_and_names_what_it_cannot_read() {
     node.wait_until("the last shard to end", || !is_followed(&second));
     assert!(stdout("status state").contains("found no shard"));
     assert_eq!(found().len(), 4);
+
+    // A list cannot hide a fork by dropping the shard.
+    first.state().clear();
+    first.add("bob", 3);
+    write_list(&[&first, &second]);
+    let has_conflict =
+        || run(onlooker(["status", "--check", "state"]).current_dir(&dir)).code == Some(1);
+    node.wait_until("the fork", || has_conflict() && is_followed(&second));
+    write_list(&[]);
+    node.wait_until("the other shard to end", || !is_followed(&second));
+    assert!(has_conflict());
     node.terminate().expect_code(0);
 }
