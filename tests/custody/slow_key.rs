@@ -100,6 +100,11 @@ fn growth_is_signed_before_the_replays_that_wait() {
         .collect();
     let (witness, _server, agent) = start(&idle.iter().chain([&growing]).collect::<Vec<_>>());
     idle.iter().for_each(|log| witness.cosigns(log, 0, 1));
+    // Within the same second, a replay would get the signature that was just made.
+    let cosigned_at = onlooker_host::time::now();
+    wait_until("the next second", || {
+        onlooker_host::time::now() > cosigned_at
+    });
     *agent.device.lock() = Device {
         is_slow: true,
         signed: Vec::new(),

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use onlooker_evidence::documents::statement::Standing::{Conflict, Warning};
 use onlooker_evidence::tracekit::sample::Tree;
-use onlooker_monitor::Outcome;
 use onlooker_monitor::status::{Status, TroubleKind};
 use onlooker_tlog::Hash;
 
@@ -140,13 +139,11 @@ fn a_witness_that_holds_a_forked_registry_brings_the_fork() {
 
 #[test]
 fn the_report_stays_fresh_while_the_operators_own_program_fails() {
-    let log = sample_log();
-    let watch = InProcess::new(Watch::new(log.vkey(), &["--on-entries", "exit 3"]), &log);
-    let monitor = watch.open();
-    let times = [(); 2].map(|()| {
-        watch.machine.wait(60);
-        assert_eq!(watch.machine.poll(&monitor), Outcome::Unfinished);
+    let watch = Watch::of(&sample_log(), &["--on-entries", "exit 3"]);
+    let time_of_report = || {
+        crate::support::run(&mut watch.command(&["--once"])).expect_code(2);
         watch.report().time
-    });
-    assert_ne!(times[0], times[1]);
+    };
+    let first = time_of_report();
+    crate::support::wait_until("a fresher report", || time_of_report() != first);
 }

@@ -365,9 +365,8 @@ fn a_conflict_fails_every_bundle_and_an_acknowledged_one_warns() {
     let clean = audit.read("monitor/public/statement.json");
     let old_key = kid(&log.record_key);
     log.rotate_key(record_key("unannounced").unwrap());
-    audit
-        .poll(&log, &format!("--allow {old_key}"))
-        .expect_code(1);
+    let allow = format!("--allow {old_key}");
+    audit.poll(&log, &allow).expect_code(1);
     for source in ["--monitors monitor", "--monitor-report monitor/report.json"] {
         audit
             .verify(&format!("run.tkb {source}"))
@@ -388,7 +387,7 @@ fn a_conflict_fails_every_bundle_and_an_acknowledged_one_warns() {
             "monitor acknowledge --state monitor {id} --reason planned"
         ))
         .expect_code(0);
-    audit.poll(&log, "").expect_code(0);
+    audit.poll(&log, &allow).expect_code(0);
     audit
         .verify("run.tkb --monitors monitor")
         .says(0, &["acknowledged: planned", MONITORED]);

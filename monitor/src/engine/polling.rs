@@ -72,9 +72,16 @@ impl Monitor {
             .await;
         self.live.progress.end();
         outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
+        // The log stays checked even if what follows its reading fails.
+        let mut is_checked = false;
         if let Source::Tree(kind) = &self.source {
             if kind.waits_on_others() {
+                is_checked = poll.has_read_everything();
                 self.conclude(&poll, false)?;
+                self.publish(match is_checked {
+                    true => Occasion::ReadEverything,
+                    false => Occasion::Other,
+                })?;
             }
             let consulting = async {
                 kind.consult(&poll).await?;
@@ -86,7 +93,11 @@ impl Monitor {
             outcome.unwrap_or_else(|error| poll.unfinished(format!("{error:#}")));
         }
         poll.write(|tx| watchdog.settle(tx))?;
-        self.conclude(&poll, true)
+        self.conclude(&poll, true)?;
+        self.publish(match is_checked || poll.has_read_everything() {
+            true => Occasion::FinishedPoll,
+            false => Occasion::Other,
+        })
     }
 
     /// Has the store judged again if today's pins and rules are not those that it was judged by. Only a poll does this, so
@@ -148,10 +159,10 @@ impl Monitor {
         self.amend_status(status)
     }
 
-    /// Publishes what `poll` has found. It is counted once it `is_over`.
+    /// Stores what `poll` has found. It is counted once it `is_over`.
     fn conclude(&self, poll: &Poll<'_>, is_over: bool) -> Result<()> {
         let finished = poll.has_read_everything();
-        let has_checked = poll.write(|tx| {
+        poll.write(|tx| {
             let mut polls: Polls = tx.db.fact(POLLS)?.unwrap_or_default();
             polls.polled_at = Some(tx.now);
             polls.problems = poll.problems();
@@ -180,14 +191,7 @@ impl Monitor {
                 }
             }
             tx.db.set_fact(CLOCK, &poll.clock())?;
-            tx.db.set_fact(POLLS, &polls)?;
-            Ok(polls.checked_at == Some(tx.clock.started()))
-        })?;
-        // The log stays checked even if the asking of third parties then failed.
-        self.publish(match (has_checked, is_over) {
-            (false, _) => Occasion::Other,
-            (true, false) => Occasion::ReadEverything,
-            (true, true) => Occasion::FinishedPoll,
+            tx.db.set_fact(POLLS, &polls)
         })
     }
 }
