@@ -365,7 +365,8 @@ fn what_tracekits_monitor_sees_between_two_takeovers_is_not_lost() {
     tracekit_monitor(&watch, 0);
     watch.host.serve(&log);
     run(&mut watch.command(&["--once"])).expect_code(1);
-    assert_eq!(watch.rules(Conflict), [CONSISTENCY; 2]);
+    // The log's fork stands for its registry's too.
+    assert!(watch.finding(CONSISTENCY, Conflict).proof);
 }
 
 #[test]

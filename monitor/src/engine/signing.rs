@@ -15,7 +15,7 @@ use super::facts;
 use super::key::{self, KeyConfig};
 use crate::kinds::Source;
 use crate::poll::{Transaction, Writer};
-use crate::publish::writing::{Durability, replace};
+use crate::publish::writing::{Durability, replace, replace_both};
 use crate::publish::{Signed, folder, reports};
 use crate::status::{History, Polls, Status};
 use crate::store::files;
@@ -95,10 +95,10 @@ impl Signing<'_> {
         create_dir(&public)?;
         writer.write(|tx| folder::write_trees(tx, &public))?;
         // The statement may be the only copy of a fork's evidence, so a power cut must leave the old one or the new.
-        let (of_statement, of_report) = if has_news {
-            (Durability::Full, Durability::Full)
+        let durability = if has_news {
+            Durability::Full
         } else {
-            (Durability::OldOrNew, Durability::None)
+            Durability::OldOrNew
         };
         blocking(|| {
             let statement_json = Bytes::from(match &details {
@@ -108,7 +108,7 @@ impl Signing<'_> {
             replace(
                 &public.join(statement::FILE_NAME),
                 &statement_json,
-                of_statement,
+                durability,
             )?;
             let was_ever_in_conflict = statement.findings.iter().any(was_conflict);
             let has_had_report =
@@ -122,9 +122,9 @@ impl Signing<'_> {
                     None => reports::latest(&statement).sign(signer).into(),
                 });
             if let Some(report) = &report {
-                for place in [&public, &config.folder] {
-                    replace(&place.join(report::FILE_NAME), report, of_report)?;
-                }
+                let [first, second] =
+                    [&public, &config.folder].map(|place| place.join(report::FILE_NAME));
+                replace_both(&first, &second, report, durability)?;
             }
             key::write_vkey(&public, signer.vkey())?;
             status.write(&config.folder)?;

@@ -42,6 +42,22 @@ pub fn replace(path: &Path, content: &[u8], durability: Durability) -> Result<()
     Ok(())
 }
 
+/// Where the old content may stay, one file gets both names if it can, which saves an fsync.
+pub fn replace_both(
+    first: &Path,
+    second: &Path,
+    content: &[u8],
+    durability: Durability,
+) -> Result<()> {
+    replace(first, content, durability)?;
+    // What a kill left here may be another name of a file that is in use.
+    let _ = fs::remove_file(staged(second));
+    if durability == Durability::Full || fs::hard_link(first, staged(second)).is_err() {
+        return replace(second, content, durability);
+    }
+    fs::rename(staged(second), second).with_context(|| format!("cannot write {}", second.display()))
+}
+
 fn staged(path: &Path) -> PathBuf {
     path.with_extension(STAGED)
 }
