@@ -219,7 +219,7 @@ fn a_power_cut_another_device_another_owner_and_a_container_are_no_restore() {
         "sh",
     ]);
     container.args([
-        env!("CARGO_BIN_EXE_onlooker"),
+        crate::support::program(),
         "witness",
         "--state=volume",
         "--name",

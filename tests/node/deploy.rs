@@ -69,7 +69,7 @@ fn systemd_accepts_the_units_and_rates_them_well_confined() {
         let unit = read(&format!("systemd/{name}"));
         fs::write(
             &path,
-            unit.replace("/usr/local/bin/onlooker", env!("CARGO_BIN_EXE_onlooker")),
+            unit.replace("/usr/local/bin/onlooker", crate::support::program()),
         )
         .unwrap();
         let analyze = |args: &[&str]| {

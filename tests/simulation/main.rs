@@ -98,7 +98,7 @@ fn the_invariants_hold_for_a_few_seeds() {
 
 /// `SEEDS` is one seed, or a range such as `0..10000`.
 #[test]
-#[ignore = "slow without --release"]
+#[ignore = "takes half a minute"]
 fn the_invariants_hold_for_many_seeds() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..200".into());
     let number = |text: &str| text.trim().parse::<u64>().expect("SEEDS");

@@ -31,10 +31,7 @@ pub fn script_with(path: &str, text: &str) -> String {
 
 /// A shell in `dir` that has the binary under test on its path, and stops at the first failure.
 pub fn shell(script: &str, dir: &Path) -> Command {
-    let binaries = Path::new(env!("CARGO_BIN_EXE_onlooker"))
-        .parent()
-        .unwrap()
-        .display();
+    let binaries = Path::new(super::program()).parent().unwrap().display();
     let mut shell = Command::new("/bin/sh");
     shell
         .args(["-euc", script])

@@ -33,7 +33,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use self::http::{Reply, Server, get, post};
-pub use self::process::{Finished, Process, onlooker, run};
+pub use self::process::{Finished, Process, onlooker, program, run};
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 

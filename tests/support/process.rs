@@ -3,13 +3,20 @@
 use std::ffi::OsStr;
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
+/// The binary under test. `ONLOOKER` names another than the one that was built with the tests, such as a release build.
+pub fn program() -> &'static str {
+    static NAMED: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("ONLOOKER").ok());
+    NAMED.as_deref().unwrap_or(env!("CARGO_BIN_EXE_onlooker"))
+}
+
 /// The binary under test, with `args` and none of the caller's proxy settings.
 pub fn onlooker(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_onlooker"));
+    let mut command = Command::new(program());
     for name in [
         "HTTP_PROXY",
         "HTTPS_PROXY",

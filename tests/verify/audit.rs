@@ -121,7 +121,7 @@ impl Audit {
             "-c",
             "ulimit -d 49152 && exec \"$@\"",
             "sh",
-            env!("CARGO_BIN_EXE_onlooker"),
+            crate::support::program(),
         ]);
         command
             .args(line.split_whitespace())
