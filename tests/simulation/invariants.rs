@@ -281,6 +281,13 @@ impl Life {
         for index in [0, other] {
             let monitor = self.running().vkey();
             let bundle = &self.bundles[index];
+            // An origin may have come and gone while the monitor could not follow the log.
+            let origin = bundle.published.origin().to_owned();
+            if ![ORIGIN, &self.signer.origin].contains(&origin.as_str())
+                && !self.statement().former_origins.contains(&origin)
+            {
+                continue;
+            }
             let verdict = bundle.verify(monitor, folder.clone(), self.machine.now())?;
             // The acknowledgement of an erased registry has a cause that goes on.
             let may_warn = self.signer.erased.is_some();
@@ -337,8 +344,13 @@ impl Life {
         }
         for finding in old.findings.iter().filter(follows_from_records) {
             let Finding { rule, detail, .. } = finding;
+            // While it read no records, the old folder saw this in the leaves. Proof stays.
+            let is_of_hashes =
+                misbehaviour == Some(Misbehaviour::RunRegisteredTwice) && rule == LEAVES;
             ensure!(
-                !lacks(&fresh, finding) || finding.standing == Standing::Acknowledged,
+                !lacks(&fresh, finding)
+                    || finding.standing == Standing::Acknowledged
+                    || is_of_hashes,
                 "invariant 3: only the old folder has {rule}: {detail}"
             );
         }

@@ -23,7 +23,6 @@ mod signer;
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::thread;
@@ -55,7 +54,7 @@ fn simulate(seed: u64) -> Result<(), Failure> {
     })
 }
 
-fn all_hold(seeds: Range<u64>) {
+fn all_hold(seeds: impl Iterator<Item = u64> + Send) {
     // Clients share their root certificates for as long as one of them lives, and reading those is slow.
     let _client = Client::new(&ClientOptions::default()).unwrap();
     let seeds = Mutex::new(seeds);
@@ -94,6 +93,23 @@ fn all_hold(seeds: Range<u64>) {
 #[test]
 fn the_invariants_hold_for_a_few_seeds() {
     all_hold(0..8);
+}
+
+#[test]
+fn the_invariants_hold_for_rare_overlaps() {
+    let fork_whose_tiles_go_missing = [1347, 1641];
+    let clock_behind_after_a_pause = [1850, 2309, 4089];
+    let restore_between_two_new_origins = [3166, 6191];
+    let restore_after_retiring_with_leaves_unread = [5092, 6300];
+    let records_read_after_a_registry_is_lost = [6600];
+    let seeds = [
+        &fork_whose_tiles_go_missing[..],
+        &clock_behind_after_a_pause,
+        &restore_between_two_new_origins,
+        &restore_after_retiring_with_leaves_unread,
+        &records_read_after_a_registry_is_lost,
+    ];
+    all_hold(seeds.concat().into_iter());
 }
 
 /// `SEEDS` is one seed, or a range such as `0..10000`.

@@ -44,6 +44,7 @@ pub async fn everything(
         signed
             .former_origins
             .iter()
+            .chain([&signed.origin].into_iter().filter(|last| *last != origin))
             .try_for_each(|former| stored::add_former_origin(tx, former))?;
         if let Some(seq) = signed.closed_at_seq.filter(|_| trees.is_ok()) {
             tx.db.set_fact(facts::CLOSED_AT, &seq)?;
@@ -72,13 +73,17 @@ pub async fn everything(
 
 /// Refuses a statement of another log. One that says nothing is passed over, as it may be of a first try with a wrong flag.
 pub fn is_of_this_log(tx: &Transaction<'_>, origin: &str, signed: &Statement) -> Result<bool> {
-    let is_renamed = stored::former_origins(tx)?.contains(&signed.origin)
-        || signed.former_origins.iter().any(|former| former == origin);
+    // A restored store may have missed some of the log's origins.
+    let ours = [vec![origin.to_owned()], stored::former_origins(tx)?].concat();
+    let is_same_log = [&signed.origin]
+        .into_iter()
+        .chain(&signed.former_origins)
+        .any(|theirs| ours.contains(theirs));
     if guard::is_blank(signed) && signed.end.is_none() {
         return Ok(false);
     }
     ensure!(
-        signed.origin == origin || is_renamed,
+        is_same_log,
         "the statement that is there is of another log, {:?}",
         signed.origin
     );

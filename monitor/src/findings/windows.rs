@@ -10,6 +10,8 @@ pub type WatchTime = u64;
 
 /// The machine's clock has jumped if it gains or loses this much on the time that the process has measured.
 const JUMP_MS: u64 = 60_000;
+/// Longer than any pause between two polls.
+const CENTURY_MS: u64 = 100 * 365 * 86_400_000;
 const MAX_OUTAGES: usize = 64;
 
 /// The clock as of the start of one poll.
@@ -24,6 +26,8 @@ pub struct WindowClock {
     started_ms: u64,
     /// If that reading is in doubt, the time that was expected. A jump counts only once the next reading confirms it.
     expected_ms: Option<u64>,
+    /// A new process has read a time before the last one, so it cannot tell how long no monitor ran.
+    is_adrift: bool,
     watch_ms: WatchTime,
 
     /// Oldest first. Each is longer than all that follow it.
@@ -82,6 +86,7 @@ impl WindowClock {
             answered: false,
             started_ms: now_ms,
             expected_ms,
+            is_adrift: measured.is_none() && expected_ms.is_some(),
             watch_ms,
             outages: self.outages_until(watch_ms),
         }
@@ -91,6 +96,16 @@ impl WindowClock {
     fn jump_ms(&self) -> u64 {
         self.expected_ms
             .map_or(0, |expected_ms| self.started_ms.saturating_sub(expected_ms))
+    }
+
+    /// How far the true time may be past the expected one. A problem's clock starts that late, and the next poll that
+    /// sees the problem sets it back.
+    fn lead_ms(&self) -> u64 {
+        if self.is_adrift {
+            CENTURY_MS
+        } else {
+            self.jump_ms()
+        }
     }
 
     fn outages_until(&self, end: WatchTime) -> Vec<Outage> {
@@ -114,7 +129,7 @@ impl WindowClock {
 
     /// The watch time when the machine's clock reads `now`, during this poll.
     pub fn at(&self, now: Duration) -> WatchTime {
-        self.watch_ms + self.jump_ms() + millis(now).saturating_sub(self.started_ms)
+        self.watch_ms + self.lead_ms() + millis(now).saturating_sub(self.started_ms)
     }
 
     fn end_of(&self, since: WatchTime, window: Duration) -> WatchTime {
@@ -142,7 +157,7 @@ impl WindowClock {
     pub fn deadline(&self, since: WatchTime, window: Duration) -> u64 {
         let end_ms = self.end_of(since, window).saturating_add(self.started_ms);
         end_ms
-            .saturating_sub(self.watch_ms + self.jump_ms())
+            .saturating_sub(self.watch_ms + self.lead_ms())
             .div_ceil(1000)
     }
 }
@@ -220,6 +235,12 @@ mod tests {
     fn a_reading_that_goes_back_counts_no_earlier_pause_twice() {
         let polls = [(0, UP), (YEAR, UP), (YEAR - 180, UP), (YEAR + 2, UP)];
         assert_eq!(outlasted(&polls, 1, None), [false, false]);
+    }
+
+    #[test]
+    fn a_problem_that_is_first_seen_under_a_clock_that_is_behind_is_not_charged_the_pause_before() {
+        let polls = [(0, UP), (-YEAR, UP), (YEAR, UP), (YEAR + 61, UP)];
+        assert_eq!(outlasted(&polls, 1, None), [false, true]);
     }
 
     #[test]

@@ -165,7 +165,8 @@ impl Copier {
             let mut old = earlier.remove(tree.path.as_str());
             if !old.map_or(Ok(true), |old| self.extends(tree, old))? {
                 old = None;
-                goes_back = true;
+                // What was known of a lost registry by its hashes alone can never be read again.
+                goes_back |= !tree.lost || theirs.is_some_and(|theirs| theirs.records_checked);
             }
             let old_size = old.map(|old| old.size);
             plan.tiles.extend(

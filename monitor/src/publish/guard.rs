@@ -98,7 +98,7 @@ impl PublishedTree<'_> {
         writer.write(|tx| pending::keep_unverified(tx, origin, &note, SOURCE))?;
         let head = Checkpoint::unverified(note.as_bytes())?;
         let mut tiles = ProvedTiles::new(tree.size, tree.root);
-        // The note of the log's own tree is in the statement, which says that it extends the tree.
+        // A statement that has the note says that it extends the tree.
         let is_of_tree = tree.note.is_some()
             || head.size <= tree.size && self.root_at(&mut tiles, head.size).await? == head.root;
         ensure!(

@@ -437,9 +437,11 @@ fn mark_unpublished(tx: &Transaction<'_>) -> Result<()> {
         .change("UPDATE trees SET published = NULL, note_published = 0", [])
 }
 
-/// The published trees, the log's own first. A registry's note is left to its `checkpoint` file.
+/// The published trees, the log's own first. A registry's note is left to its `checkpoint` file, which cannot have one
+/// that is past the published tiles.
 pub fn describe(tx: &Transaction<'_>) -> Result<Vec<statement::Tree>> {
-    let sql = "SELECT origin, path, start, vouched_size, vouched_root, iif(path = '', note, NULL) FROM trees
+    let sql = "SELECT origin, path, start, vouched_size, vouched_root,
+               iif(path = '' OR vouched_size BETWEEN 1 AND head_size - 1, note, NULL) FROM trees
                WHERE path IS NOT NULL ORDER BY path";
     tx.db.rows(sql, [], |row| {
         let (origin, path, from, size, root, note) = row.try_into()?;

@@ -159,7 +159,9 @@ impl Tracekit {
                 .for_each(|problem| poll.unfinished(problem));
             return Ok(());
         };
-        if reading.is_forked {
+        let may_be_forked =
+            !self.log.is_served() && poll.write(|tx| tx.findings.has_proved_fork())?;
+        if reading.is_forked || may_be_forked {
             // Its registries and anchors are of the other history too, and would only show the same fork again.
             return poll.write(|tx| tx.findings.end_unseen(STUCK));
         }
