@@ -138,6 +138,8 @@ impl Life {
             Outside::RenewKey => self.write(|signer| signer.renew_key()),
             Outside::RotateKey => self.write(|signer| signer.rotate_key()),
             Outside::ChangeOrigin => {
+                // The new note is cosigned only now, and the monitor has not been looking at the earlier cosignatures.
+                self.known.was_cosigned_late |= !self.operator.has(Setting::PinnedWitness);
                 self.write(|signer| signer.origin += "-renamed");
                 if self.chance(70) {
                     self.update_flags();
@@ -147,7 +149,7 @@ impl Life {
             Outside::WitnessFailsOrReturns => {
                 if self.network().at_witness.is_some() {
                     self.network().at_witness = None;
-                    self.known.witness_was_down = true;
+                    self.known.was_cosigned_late = true;
                 } else {
                     self.bring_witness_back();
                 }

@@ -37,7 +37,7 @@ const TURNS_AT_STATUS: usize = 5;
 #[derive(Default)]
 pub struct Knowledge {
     pub misbehaviour: Option<Misbehaviour>,
-    pub witness_was_down: bool,
+    pub was_cosigned_late: bool,
     pub was_retired: bool,
     /// The ids of the findings from before the misbehaviour.
     earlier: BTreeSet<String>,
@@ -132,7 +132,7 @@ impl Life {
                 self.known.longest_trouble >= AVAILABILITY_WINDOW
             }
             LEAVES => self.known.longest_trouble >= LEAF_WINDOW,
-            WITNESSING => self.known.witness_was_down,
+            WITNESSING => self.known.was_cosigned_late,
             ANNOUNCEMENTS => !self.has_judged_under_every_pin(status),
             _ => false,
         };
