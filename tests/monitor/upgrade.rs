@@ -113,8 +113,11 @@ fn opens_whole(watch: &InProcess, old: &Statement) {
     drop(watch.open());
     let new = watch.statement();
     assert!(new.time > old.time, "it signed nothing");
+    // The release left out the note of a registry that it had not read to its end.
+    let mut trees = new.trees.clone();
+    trees.iter_mut().skip(1).for_each(|tree| tree.note = None);
     assert_eq!(
-        (&new.trees, new.watched_since, new.checked_at),
+        (&trees, new.watched_since, new.checked_at),
         (&old.trees, old.watched_since, old.checked_at)
     );
     assert_eq!((&new.end, new.closed_at_seq), (&old.end, old.closed_at_seq));

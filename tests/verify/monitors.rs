@@ -357,7 +357,7 @@ fn a_statement_still_proves_once_its_partial_tiles_are_full() {
 }
 
 #[test]
-fn a_conflict_fails_every_bundle_and_an_acknowledged_one_warns() {
+fn a_conflict_fails_every_bundle_and_an_acknowledged_one_is_history() {
     let audit = Audit::new();
     let mut log = new_log();
     audit.export("run.tkb", &log, "first");
@@ -389,11 +389,8 @@ fn a_conflict_fails_every_bundle_and_an_acknowledged_one_warns() {
         .expect_code(0);
     audit.poll(&log, &allow).expect_code(0);
     audit
-        .verify("run.tkb --monitors monitor")
-        .says(0, &["acknowledged: planned", MONITORED]);
-    audit
         .verify("run.tkb --monitors monitor --strict")
-        .says(3, &[]);
+        .says(0, &["is over", "acknowledged: planned", MONITORED]);
 }
 
 #[test]
