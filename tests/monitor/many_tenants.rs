@@ -85,7 +85,7 @@ fn registries_that_are_owed_a_leaf_are_asked_at_once_and_the_rest_in_turn() {
         (outcome, std::mem::take(&mut *asked.lock().unwrap()))
     };
     assert_eq!(poll(&log, 0).1.len(), TENANTS);
-    poll(&log, 60);
+    assert_eq!(poll(&log, 60).1.len(), 500);
 
     let mut in_turn = HashSet::new();
     for _ in 0..3 {

@@ -32,11 +32,14 @@ impl Turn {
         may_all_have_grown: bool,
     ) -> Result<(Vec<String>, Option<Self>)> {
         let count = stored::count_side_trees(tx)?;
+        let time = tx.findings.watch_time();
         if count <= MIN_PER_POLL {
-            return Ok((stored::side_origins(tx)?, None));
+            // The first poll asks all as new ones, and so is a whole round.
+            let cursor = String::new();
+            let first = (count == 0).then_some(Self { cursor, time });
+            return Ok((stored::side_origins(tx)?, first));
         }
         let last: Self = sql::rule_state(tx.db, STATE)?;
-        let time = tx.findings.watch_time();
         let share = count
             .saturating_mul(time.abs_diff(last.time))
             .div_ceil(ROUND.as_secs() * 1000);
